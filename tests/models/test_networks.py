@@ -1,11 +1,14 @@
 """The networks of the ReBias paper, and what each biased one is blind to."""
 
+import copy
+
 import pytest
 import torch
 
 from hf_margctrl import load_model
 from hf_margctrl.data.task import Task
 from hf_margctrl.models.biased import build_biased_model
+from hf_margctrl.models.convnet import ConvNetClassifier, ConvNetConfig
 from hf_margctrl.models.cooccurrence import GreyLevelCooccurrence
 from hf_margctrl.models.networks import NETWORKS
 from tests import tiny
@@ -73,3 +76,19 @@ def test_cooccurrence_counts_the_pixels_above_both_thresholds():
     # Pixels at levels 0, 1 and 3, whose right neighbours are 1, 2 and -1 levels lighter.
     matrix = texture.matrix(torch.tensor([0.0, 1, 3, 2]).view(1, 1, 1, 4) / 3)
     assert matrix[0].tolist() == [[3, 2, 1, 1], [2, 1, 0, 0], [1, 1, 0, 0], [0.5, 0.5, 0, 0]]
+
+
+@pytest.mark.parametrize(("kernel_size", "height", "width"), [(5, 14, 14), (7, 28, 28), (5, 9, 12), (7, 12, 9)])
+def test_the_fourier_path_gives_the_values_and_gradients_of_plain_convolutions(kernel_size, height, width):
+    torch.manual_seed(0)
+    model = ConvNetClassifier(ConvNetConfig(kernel_size=kernel_size, channels=(4, 6)))
+    plain = copy.deepcopy(model)
+    pixels, direction = torch.randn(32, 3, height, width), torch.randn(32, 6)
+    assert model._gains_from_fourier(pixels)
+    features, expected = model.features(pixels), plain.body(pixels).mean(dim=(2, 3))
+    (features * direction).sum().backward()
+    (expected * direction).sum().backward()
+    torch.testing.assert_close(features, expected)
+    torch.testing.assert_close(model.state_dict(), plain.state_dict())
+    for ours, theirs in zip(model.body.parameters(), plain.body.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-3, rtol=1e-3)
