@@ -53,6 +53,7 @@ def assemble(source: Source, settings: DataSettings, *, for_training: bool) -> T
         label_names=labels.names,
         group_columns=list(groups),
         group_mode=settings.group_mode or source.group_mode,
+        hides_columns=bool(source.group_columns) and not groups,
         name=source.name,
         hub_id=source.hub_id,
         notes=list(source.notes),

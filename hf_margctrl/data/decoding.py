@@ -18,11 +18,20 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MO
 
 def open_image(source: bytes | str | Path) -> Image.Image:
     """The image in RGB, upright as its EXIF tag says, with anything transparent laid on white."""
+    return open_reduced(source, None)[0]
+
+
+def open_reduced(source: bytes | str | Path, least_side: int | None) -> tuple[Image.Image, tuple[int, int]]:
+    """As `open_image`, but a JPEG may come out as small as `least_side`, which is quicker. Also its whole size."""
     try:
         with _open(source) as image:
+            whole = image.size
+            if least_side:
+                image.draft(None, (least_side, least_side))
             image.load()
+            stored = image.size
             ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            return _to_rgb(image), whole if image.size == stored else (whole[1], whole[0])
     except MemoryError:
         raise
     except Exception as error:  # damaged files make Pillow's decoders raise almost any type

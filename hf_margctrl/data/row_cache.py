@@ -47,6 +47,10 @@ class CachedRows:
         return gathered
 
 
+def folder_for(kind: str, recipe: Any) -> Path:
+    return cache_folder() / kind / xxhash.xxh3_128_hexdigest(json.dumps(recipe, sort_keys=True, default=str).encode())
+
+
 def cached_rows(
     kind: str, recipe: Any, keys: Sequence[bytes], compute: Callable[[np.ndarray], Iterable[np.ndarray]]
 ) -> CachedRows:
@@ -54,7 +58,7 @@ def cached_rows(
 
     `compute` gets the indices of rows that are not stored, and yields their values in order, a batch at a time.
     """
-    folder = cache_folder() / kind / xxhash.xxh3_128_hexdigest(json.dumps(recipe, sort_keys=True, default=str).encode())
+    folder = folder_for(kind, recipe)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         for left_by_a_kill in folder.glob(".*.npy"):
