@@ -1,15 +1,22 @@
 """How far two classifiers' worst-group accuracies differ, when both scored the same rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from scipy import sparse
 
 from hf_margctrl.metrics.attributes import Attributes
 
-RESAMPLES, RESAMPLES_AT_ONCE = 4000, 500
-# A group within this many standard errors of the worst one may in truth be as bad.
-STANDARD_ERRORS_OF_A_TIE = 2.0
+RESAMPLES = 4000
+MOST_DRAWS_AT_ONCE = 2_000_000
+# Every group gets half a row of each pair of outcomes (Agresti and Min), or a small one could seem free of noise.
+OUTCOME_PAIRS = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+ADDED_ROWS = 0.5
+# These two are about the least caution that keeps the coverage in recipes/coverage.py.
+GROUPS_BEYOND_REACH = 0.25  # how many groups are expected to stray further than they are allowed for
+SHARE_OF_REACH_APART = 0.6
 
 
 @dataclass(frozen=True)
@@ -23,53 +30,82 @@ def worst_group_difference(
 ) -> Difference:
     """Worst-group accuracy less the reference's, with a 95% paired bootstrap interval. No attributes: worst class.
 
-    Each resample draws the same rows for both, and finds each one's worst group anew. The minimum of close groups is
-    biased downwards, which a percentile interval would double. So the interval is symmetric, and as wide as the largest
-    bootstrap error: with the groups as they were seen, and with either classifier's as nearly tied as noise allows.
+    Each resample reweights the rows alike for both, and finds each one's worst group anew. The minimum of close groups
+    is biased downwards, by an amount that depends on gaps which the data leaves open. So each end of the interval
+    allows for the least favourable gaps that are within the noise.
     """
+    if np.array_equal(correct, reference_correct):
+        return Difference(0.0, (0.0, 0.0))
     both = np.stack([correct, reference_correct])
-    seen, noise = _resampled_accuracies(both, labels, attributes or Attributes.none(len(labels)))
+    seen, loadings = _accuracies_and_noise(both, labels, attributes or Attributes.none(len(labels)))
     value = float(seen[0].min() - seen[1].min())
-    # Both classifiers are moved alike, since the pairing has measured their differences well.
-    tied = [seen - _gaps_within_noise(*own) for own in zip(seen, noise, strict=True)]
-    half_width = 0.0
-    for truth in (seen, *tied):
-        errors = (truth[:, None, :] + noise).min(axis=2) - truth.min(axis=1, keepdims=True)
-        half_width = max(half_width, float(np.quantile(np.abs(errors[0] - errors[1]), 0.95)))
-    return Difference(value, (max(value - half_width, -1.0), min(value + half_width, 1.0)))
+    truths = [seen, *_least_favourable(seen, loadings)]
+    errors = np.concatenate([[_errors(truth, noise) for truth in truths] for noise in _resamples(loadings)], axis=1)
+    too_low, too_high = np.quantile(errors, [0.025, 0.975], axis=1)
+    low, high = value - max(too_high.max(), 0), value - min(too_low.min(), 0)
+    return Difference(value, (max(float(low), -1.0), min(float(high), 1.0)))
 
 
-def _gaps_within_noise(accuracies: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    worst = accuracies.argmin()
-    gaps = accuracies - accuracies[worst]
-    return np.minimum(gaps, STANDARD_ERRORS_OF_A_TIE * (noise - noise[:, [worst]]).std(axis=0))
+def _errors(truth: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """How far each resample's difference would be off, if `truth` held the real accuracies."""
+    own = (truth[:, :, None] + noise).min(axis=1) - truth.min(axis=1, keepdims=True)
+    return own[0] - own[1]
 
 
-def _resampled_accuracies(
+def _least_favourable(seen: np.ndarray, loadings: list[sparse.csr_array]) -> Iterator[np.ndarray]:
+    """Accuracies with one classifier's groups as nearly tied as noise allows, and the other's worst set apart."""
+    reach = NormalDist().inv_cdf(1 - GROUPS_BEYOND_REACH / seen.shape[1])  # in standard errors
+    apart = SHARE_OF_REACH_APART * reach * _standard_errors(loadings[0] - loadings[1])
+    for tied, other in ((0, 1), (1, 0)):
+        slack = reach * _standard_errors(loadings[tied])
+        level = (seen[tied] + slack).min()
+        # Both classifiers are moved alike, since the pairing has measured their differences well.
+        truth = seen + np.maximum(-slack, level - seen[tied])
+        worst = truth[other].argmin()
+        truth[other, worst] -= apart[worst]
+        yield truth
+
+
+def _standard_errors(loading: sparse.csr_array) -> np.ndarray:
+    return np.sqrt(loading.power(2).sum(axis=1))
+
+
+def _resamples(loadings: list[sparse.csr_array]) -> Iterator[np.ndarray]:
+    """How resamples move the accuracies (classifier x group x resample), in batches that bound the memory."""
+    generator, n_kinds = np.random.default_rng(0), loadings[0].shape[1]
+    at_once = max(MOST_DRAWS_AT_ONCE // n_kinds, 1)
+    for done in range(0, RESAMPLES, at_once):
+        weights = generator.standard_normal((n_kinds, min(at_once, RESAMPLES - done)))
+        yield np.stack([loading @ weights for loading in loadings])
+
+
+def _accuracies_and_noise(
     correct: np.ndarray, labels: np.ndarray, attributes: Attributes
-) -> tuple[np.ndarray, np.ndarray]:
-    """Accuracies (classifier x group), and how each resample moves them (classifier x resample x group).
-
-    Rows with the same groups and outcomes are interchangeable, so only how many of each kind are drawn matters.
-    """
-    generator = np.random.default_rng(0)
+) -> tuple[np.ndarray, list[sparse.csr_array]]:
+    """Accuracies (classifier x group), and how a normal weight on each kind of row moves them (group x kind)."""
     groups = np.unique(attributes.groups(labels), return_inverse=True)[1]
-    membership = sparse.csr_array(
-        (np.ones(len(groups), np.uint64), (attributes.rows, groups)), (len(labels), groups.max() + 1)
-    )
-    signatures = membership @ generator.integers(2**62, size=membership.shape[1], dtype=np.uint64)
+    sizes = np.bincount(groups)
+    hits = np.stack([np.bincount(groups, own[attributes.rows]) for own in correct])
+    membership, outcomes, counts = _kinds_of_row(correct, attributes.rows, groups)
+
+    added = np.arange(4 * len(sizes))
+    group = np.concatenate([membership.col, added // 4])
+    kind = np.concatenate([membership.row, len(counts) + added])
+    outcomes = np.concatenate([outcomes, np.tile(OUTCOME_PAIRS, len(sizes))], axis=1)
+    counts = np.concatenate([counts, np.full(len(added), ADDED_ROWS)])
+    padded_sizes = sizes + 4 * ADDED_ROWS
+    residuals = outcomes[:, kind] - ((hits + 2 * ADDED_ROWS) / padded_sizes)[:, group]
+    loadings = residuals * np.sqrt(counts[kind] / (sizes * padded_sizes)[group])
+    return hits / sizes, [sparse.csr_array((own, (group, kind))) for own in loadings]
+
+
+def _kinds_of_row(
+    correct: np.ndarray, rows: np.ndarray, groups: np.ndarray
+) -> tuple[sparse.coo_array, np.ndarray, np.ndarray]:
+    """Rows with the same groups and outcomes are interchangeable. Each kind's groups, outcomes and number of rows."""
+    shape = (correct.shape[1], groups.max() + 1)
+    membership = sparse.csr_array((np.ones(len(groups), np.uint64), (rows, groups)), shape)
+    signatures = membership @ np.random.default_rng(0).integers(2**62, size=shape[1], dtype=np.uint64)
     kinds = 4 * np.unique(signatures, return_inverse=True)[1] + 2 * correct[0] + correct[1]
     _, examples, counts = np.unique(kinds, return_index=True, return_counts=True)
-    membership, outcomes = membership[examples].astype(np.float64), correct[:, examples]
-
-    def accuracies(weights: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return np.stack([(weights * own) @ membership for own in outcomes]) / (weights @ membership)
-
-    seen = accuracies(counts[None])
-    resampled = [
-        accuracies(generator.multinomial(len(labels), counts / len(labels), RESAMPLES_AT_ONCE))
-        for _ in range(RESAMPLES // RESAMPLES_AT_ONCE)
-    ]
-    # A group that a resample missed stays where it was.
-    return seen[:, 0], np.nan_to_num(np.concatenate(resampled, axis=1) - seen)
+    return membership[examples].tocoo(), correct[:, examples], counts

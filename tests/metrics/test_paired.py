@@ -40,21 +40,15 @@ def test_overlapping_groups_count_a_row_in_each_of_its_groups():
     assert found.value == pytest.approx(2 / 3 - 1 / 2)
 
 
-@pytest.mark.parametrize(
-    ("accuracies", "reference", "least"),
-    [
-        ([0.97, 0.9, 0.8, 0.93], [0.99, 0.8, 0.6, 0.95], 0.92),
-        ([0.85] * 4, [0.99, 0.9, 0.6, 0.95], 0.92),  # a balanced model against one that leans on a shortcut
-        ([0.85] * 4, [0.8, 0.86, 0.86, 0.86], 0.87),  # gaps about as large as their noise are the hardest case
-    ],
-)
-def test_coverage(monkeypatch, accuracies, reference, least):
-    monkeypatch.setattr(paired, "RESAMPLES", paired.RESAMPLES_AT_ONCE)
-    generator, groups = np.random.default_rng(0), np.repeat(np.arange(4), 200)
-    covered = []
-    for _ in range(300):
-        hardness = generator.random(800)
-        partly_shared = np.where(generator.random(800) < 0.6, hardness, generator.random(800))
-        found = difference(hardness < np.take(accuracies, groups), partly_shared < np.take(reference, groups), groups)
-        covered.append(found.interval[0] <= min(accuracies) - min(reference) <= found.interval[1])
-    assert least <= np.mean(covered) <= 0.99
+def test_a_small_group_on_which_both_agree_still_leaves_doubt():
+    groups = np.repeat(np.arange(4), [20, 500, 500, 500])
+    correct = np.arange(len(groups)) >= 10
+    reference = correct & (np.arange(len(groups)) != 100)
+    low, high = difference(correct, reference, groups).interval
+    assert low < -0.05 and high > 0.05
+
+
+def test_swapping_the_classifiers_mirrors_the_interval():
+    correct, reference = np.random.default_rng(0).random((2, 800)) < [[0.85], [0.8]]
+    forward, backward = (difference(*both, np.arange(800) % 4) for both in [(correct, reference), (reference, correct)])
+    assert forward.interval == pytest.approx((-backward.interval[1], -backward.interval[0]), abs=0.005)
