@@ -14,6 +14,7 @@ from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.groups import group_name
 from hf_margctrl.metrics.paired import worst_group_difference
 from hf_margctrl.report.comparison import print_comparison
+from hf_margctrl.report.page import REPORT_FILE, write_report
 from hf_margctrl.report.stored import (
     RESULTS_FILE,
     SplitPredictions,
@@ -26,7 +27,7 @@ from hf_margctrl.settings.compare import CompareSettings
 
 logger = logging.getLogger(__name__)
 
-FEWEST_ROWS_FOR_AN_INTERVAL = 30
+SMALL_GROUP = 30
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,12 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     described = [_describe(run, runs[0], grouped) for run in runs]
     results = {"kind": "compare", "reference": runs[0].name, "runs": described, "warnings": _warnings(runs, described)}
     try:
+        write_report(folder, results, {run.name: _regrouped(run.rows, grouped) for run in runs})
         results = write_results(folder, results)
     except (PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot write to {folder} ({error.strerror}). Choose another --output_dir.") from error
     print_comparison(results)
-    logger.info("Results are in %s", folder / RESULTS_FILE)
+    logger.info("Results are in %s, and the report in %s", folder / RESULTS_FILE, folder / REPORT_FILE)
     return results
 
 
@@ -110,8 +112,12 @@ def _members(attributes: Attributes | None) -> set[bytes]:
     return {rows.tobytes() for rows in np.split(by_cell, np.bincount(attributes.members).cumsum())}
 
 
+def _regrouped(rows: SplitPredictions, grouped: SplitPredictions) -> SplitPredictions:
+    return dataclasses.replace(rows, group_columns=grouped.group_columns, group_mode=grouped.group_mode)
+
+
 def _describe(run: StoredRun, reference: StoredRun, grouped: SplitPredictions) -> dict[str, Any]:
-    rows = dataclasses.replace(run.rows, group_columns=grouped.group_columns, group_mode=grouped.group_mode)
+    rows = _regrouped(run.rows, grouped)
     difference = None
     if run is not reference:
         found = worst_group_difference(
@@ -136,9 +142,9 @@ def _warnings(runs: list[StoredRun], described: list[dict[str, Any]]) -> list[st
         if (run.results.get("selection") or {}).get("split") == run.split
     ]
     smallest = min((group for group in described[0]["scores"]["groups"] if group["n"]), key=lambda group: group["n"])
-    if smallest["n"] < FEWEST_ROWS_FOR_AN_INTERVAL:
+    if smallest["n"] < SMALL_GROUP:
         warnings.append(
-            f"The smallest group ({group_name(smallest)}) has only {smallest['n']} of the "
-            f"{FEWEST_ROWS_FOR_AN_INTERVAL} rows that a bootstrap needs, so the intervals may be too narrow."
+            f"The smallest group ({group_name(smallest)}) has only {smallest['n']} of the {SMALL_GROUP} or more rows "
+            "that it needs, so only a large difference can show."
         )
     return warnings

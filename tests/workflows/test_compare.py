@@ -58,7 +58,7 @@ def test_without_groups_it_compares_the_worst_class_and_imports_no_torch(tmp_pat
     done = subprocess.run([sys.executable, "-c", code, "compare", *runs], capture_output=True, text=True, check=True)
 
     assert "worst-class accuracy +10.0 points" in done.stdout
-    assert "may be too narrow" in done.stdout
+    assert "only a large difference can show" in done.stdout
 
 
 def test_a_training_run_and_an_audit_of_it_agree(tmp_path):
@@ -67,6 +67,22 @@ def test_a_training_run_and_an_audit_of_it_agree(tmp_path):
 
     assert compared(tmp_path, "run", "audited")["runs"][1]["difference"]["interval"] == [0, 0]
     assert "selected on these rows" in compared(tmp_path, "run", "run", "--split", "validation")["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "expected"),
+    [
+        ([10], ["run-10 is better than old on the worst group", "It gains 7.5 points of average accuracy"]),
+        ([70], ["run-70 is worse than old", "scores 30.0% against 60.0%", "It gives up 7.5 points"]),
+        ([39], ["run-39 cannot be told apart from old"]),
+        ([10, 39], ["1 of 2 runs is clearly better than old", "run-39 cannot be told apart from old"]),
+    ],
+)
+def test_the_report_gives_the_verdict_and_its_price_and_no_path(tmp_path, audit, wrong, expected):
+    compared(tmp_path, str(tmp_path / audit("old", 40)), *(audit(f"run-{count}", count) for count in wrong))
+    page = (tmp_path / "runs/compare/report.html").read_text(encoding="utf-8")
+    assert [text for text in expected if text not in page] == []
+    assert str(tmp_path) not in page
 
 
 def test_refusals(audit, capsys):

@@ -1,13 +1,22 @@
 """`report.html`: one page that needs no script, network or other file."""
 
+import base64
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Template
+import jinja2
 
-from hf_margctrl.files import write_text
-from hf_margctrl.report.page.example import Example, ExampleOf
+from hf_margctrl.files import atomic_path
+from hf_margctrl.metrics.groups import group_name
+from hf_margctrl.report.page import wording
+from hf_margctrl.report.page.example import Example, ExampleOf, excerpt
+from hf_margctrl.report.page.groups import group_charts
+from hf_margctrl.report.page.histograms import margin_histograms
+from hf_margctrl.report.page.lines import training_curves
+from hf_margctrl.report.page.mistakes import label_errors, worst_group_mistakes
+from hf_margctrl.report.page.opening import opening_of, warnings_of
+from hf_margctrl.report.page.scored import scored_models
 from hf_margctrl.report.stored import SplitPredictions
 
 __all__ = ["REPORT_FILE", "Example", "ExampleOf", "write_report"]
@@ -21,10 +30,43 @@ def write_report(
     predictions: Mapping[str, SplitPredictions],
     example_of: ExampleOf | None = None,
 ) -> None:
-    """Write the page of a `train`, `audit` or `compare` run. `example_of(row_id)` gives a row's text or thumbnail."""
-    page = Template(
-        "<!doctype html><title>{{ kind }}</title>{% for name, split in (splits or {}).items() %}"
-        "<p>{{ name }}: accuracy {{ split.accuracy }}{% endfor %}",
-        autoescape=True,
+    """Write the page of a `train`, `audit` or `compare` run.
+
+    `predictions` is by split, or for `compare` by run. `example_of(row_id)` gives a row's text or thumbnail.
+    """
+    models = scored_models(results, predictions)
+    template = _environment().get_template("report.html.jinja")
+    page = template.render(
+        run=results,
+        models=models,
+        opening=opening_of(results, models),
+        warnings=warnings_of(results, models),
+        charts=group_charts(results, models),
+        histograms=margin_histograms(models),
+        curves=training_curves(results),
+        mistakes=worst_group_mistakes(models[0]) if example_of else [],
+        label_errors=label_errors(models),
+        example_of=example_of or (lambda row_id: None),
     )
-    write_text(folder / REPORT_FILE, page.render(results))
+    with atomic_path(folder / REPORT_FILE) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")  # a file's name may not be valid Unicode
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "share": wording.share,
+        "span": wording.span,
+        "counted": wording.counted,
+        "thousands": "{:,}".format,
+        "group_name": group_name,
+        "excerpt": excerpt,
+        "base64": lambda content: base64.b64encode(content).decode(),
+    }
+    return environment
