@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,8 +12,10 @@ from huggingface_hub import CardData
 from markupsafe import Markup
 
 from hf_margctrl.files import write_text
+from hf_margctrl.hub.card_examples import MOST_SHORTCUTS_LISTED, with_examples
 from hf_margctrl.hub.metadata import card_metadata
 from hf_margctrl.metrics.groups import group_name
+from hf_margctrl.report.page import Example
 from hf_margctrl.report.terminal import AVERAGE_TITLES, percent, printable
 
 CARD_FILE = "README.md"
@@ -25,8 +27,13 @@ ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?=[- ])|:(?=
 NUMBERED = re.compile(r"^\d+(?=[.)] )")
 
 
-def write_card(folder: Path, results: Mapping[str, Any]) -> None:
-    write_text(folder / CARD_FILE, render_card(results))
+def write_card(
+    folder: Path, results: Mapping[str, Any], examples: Mapping[str, Sequence[Example]] | None = None
+) -> dict[str, Any]:
+    """Return the results that the card was rendered from, to be stored: they hold the `examples`, if any were given."""
+    shown = with_examples(folder, results, examples) if examples else dict(results)
+    write_text(folder / CARD_FILE, render_card(shown))
+    return shown
 
 
 def render_card(results: Mapping[str, Any]) -> str:
@@ -49,6 +56,7 @@ def render_card(results: Mapping[str, Any]) -> str:
         plots=[Markup(quote(name)) for name in results.get("files", []) if name.endswith(PLOT_SUFFIXES)],
         usage=_code_block("python", _usage(results, repo_id or "path/to/this/folder")),
         command=command and _code_block("bash", command),
+        most_shortcuts=MOST_SHORTCUTS_LISTED,
         small_group=SMALL_GROUP,
         training_settings=_main_settings(results.get("settings", {})),
     )

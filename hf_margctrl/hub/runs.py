@@ -1,5 +1,6 @@
 """Pushing a finished run: the files that its `results.json` names, and no others."""
 
+import json
 import logging
 import shlex
 from collections.abc import Mapping
@@ -12,12 +13,13 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.files import write_json
 from hf_margctrl.hub.cards import CARD_FILE, render_card, write_card
 from hf_margctrl.hub.upload import Destination, upload
+from hf_margctrl.report.page import REPORT_FILE
 from hf_margctrl.report.stored import PREDICTIONS_FILE, RESULTS_FILE, read_results
 
 logger = logging.getLogger(__name__)
 
-# The first describes single rows of data that may be private. The second is a pickle, which nothing needs to load.
-KEPT_LOCAL = (PREDICTIONS_FILE, "training_args.bin")
+# The first two show single rows of data that may be private. The last is a pickle, which nothing needs to load.
+KEPT_LOCAL = (PREDICTIONS_FILE, REPORT_FILE, "training_args.bin")
 
 
 def own_files(folder: Path, results: Mapping[str, Any]) -> dict[str, Path]:
@@ -42,9 +44,19 @@ def push_run(folder: Path, destination: Destination, message: str = "Upload the 
     if not edited:
         write_card(folder, results)
     try:
-        commit = upload(destination, {**files, CARD_FILE: card, RESULTS_FILE: folder / RESULTS_FILE}, message)
+        commit = upload(destination, {**files, CARD_FILE: card, RESULTS_FILE: _published(results)}, message)
     except InputError as error:
         retry = f"hf-margctrl push {shlex.quote(str(folder))}"
         raise InputError(f"{error} Nothing is lost: the model is on disk, and `{retry}` uploads it.") from error
     logger.info("Pushed to %s", commit.repo_url)
     return commit
+
+
+def _published(results: Mapping[str, Any]) -> bytes:
+    """`results.json` without the ids of a shortcut's example rows, which may be file names or a table's own keys."""
+    if shortcuts := results.get("shortcuts"):
+        results = {
+            **results,
+            "shortcuts": shortcuts | {"found": [one | {"examples": []} for one in shortcuts["found"]]},
+        }
+    return (json.dumps(results, indent=1, ensure_ascii=False) + "\n").encode()

@@ -5,9 +5,11 @@ import pytest
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
-from hf_margctrl.hub.cards import render_card
+from hf_margctrl.hub.cards import render_card, write_card
+from hf_margctrl.report.page import Example
 from tests.hub.finished_run import run_results
 from tests.hub_rules import metadata_errors
+from tests.report.samples import shortcuts
 
 
 def as_page(card):
@@ -59,13 +61,19 @@ def test_local_sources_stay_out_of_the_metadata(hub_id):
     "text",
     ["<b>x</b> &amp;", "a | b \\| c", "[x](y) ![x](y)", "*a* __b__ ~~c~~ `d`", "{{ 7 * 7 }}", "# a", "12. a", "---"],
 )
-def test_the_users_text_stays_text(text):
-    results = run_results(label_names=("crow", text), place=text, command=f"train\n```\n{text}")
-    results["dataset"] |= {"name": text, "notes": [text]}
-    card = render_card(results)
-    page, plain = as_page(card), as_page(render_card(run_results()))
+def test_the_users_text_stays_text(tmp_path, text):
+    def card_with(text):
+        results = run_results(label_names=("crow", text), place=text, command=f"train\n```\n{text}")
+        results |= {"verdict": {"text": text}, "shortcuts": shortcuts(word=text, label=text)}
+        results["dataset"] |= {"name": text, "notes": [text]}
+        return render_card(write_card(tmp_path, results, {text: [Example(text=text)]}))
+
+    card = card_with(text)
+    page, plain = as_page(card), as_page(card_with("plain"))
     assert f"{text}, place={text} (worst)" in [row[0] for row in rows_of(page)]
-    assert text in [item.text for item in page.iter("li")]
+    found = [f'contains "{text}"', text, "50", "42.0", "29.0 to 56.0", "97.0", f"21 of 50 (remove {text})"]
+    assert found in rows_of(page)
+    assert [[item.text for item in page.iter(tag)].count(text) for tag in ("p", "h3", "li")] == [1, 1, 2]
     assert {element.tag for element in page.iter()} == {element.tag for element in plain.iter()}
     assert not metadata_errors(card)
 

@@ -23,6 +23,7 @@ REPO = f"{USER}/run"
 def folder(tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/patients.csv").write_text("private")
+    (tmp_path / "run/report.html").write_text("private")
     return tmp_path / "run"
 
 

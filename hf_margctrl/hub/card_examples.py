@@ -1,0 +1,55 @@
+"""Rows of the user's data in a model card. They get there only on request, since a card may be published."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hf_margctrl.files import atomic_path
+from hf_margctrl.metrics.groups import group_name
+from hf_margctrl.report.page import Example, ExampleOf
+from hf_margctrl.report.page.example import excerpt
+from hf_margctrl.report.page.mistakes import worst_group_mistakes
+from hf_margctrl.report.page.scored import scored_models
+from hf_margctrl.report.stored import SplitPredictions
+
+MOST_SHORTCUTS_LISTED = 5
+EXAMPLES_OF_EACH = 3
+
+
+def choose_examples(
+    results: Mapping[str, Any], predictions: Mapping[str, SplitPredictions], example_of: ExampleOf
+) -> dict[str, list[Example]]:
+    """By title: a few mistakes in the worst group, and a few rows with each suspected shortcut."""
+    (model,) = scored_models(results, predictions)
+    wanted: dict[str, tuple[list[str], str | None]] = {}
+    if mistakes := worst_group_mistakes(model):
+        title = f"Mistakes in the worst {model.unit}: {group_name(model.worst_first[0])}"
+        wanted[title] = [mistake.row_id for mistake in mistakes], None
+    for found in (results.get("shortcuts") or {}).get("found", [])[:MOST_SHORTCUTS_LISTED]:
+        wanted[f"Class {found['label']}: {found['cue']}"] = found.get("examples", []), found.get("word")
+    return {
+        title: [_shortened(example, word) for example in map(example_of, row_ids[:EXAMPLES_OF_EACH]) if example]
+        for title, (row_ids, word) in wanted.items()
+    }
+
+
+def with_examples(
+    folder: Path, results: Mapping[str, Any], examples: Mapping[str, Sequence[Example]]
+) -> dict[str, Any]:
+    """Write the thumbnails, and return `results` with them among its `files` and with `card_examples`."""
+    sections, files = [], list(results.get("files", []))
+    for section, (title, own) in enumerate(examples.items(), start=1):
+        pictures = []
+        for number, thumbnail in enumerate(filter(None, (example.thumbnail for example in own)), start=1):
+            pictures.append(f"example-{section}-{number}.jpg")
+            with atomic_path(folder / pictures[-1]) as temporary:
+                temporary.write_bytes(thumbnail)
+        files += pictures
+        if own:
+            sections.append({"title": title, "texts": [one.text for one in own if one.text], "pictures": pictures})
+    return {**results, "files": files, "card_examples": sections}
+
+
+def _shortened(example: Example, word: str | None) -> Example:
+    text = example.text and " ".join("".join(excerpt(example.text, word)).split())
+    return Example(text=text, thumbnail=example.thumbnail)
