@@ -54,9 +54,12 @@ def push_run(folder: Path, destination: Destination, message: str = "Upload the 
 
 def _published(results: Mapping[str, Any]) -> bytes:
     """`results.json` without the ids of a shortcut's example rows, which may be file names or a table's own keys."""
-    if shortcuts := results.get("shortcuts"):
-        results = {
-            **results,
-            "shortcuts": shortcuts | {"found": [one | {"examples": []} for one in shortcuts["found"]]},
-        }
+    if "shortcuts" in results:
+        results = {**results, "shortcuts": _without_examples(results["shortcuts"])}
     return (json.dumps(results, indent=1, ensure_ascii=False) + "\n").encode()
+
+
+def _without_examples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: [] if key == "examples" else _without_examples(item) for key, item in value.items()}
+    return list(map(_without_examples, value)) if isinstance(value, list) else value

@@ -58,7 +58,7 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     except (PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot write to {folder} ({error.strerror}). Choose another --output_dir.") from error
     print_comparison(results)
-    logger.info("Results are in %s, and the report in %s", folder / RESULTS_FILE, folder / REPORT_FILE)
+    logger.info("Results are in %s and %s", folder / RESULTS_FILE, folder / REPORT_FILE)
     return results
 
 

@@ -46,7 +46,8 @@ def shortcuts(word="pond", label="crow"):
         "examples": ["r100", "r101"],
         "confirmation": {"edit": f"remove {word}", "n": 50, "flipped": 21, "interval": [0.29, 0.56]},
     }
-    return {"split": "test", "tried": 1200, "found_on": 200, "measured_on": 200, "found": [found]}
+    counts = {"tried": 1200, "found_on": 200, "measured_on": 200}
+    return {"split": "test", **counts, "found": [found], "weak_spots": [found | {"reason": "labels look noisy"}]}
 
 
 def verdict(erm, chosen, outcome="better", text="The fix worked."):

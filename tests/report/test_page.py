@@ -78,8 +78,21 @@ def test_a_shortcut_leads_where_there_are_no_groups_and_its_word_is_marked(page)
     assert "21 of 50 predictions flipped" in words(found) and "model-labelled" in found
 
 
+def test_an_edit_is_shown_with_its_control_and_its_reverse(page):
+    searched = shortcuts()
+    edit = searched["found"][0]["confirmation"]
+    edit |= {"control": {"flipped": 2}, "reverse": edit | {"edit": "insert pond", "flipped": 9}}
+    found = words(part(page(birds(), shortcuts=searched), "shortcuts"))
+    assert "flipped, against 2 under a control edit" in found and "(insert pond): 9 of 50" in found
+
+
 def test_an_empty_search_is_reported(page):
     assert "No shortcut stood out among 1,200 candidates" in page(birds(), shortcuts=shortcuts() | {"found": []})
+
+
+def test_a_search_that_failed_does_not_clear_the_model(page):
+    written = page(birds(), shortcuts=shortcuts() | {"tried": 0, "found": [], "failed": "MemoryError"})
+    assert "search for shortcuts failed" in written and "stood out" not in written
 
 
 def test_a_verdict_puts_erm_beside_the_chosen_model(page):
@@ -90,6 +103,11 @@ def test_a_verdict_puts_erm_beside_the_chosen_model(page):
     assert "+25.0 95% interval +16.0 to +34.0" in written
     assert written.count("duck, place=land 100 rows 60.0% 50.2 to 69.1 85.0%") == 1
     assert "model-labelled" in written and "It scored best." in written
+
+
+def test_when_erm_is_best_it_is_shown_alone(page):
+    written = words(page(birds(), verdict=verdict(birds(), birds(), outcome="erm")))
+    assert "Plain training (ERM) was best" in written and "Change, in points" not in written
 
 
 def test_without_logits_or_groups_it_claims_neither(page):
@@ -119,7 +137,8 @@ def test_a_run_stored_in_format_1_gets_a_page_with_curves(tmp_path):
     run = Path(__file__).parents[1] / "formats/v1/finished"
     write_report(tmp_path, read_results(run), read_predictions(run))
     written = (tmp_path / REPORT_FILE).read_text(encoding="utf-8")
-    assert "Left out for having no rows: 1 group." in written
+    assert "Right 7.5% of the time, and no better than guessing" in written
+    assert "is the average. Left out for having no rows: 1 group." in words(written)
     # The first group is wholly wrong at steps 3 and 6 of 6.
     assert re.search(r'class="line series-0" d="(.*?)"', part(written, "curves"))[1] == "M50 100L100 100"
 

@@ -57,6 +57,8 @@ def warnings_of(results: Mapping[str, Any], models: Sequence[Scored]) -> list[st
     warnings = [*model.scores["warnings"], *results["dataset"].get("warnings", [])]
     if (results.get("selection") or {}).get("split") == model.split:
         warnings.insert(0, "The model was selected on these rows, which flatters it.")
+    if (results.get("shortcuts") or {}).get("failed"):
+        warnings.append("The search for shortcuts failed, so none is listed.")
     return warnings
 
 
@@ -122,20 +124,25 @@ def _paired_figures(reference: Scored, model: Scored, difference: Mapping[str, A
 def _of_one_model(model: Scored, shortcuts: Mapping[str, Any] | None) -> Opening:
     average, unit = share(model.scores["accuracy"]), model.unit
     behind, found = _clearly_behind(model), shortcuts["found"] if shortcuts else []
+    n_classes = len({group["label"] for group in model.worst_first})
+    is_guessing = n_classes > 1 and model.scores["label_balanced_accuracy"] <= 1 / n_classes
     paragraphs = [_about_groups(model, behind)]
-    if shortcuts is not None:
+    if shortcuts and shortcuts["tried"]:
         paragraphs.append(_about_shortcuts(shortcuts))
     elif not model.scores["worst_group"]:
         paragraphs.append("The rows have no groups, so these scores cannot show whether the model leans on a shortcut.")
     if found and (unit == "class" or not behind):
         headline = f"The model may lean on a shortcut: {found[0]['cue']}"
+        paragraphs.reverse()
     elif behind:
         headline = f"Right {average} of the time, but only {share(model.worst_accuracy)} in the worst {unit}"
+    elif is_guessing:
+        headline = f"Right {average} of the time, and no better than guessing"
     else:
         headline = f"Right {average} of the time"
         if len(model.worst_first) > 1:
             headline += f", and no {unit} is clearly behind"
-    return Opening("bad" if behind or found else "neutral", headline, paragraphs, _own_figures(model))
+    return Opening("bad" if behind or found or is_guessing else "neutral", headline, paragraphs, _own_figures(model))
 
 
 def _clearly_behind(model: Scored) -> list[Mapping[str, Any]]:
@@ -167,8 +174,8 @@ def _about_shortcuts(shortcuts: Mapping[str, Any]) -> str:
         return f"No shortcut stood out among {counted(shortcuts['tried'], 'candidate')}."
     top = shortcuts["found"][0]
     return (
-        f"The strongest suspect is {top['cue']}. Rows of the class “{top['label']}” with it are right "
-        f"{share(top['accuracy'])} of the time, and the class's other rows {share(top['rest_accuracy'])}."
+        f"In the class “{top['label']}”, the model is right on {share(top['accuracy'])} of the rows with the top "
+        f"suspected cue ({top['cue']}), and on {share(top['rest_accuracy'])} of the others."
     )
 
 
