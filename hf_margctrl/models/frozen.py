@@ -1,7 +1,9 @@
 """A frozen backbone: run once, cached, and given a head that is trained on its features alone."""
 
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +11,10 @@ import xxhash
 from torch import nn
 
 from hf_margctrl.data.batches import Rows, VectorInputs
-from hf_margctrl.data.row_cache import cached_rows
+from hf_margctrl.data.row_cache import cached_rows, folder_for
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.heads import find_head, head_name, headless, set_head
-from hf_margctrl.models.inference import cheapest_order, logit_batches
+from hf_margctrl.models.inference import cheapest_order, head_reads_features, logit_batches
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 
 # Around this point tanh, ReLU and GELU are all close to linear over the range that the slope leaves.
@@ -27,7 +29,11 @@ class FrozenBackbone:
         self.model = model
         for name in set(fresh_modules) - {head_name(model)}:
             _make_pass_through(model.get_submodule(name))
-        _check_head_reads_features(model, splits["train"])
+        if not head_reads_features(model, splits["train"]):
+            raise InputError(
+                f"{type(model).__name__} does not get its logits from one linear layer, so --freeze_backbone cannot "
+                "cache its features. Use --lora, or another model."
+            )
         with headless(model):
             backbone = _identity(model)
             features = {name: _cached_features(model, backbone, rows) for name, rows in splits.items()}
@@ -56,6 +62,23 @@ class FrozenBackbone:
         return self.model
 
 
+def features_if_cached(model: nn.Module, rows: Rows) -> np.ndarray | None:
+    """The features of a model whose backbone was trained on frozen here. Rows that the cache lacks are added.
+
+    Any other model gets None, since a cache of its features would serve nobody else.
+    """
+    with headless(model):
+        name, weights, config = _identity(model)
+        # Saving a model renames its architecture, and the cache goes by the name in the backbone's own checkpoint.
+        family = [type(model).__name__, *getattr(sys.modules[type(model).__module__], "__all__", [])]
+        unnamed = {key: value for key, value in config.items() if key != "architectures"}
+        for spelling in [config, unnamed, *(unnamed | {"architectures": [member]} for member in family)]:
+            backbone = [name, weights, spelling]
+            if folder_for("features", [backbone, rows.inputs.recipe()]).is_dir():
+                return _cached_features(model, backbone, rows)
+    return None
+
+
 def _cached_features(model: nn.Module, backbone: object, rows: Rows) -> np.ndarray:
     order = cheapest_order(rows)
     keys = rows.inputs.content_keys()
@@ -68,7 +91,7 @@ def _cached_features(model: nn.Module, backbone: object, rows: Rows) -> np.ndarr
     return cached[np.argsort(order)]
 
 
-def _identity(model: nn.Module) -> object:
+def _identity(model: nn.Module) -> list[Any]:
     digest = xxhash.xxh3_128()
     for tensor in model.state_dict().values():
         digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
@@ -83,17 +106,3 @@ def _make_pass_through(layer: nn.Module) -> None:
         layer.weight.copy_(PASS_THROUGH_SLOPE * torch.eye(*layer.weight.shape))
         if layer.bias is not None:
             layer.bias.fill_(PASS_THROUGH_POINT)
-
-
-def _check_head_reads_features(model: nn.Module, rows: Rows) -> None:
-    first, head = np.arange(1), find_head(model)
-    (logits,) = logit_batches(model, rows, first)
-    with headless(model):
-        (features,) = logit_batches(model, rows, first)
-    weight = head.weight.detach().flatten(1).cpu().numpy()
-    bias = 0 if head.bias is None else head.bias.detach().cpu().numpy()
-    if features.shape[1] != weight.shape[1] or not np.allclose(features @ weight.T + bias, logits, atol=1e-2):
-        raise InputError(
-            f"{type(model).__name__} does not get its logits from one linear layer, so --freeze_backbone cannot "
-            "cache its features. Use --lora, or another model."
-        )

@@ -1,5 +1,6 @@
 """Running a model over rows, outside any Trainer."""
 
+import tempfile
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,11 +9,13 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from hf_margctrl.data.batches import Rows, in_threads
-from hf_margctrl.models.heads import logits_of
+from hf_margctrl.errors import InputError
+from hf_margctrl.models.heads import find_head, headless, logits_of
 
 GPU_BATCH = 128
 CPU_IMAGE_BATCH = 2
 CPU_TEXT_BATCH = 16
+MOST_BYTES_IN_MEMORY = 1 << 30
 
 
 def best_device() -> torch.device:
@@ -40,10 +43,45 @@ def logit_batches(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[n
 
 
 def predict_logits(model: nn.Module, rows: Rows) -> np.ndarray:
-    order = cheapest_order(rows)
-    batches = []
+    order, logits, done = cheapest_order(rows), np.empty((0, 0), dtype=np.float32), 0
     with tqdm(total=len(rows), desc="Predicting", unit="row", leave=False) as progress:
         for batch in logit_batches(model, rows, order):
-            batches.append(batch)
+            if not done:
+                logits = _room_for(len(rows), batch.shape[1])
+            logits[order[done : done + len(batch)]] = batch
+            done += len(batch)
             progress.update(len(batch))
-    return np.concatenate(batches)[np.argsort(order)]
+    return logits
+
+
+def predict_features(model: nn.Module, rows: Rows) -> np.ndarray:
+    """What enters the head. Where `head_reads_features`, `logits_from` completes the forward pass."""
+    with headless(model):
+        return predict_logits(model, rows)
+
+
+def logits_from(model: nn.Module, features: np.ndarray) -> np.ndarray:
+    head = find_head(model)
+    bias = 0 if head.bias is None else head.bias.detach().float().cpu().numpy()
+    return np.asarray(features @ head.weight.detach().flatten(1).float().cpu().numpy().T + bias)
+
+
+def head_reads_features(model: nn.Module, rows: Rows) -> bool:
+    """Whether the logits come from one linear layer, judged by the first row."""
+    first = np.arange(1)
+    (logits,) = logit_batches(model, rows, first)
+    try:
+        with headless(model):
+            (features,) = logit_batches(model, rows, first)
+    except (InputError, RuntimeError):  # it has no such layer, or cannot run without it
+        return False
+    fits = features.shape[1] == find_head(model).weight[0].numel()
+    return fits and np.allclose(logits_from(model, features), logits, atol=1e-2)
+
+
+def _room_for(n_rows: int, width: int) -> np.ndarray:
+    """The features of a large split go to a file that vanishes with the array."""
+    if 4 * n_rows * width <= MOST_BYTES_IN_MEMORY:
+        return np.empty((n_rows, width), dtype=np.float32)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype=np.float32, mode="w+", shape=(n_rows, width))

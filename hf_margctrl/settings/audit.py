@@ -1,12 +1,14 @@
 """The flags of `hf-margctrl audit`."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 from hf_margctrl.settings.flags import flag
 
 DEFAULT_OUTPUT_DIR = "runs/audit"
+GROUPS_FILE = "groups.parquet"
 
 
 @dataclass(kw_only=True)
@@ -21,6 +23,13 @@ class AuditSettings(DataSettings):
     max_length: int | None = flag(None, "text is cut to this many tokens (default: as in training, or 512)")
     fail_under: float | None = flag(None, "exit with status 3 if worst-group accuracy is under this, such as 0.8")
     model_card: str | None = flag(None, "add the scores to this card's model-index: a README.md, a folder or a Hub id")
+    discover: bool | None = flag(None, "search for shortcuts (default: only when there are no group columns)")
+    cue_kinds: list[Literal["column", "word", "length", "cue", "slice"]] | None = flag(
+        None, "search only these: columns, words, length, simple cues in images, embedding slices"
+    )
+    ignore_columns: list[str] | None = flag(None, "columns that the search should leave out")
+    confirm: bool = flag(True, "edit found words and colours in and out, and count the predictions that flip")
+    save_groups: bool = flag(False, f"write {GROUPS_FILE}: every split with a column for each shortcut found")
     output_dir: str | None = flag(None, f"where results go (default: {DEFAULT_OUTPUT_DIR}, replacing the last audit)")
     overwrite_output_dir: bool = flag(False, "replace an earlier audit in --output_dir")
 
@@ -35,6 +44,16 @@ class AuditSettings(DataSettings):
             raise InputError("An audit makes no splits. Leave out --validation_from_train, and choose with --split.")
         if self.model and self.prediction_column:
             raise InputError("--prediction_column belongs to --predictions. Leave it out when giving --model.")
+        if self.discover is False and self._shapes_search():
+            raise InputError(
+                "--save_groups, --cue_kinds and --ignore_columns need the search. Leave out --discover false."
+            )
         sources = ("dataset", "data_dir", "train_file", "validation_file", "test_file")
         if self.predictions and (source := next((name for name in sources if getattr(self, name)), None)):
             raise InputError(f"The --predictions table must hold the labels and groups too. Leave out --{source}.")
+
+    def discovers(self, *, has_groups: bool) -> bool:
+        return (not has_groups or self._shapes_search()) if self.discover is None else self.discover
+
+    def _shapes_search(self) -> bool:
+        return bool(self.save_groups or self.cue_kinds or self.ignore_columns)

@@ -9,12 +9,18 @@ from typing import Any
 import numpy as np
 
 from hf_margctrl.data.limits import MOST_GROUPS
+from hf_margctrl.discovery.search import KINDS
 from hf_margctrl.errors import GateFailed, InputError
 from hf_margctrl.metrics.groups import group_name
+from hf_margctrl.report.page import REPORT_FILE, write_report
+from hf_margctrl.report.shortcuts import print_shortcuts
 from hf_margctrl.report.stored import RESULTS_FILE, read_results, refuse_finished_run, write_predictions, write_results
 from hf_margctrl.report.terminal import print_split, printable
-from hf_margctrl.settings.audit import DEFAULT_OUTPUT_DIR, AuditSettings
+from hf_margctrl.settings.audit import DEFAULT_OUTPUT_DIR, GROUPS_FILE, AuditSettings
 from hf_margctrl.workflows.audit_rows import AuditedRows
+from hf_margctrl.workflows.shortcuts import discover
+from hf_margctrl.workflows.shortcuts_data import SearchedData
+from hf_margctrl.workflows.shortcuts_groups import how_to_train, save_groups
 
 logger = logging.getLogger(__name__)
 
@@ -42,14 +48,21 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
 
     results = _describe(audited, settings)
     split = results["splits"][audited.split]
+    if audited.searched:
+        results["shortcuts"] = _search(audited, audited.searched, settings, folder)
     write_predictions(folder, {audited.split: audited.rows})
+    write_report(folder, results, {audited.split: audited.rows}, audited.example_of)
     results = write_results(folder, {**results, "seconds": round(time.monotonic() - started, 2)})
     for remark in results["dataset"]["notes"] + results["dataset"]["warnings"]:
         logger.info("%s", printable(remark))
     if audited.match:
         print(printable(f"Labels (model -> data): {audited.match.describe()}"))
     print_split(audited.split, split)
-    logger.info("Results are in %s", folder / RESULTS_FILE)
+    if "shortcuts" in results:
+        print_shortcuts(results["shortcuts"])
+        if settings.save_groups:
+            print(printable(how_to_train(results["shortcuts"], folder)))
+    logger.info("Results are in %s and %s", folder / RESULTS_FILE, folder / REPORT_FILE)
     if settings.model_card:
         add_to_card(settings.model_card, results)
         logger.info("The scores are in the model-index of %s", settings.model_card)
@@ -63,7 +76,34 @@ def _output_folder(settings: AuditSettings) -> Path:
     if (folder / RESULTS_FILE).exists() and read_results(folder).get("kind") != "audit":
         raise InputError(f"{folder} holds a training run, whose results would be lost. Choose another --output_dir.")
     refuse_finished_run(folder, overwrite=settings.overwrite_output_dir or settings.output_dir is None)
+    sources = (
+        settings.dataset,
+        settings.predictions,
+        settings.train_file,
+        settings.validation_file,
+        settings.test_file,
+    )
+    read = {Path(source).expanduser().resolve() for source in sources if source}
+    if settings.save_groups and (folder / GROUPS_FILE).resolve() in read:
+        raise InputError(
+            f"--save_groups would replace {folder / GROUPS_FILE}, which is being audited. Choose another --output_dir."
+        )
     return folder
+
+
+def _search(audited: AuditedRows, data: SearchedData, settings: AuditSettings, folder: Path) -> dict[str, Any]:
+    entry, cues = discover(
+        data,
+        audited.split,
+        audited.rows,
+        audited.features_of(audited.split),
+        audited.classify if settings.confirm else None,
+        kinds=settings.cue_kinds or KINDS,
+        seed=settings.split_seed,
+    )
+    if settings.save_groups and cues:
+        entry["saved_groups"] = save_groups(folder / GROUPS_FILE, data, cues, audited.features_of)
+    return entry
 
 
 def _describe(audited: AuditedRows, settings: AuditSettings) -> dict[str, Any]:

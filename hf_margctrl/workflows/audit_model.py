@@ -11,17 +11,22 @@ from transformers.utils import cached_file
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.task import Task
+from hf_margctrl.discovery.search import KINDS
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.logits import per_class
+from hf_margctrl.models.frozen import features_if_cached
 from hf_margctrl.models.heads import class_names_of
-from hf_margctrl.models.inference import best_device, predict_logits
+from hf_margctrl.models.inference import best_device, head_reads_features, logits_from, predict_features, predict_logits
 from hf_margctrl.models.loading import load_model, load_processor
 from hf_margctrl.models.pretrained import kind_of
 from hf_margctrl.report.stored import RESULTS_FILE
 from hf_margctrl.settings.audit import AuditSettings
 from hf_margctrl.workflows.audit_labels import match_labels
 from hf_margctrl.workflows.audit_rows import AuditedRows, choose_split
+from hf_margctrl.workflows.examples import examples_from
 from hf_margctrl.workflows.inputs import predictions_of, rows_of
+from hf_margctrl.workflows.shortcuts_confirm import classifier_for
+from hf_margctrl.workflows.shortcuts_data import data_of_task
 
 DESCRIBED = ("name", "hub_id", "kind", "notes", "warnings", "skipped_rows")
 
@@ -34,6 +39,9 @@ def predicted_rows(settings: AuditSettings) -> AuditedRows:
             f"The {split} split has no {', '.join(task.group_columns)}. Choose another --split, or pass "
             "--group_columns none."
         )
+    searched = None
+    if settings.discovers(has_groups=bool(task.group_columns)):
+        searched = data_of_task(task).ignoring(settings.ignore_columns)
     folder = Path(str(settings.model)).expanduser()
     name = str(folder if folder.exists() else settings.model)
     model = load_model(name, trust_remote_code=settings.trust_remote_code)
@@ -41,7 +49,18 @@ def predicted_rows(settings: AuditSettings) -> AuditedRows:
     match = match_labels(class_names_of(model) or [], task.label_names, settings.label_map)
     processor = load_processor(name, model, trust_remote_code=settings.trust_remote_code)
     max_length = settings.max_length or (_trained_length(name) if task.kind == "text" else None)
-    logits = _logits(name, model, rows_of(task, split, processor, max_length=max_length))
+    wants_slices = searched is not None and task.kind != "text" and "slice" in (settings.cue_kinds or KINDS)
+    inputs = rows_of(task, split, processor, max_length=max_length)
+    _check_inputs(name, model, inputs)
+    features = _features(model.to(best_device()), inputs, even_uncached=wants_slices)
+    logits = per_class(predict_logits(model, inputs) if features is None else logits_from(model, features))
+    if broken := int((~np.isfinite(logits)).any(axis=1).sum()):
+        raise InputError(f"The logits of {name!r} are not finite in {broken:,} rows. Check its weights and the inputs.")
+
+    def features_of(wanted: str) -> np.ndarray | None:
+        if wanted == split:
+            return features
+        return _features(model, rows_of(task, wanted, processor, max_length=max_length), even_uncached=True)
 
     rows = predictions_of(task, split, logits)
     rows.predictions, rows.logits = match.targets[logits.argmax(axis=1)], match.in_data_order(logits)
@@ -51,6 +70,10 @@ def predicted_rows(settings: AuditSettings) -> AuditedRows:
         match=match,
         model={"name": folder.resolve().name} if folder.exists() else {"name": name, "hub_id": name},
         dataset={key: getattr(task, key) for key in DESCRIBED},
+        example_of=examples_from(task),
+        searched=searched,
+        features_of=features_of,
+        classify=classifier_for(task, model, processor, max_length, match.targets),
     )
 
 
@@ -76,7 +99,7 @@ def _trained_length(name: str) -> int | None:
         return None
 
 
-def _logits(name: str, model: Any, rows: Rows) -> np.ndarray:
+def _check_inputs(name: str, model: Any, rows: Rows) -> None:
     try:
         with torch.inference_mode():
             model(**rows.batch([0]))
@@ -87,7 +110,11 @@ def _logits(name: str, model: Any, rows: Rows) -> np.ndarray:
             f"The model {name!r} cannot read these inputs ({str(error).splitlines()[0]}). Audit it on data of the "
             "shape that it was trained on."
         ) from error
-    logits = per_class(predict_logits(model.to(best_device()), rows))
-    if broken := int((~np.isfinite(logits)).any(axis=1).sum()):
-        raise InputError(f"The logits of {name!r} are not finite in {broken:,} rows. Check its weights and the inputs.")
-    return logits
+
+
+def _features(model: Any, rows: Rows, *, even_uncached: bool) -> np.ndarray | None:
+    """What enters the head, from which the logits follow. None where it cannot be had, or would save nothing."""
+    if not head_reads_features(model, rows):
+        return None
+    cached = features_if_cached(model, rows)
+    return predict_features(model, rows) if cached is None and even_uncached else cached

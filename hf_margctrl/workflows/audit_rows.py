@@ -1,14 +1,19 @@
 """What both kinds of audit produce, and the choice of split that they share."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.splits import split_name
 from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.report.page import ExampleOf
 from hf_margctrl.report.stored import SplitPredictions
 from hf_margctrl.workflows.audit_labels import LabelMatch
+from hf_margctrl.workflows.shortcuts_confirm import Classifier
+from hf_margctrl.workflows.shortcuts_data import SearchedData
 
 
 @dataclass(kw_only=True)
@@ -20,6 +25,10 @@ class AuditedRows:
     match: LabelMatch | None
     model: dict[str, Any]
     dataset: dict[str, Any]
+    example_of: ExampleOf | None = None
+    searched: SearchedData | None = None  # None where no search is wanted
+    features_of: Callable[[str], np.ndarray | None] = lambda split: None
+    classify: Classifier | None = None
 
 
 def choose_split(available: Collection[str], wanted: str | None) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from hf_margctrl.report.stored import PREDICTIONS_FILE, RESULTS_FILE, SplitPredi
 from hf_margctrl.settings.audit import AuditSettings
 from hf_margctrl.workflows.audit_labels import match_labels
 from hf_margctrl.workflows.audit_rows import AuditedRows, choose_split
+from hf_margctrl.workflows.audit_table import data_of_run, data_of_table, examples_of_split
 
 PREDICTION_COLUMNS = ("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "predicted_label", "y_hat")
 SAMPLED_CELLS = 1000
@@ -53,8 +55,14 @@ def _rows_of_run(folder: Path, settings: AuditSettings) -> AuditedRows:
     if settings.group_columns is not None or settings.group_bins:
         rows = replace(rows, group_columns=read_groups(pa.table(rows.group_columns), wanted, settings.group_bins))
     run = read_results(folder) if (folder / RESULTS_FILE).exists() else {}
+    searched = None
+    if settings.discovers(has_groups=bool(rows.group_columns)):
+        if settings.save_groups:
+            raise InputError(f"{folder} holds no inputs for --save_groups to save. Audit with --model and --dataset.")
+        searched = data_of_run(split, rows).ignoring(settings.ignore_columns)
     return AuditedRows(
         split=split,
+        searched=searched,
         rows=replace(rows, group_mode=settings.group_mode or rows.group_mode),
         match=None,
         model=run.get("model") or {"name": folder.resolve().name},
@@ -98,7 +106,20 @@ def _rows_of_table(path: Path, settings: AuditSettings) -> AuditedRows:
         group_mode=settings.group_mode or "intersection",
     )
     dataset = {"name": path.name, "notes": notes, "skipped_rows": {"unlabelled": unlabelled} if unlabelled else {}}
-    return AuditedRows(split=split, rows=rows, match=match, model={"name": prediction_column}, dataset=dataset)
+    audited = AuditedRows(split=split, rows=rows, match=match, model={"name": prediction_column}, dataset=dataset)
+    labelled = {name: members[labels.codes[members] != MISSING] for name, members in splits.items()}
+    ids = cache(lambda name: rows.row_ids if name == split else _row_ids(table, labelled[name]))
+    used = [label_column, prediction_column, split_column, match_column(table.column_names, "row_id")]
+    data = data_of_table(table.drop_columns(list({*filter(None, used)})), path.parent, labelled, labels, ids, settings)
+    audited.example_of = examples_of_split(data, split, rows.row_ids)
+    if settings.discovers(has_groups=bool(groups)):
+        audited.searched = data.ignoring(settings.ignore_columns)
+        if settings.save_groups and data.kind is None:
+            raise InputError(
+                f"--save_groups makes a table to train on, but {path.name} has no evident text or images. Name them "
+                "with --text_column or --image_column."
+            )
+    return audited
 
 
 def _wanted_groups(settings: AuditSettings) -> list[str]:

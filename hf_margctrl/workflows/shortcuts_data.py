@@ -1,0 +1,49 @@
+"""The data that a search for shortcuts reads, whether it comes from a task or from a table of predictions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from hf_margctrl.data.columns import find_column
+from hf_margctrl.data.task import InputKind, Task
+
+INPUT_COLUMNS = {"text": ("text", "text_pair"), "image": ("image",), "vector": ("inputs",), "video": ("video",)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchedData:
+    """`take(split, rows, names)` gives those of a split's columns, named and typed as in a `Task`."""
+
+    take: Callable[[str, np.ndarray, Sequence[str]], pa.Table]
+    sizes: dict[str, int]
+    label_names: Sequence[str]
+    kind: InputKind | None = None
+    inputs: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)  # the others
+    ignored: list[str] = field(default_factory=list)  # those of them that are not searched
+    most_images: int = 20_000
+
+    def ignoring(self, names: Sequence[str] | None) -> "SearchedData":
+        more = [find_column(self.columns, name, "column in --ignore_columns") for name in names or []]
+        return replace(self, ignored=list(dict.fromkeys([*self.ignored, *more])))
+
+
+def data_of_task(task: Task) -> SearchedData:
+    def take(split: str, rows: np.ndarray, names: Sequence[str]) -> pa.Table:
+        present = [name for name in names if name in task.splits[split].column_names]
+        return task.splits[split].select_columns(present).with_format("arrow")[rows] if present else pa.table({})
+
+    names = list(dict.fromkeys(name for rows in task.splits.values() for name in rows.column_names))
+    inputs = [name for name in INPUT_COLUMNS[task.kind] if name in names]
+    columns = [name for name in names if name not in ("row_id", "label", *inputs)]
+    return SearchedData(
+        take=take,
+        sizes={split: len(rows) for split, rows in task.splits.items()},
+        label_names=task.label_names,
+        kind=task.kind,
+        inputs=inputs,
+        columns=columns,
+        ignored=columns if task.hides_columns else [],
+    )
