@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import errno
+import io
 import logging
 import os
 import pkgutil
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from hf_margctrl.errors import GateFailed, InputError, TrainingDiverged, unknown
+from hf_margctrl.stops import explain_stop, release_quietly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,23 +23,32 @@ class Command:
     summary: str
     settings: str
     workflow: str
+    less_memory: str = ""
 
 
+# Other settings make another run, which cannot continue from what is kept.
+SMALLER_TRAINING = (
+    "To need less, start afresh (--overwrite_output_dir) with --freeze_backbone or a lower "
+    "--per_device_train_batch_size, --per_device_eval_batch_size, --image_size or --max_length."
+)
 COMMANDS = {
     "train": Command(
         "train a classifier, and report each group's accuracy",
         "hf_margctrl.settings.train:TrainSettings",
         "hf_margctrl.workflows.train:train",
+        SMALLER_TRAINING,
     ),
     "sweep": Command(
         "tune several methods on equal budgets, and tabulate their winners over seeds",
         "hf_margctrl.settings.sweep:SweepSettings",
         "hf_margctrl.workflows.sweep.command:sweep",
+        SMALLER_TRAINING,
     ),
     "audit": Command(
         "score any classifier, or its stored predictions, group by group",
         "hf_margctrl.settings.audit:AuditSettings",
         "hf_margctrl.workflows.audit:audit",
+        "To need less, lower --max_length, or score fewer rows.",
     ),
     "compare": Command(
         "put runs side by side, with an interval on each difference in worst-group accuracy",
@@ -53,6 +64,7 @@ COMMANDS = {
 
 # A settings class with this field receives the flags that are not its own.
 PASSED_ON = "training_flags"
+UNUSABLE_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
 
 class Parser(argparse.ArgumentParser):
@@ -63,24 +75,18 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    kept = "Nothing was changed."
+    kept, less_memory = "Nothing was changed.", ""
     try:
         command = _choose_command(arguments)
         settings = parse_settings(arguments[0], arguments[1:])
-        kept = getattr(settings, "when_stopped", "Run the same command again.")
         _log_to_terminal()
+        kept = getattr(settings, "when_stopped", "Unfinished work is not kept: run the same command again.")
+        less_memory = command.less_memory
         pkgutil.resolve_name(command.workflow)(settings)
-    except InputError as error:
-        return _fail(2, f"error: {error}")
-    except GateFailed as error:
-        return _fail(3, str(error))
-    except TrainingDiverged as error:
-        return _fail(1, f"error: {error}")
-    except KeyboardInterrupt:
-        return _fail(130, f"interrupted. {kept}")
-    except Exception as error:
-        if cause := _exhausted_resource(error):
-            return _fail(1, f"error: {cause} {kept}")
+    except (Exception, KeyboardInterrupt) as error:
+        if ending := explain_stop(error, kept, less_memory) or _explain_failure(error):
+            release_quietly(error)
+            return _fail(*ending)
         raise
     return 0
 
@@ -186,18 +192,26 @@ def _log_to_terminal() -> None:
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _exhausted_resource(error: Exception) -> str | None:
-    """Torch, Arrow and safetensors each wrap these in a type of their own, so the text has to be read."""
-    text = str(error).lower()
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "no space left on device" in text:
-        return "the disk is full. Free some space, or move --output_dir or HF_MARGCTRL_CACHE to another disk."
-    if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
-        return "out of memory. Lower --per_device_train_batch_size, --image_size or --max_length."
+def _explain_failure(error: BaseException) -> tuple[int, str] | None:
+    if isinstance(error, InputError):
+        return 2, f"error: {error}"
+    if isinstance(error, GateFailed):
+        return 3, str(error)
+    if isinstance(error, TrainingDiverged):
+        return 1, f"error: {error}"
+    if isinstance(error, OSError) and error.errno in UNUSABLE_PATH and error.filename:
+        return 2, f"error: Cannot use {error.filename}: {error.strerror}. Check its permissions, or name another path."
     return None
 
 
 def _fail(status: int, message: str) -> int:
+    # An open progress bar would share the message's line, and draw itself again below it.
+    if tqdm := sys.modules.get("tqdm"):
+        for bar in list(getattr(tqdm.tqdm, "_instances", ())):
+            bar.close()
     print(f"hf-margctrl: {message}", file=sys.stderr)
     return status

@@ -18,6 +18,16 @@ class TrainingDiverged(RuntimeError):
     """The loss or the logits stopped being finite."""
 
 
+class DataTooLarge(MemoryError):
+    """Memory ran out while data was read, where no training flag would help."""
+
+    def __init__(self, name: object) -> None:
+        super().__init__(
+            f"out of memory while reading {name}. Nothing was changed. Free some memory, or leave out rows or unused "
+            "columns."
+        )
+
+
 def unknown(what: str, value: object, choices: Iterable[object]) -> InputError:
     """The error for a name that is not one of `choices`."""
     names = [str(choice) for choice in choices]
