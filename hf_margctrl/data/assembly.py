@@ -17,6 +17,7 @@ from hf_margctrl.data.readability import check_images
 from hf_margctrl.data.source import UNSPLIT, Source
 from hf_margctrl.data.splits import STANDARD_SPLITS, complete_splits, find_split_column, rows_by_split, strata_of
 from hf_margctrl.data.stacking import stack, with_column
+from hf_margctrl.data.tables.cells import refuse_long_cells
 from hf_margctrl.data.task import InputKind, Task
 from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_blank
 from hf_margctrl.errors import InputError
@@ -40,6 +41,7 @@ def assemble(source: Source, settings: DataSettings, *, for_training: bool) -> T
     kind, input_names = _inputs(table, source, settings, used)
     if label_column in input_names:
         raise InputError(f"The column {label_column!r} cannot be both the label and the model's input.")
+    refuse_long_cells(table.select(input_names), source.name)  # Hub datasets have not been through the table reader
     folders = [(len(part), source.folders.get(split, Path())) for split, part in source.tables.items()]
     inputs, has_no_input = input_columns(table, kind, input_names, folders)
 

@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 from hf_margctrl.data.columns import find_column, listing
 from hf_margctrl.data.limits import MOST_GROUP_VALUES
 from hf_margctrl.data.source import UNSPLIT
-from hf_margctrl.data.values import MISSING, Categories, Column, categories, holds_lists, is_blank, numbers
+from hf_margctrl.data.values import MISSING, Categories, Column, categories, holds_lists, is_blank, numbers, to_numpy
 from hf_margctrl.errors import InputError
+
+UNKNOWN = "unknown"  # what the refusal of a missing value suggests, so binned columns take it too
 
 
 def read_groups(
@@ -60,6 +62,10 @@ def _tidied(column: Column, name: str) -> pa.Array:
 
 
 def _binned(column: Column, name: str, rule: str) -> Categories:
+    is_unknown = np.zeros(len(column), dtype=bool)
+    if column.type in (pa.string(), pa.large_string()):
+        says_unknown = pc.equal(pc.utf8_lower(pc.utf8_trim_whitespace(column)), UNKNOWN).fill_null(False)
+        column, is_unknown = pc.if_else(says_unknown, None, column), to_numpy(says_unknown)
     values = numbers(column, name)
     known = values[~np.isnan(values)]
     if rule.isdecimal() and 2 <= int(rule) <= MOST_GROUP_VALUES:
@@ -73,7 +79,8 @@ def _binned(column: Column, name: str, rule: str) -> Categories:
     edges = [np.format_float_positional(cut, precision=8, fractional=False, trim="-") for cut in cuts]
     middle = [f"{low} to under {high}" for low, high in pairwise(edges)]
     names = [f"under {edges[0]}", *middle, f"{edges[-1]} or more"] if edges else []
-    return Categories(names, np.where(np.isnan(values), MISSING, np.searchsorted(cuts, values, side="right")))
+    codes = np.where(np.isnan(values), MISSING, np.searchsorted(cuts, values, side="right"))
+    return Categories([*names, UNKNOWN], np.where(is_unknown, len(names), codes))
 
 
 def _given_cuts(name: str, rule: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Datasets on the Hub, or saved by `datasets`. Their Arrow files stay on disk, mapped into memory."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ class UnknownDataset(InputError):
 
 
 def read_hub(hub_id: str, config: str | None = None, revision: str | None = None) -> Source:
+    # To `datasets`, names such as csv and pandas mean a reader of the current folder's files, even of pickles.
+    if hub_id.isidentifier() and find_spec(f"datasets.packaged_modules.{hub_id}"):
+        raise UnknownDataset(f"{hub_id!r} is a file format, not a Hub dataset.")
     outage = _outage(hub_id, revision)
     was_offline = datasets.config.HF_HUB_OFFLINE
     # Offline, `datasets` goes straight to its cache instead of retrying for minutes.

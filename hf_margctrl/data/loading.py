@@ -11,7 +11,7 @@ from hf_margctrl.data.source import UNSPLIT, Source
 from hf_margctrl.data.table_files import read_files
 from hf_margctrl.data.tables import is_table
 from hf_margctrl.data.task import Task
-from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.errors import DataTooLarge, InputError, unknown
 from hf_margctrl.settings.data import DataSettings
 
 
@@ -38,7 +38,10 @@ def load_task(settings: DataSettings, *, for_training: bool = True) -> Task:
         source = read_files(files, next(iter(files.values()))[0].name, settings)
     else:
         source = _read_dataset(str(settings.dataset), settings)
-    task = assemble(source, settings, for_training=for_training)
+    try:
+        task = assemble(source, settings, for_training=for_training)
+    except MemoryError as error:
+        raise DataTooLarge(source.name) from error
     task.default_model = benchmark.default_model if benchmark else None
     return task
 

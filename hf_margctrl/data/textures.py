@@ -13,6 +13,7 @@ from hf_margctrl.errors import InputError
 N_CLUSTERS, N_CLUSTERINGS = 9, 3
 STRIDE = 4  # VGG-16's last layer at this stride is conv3_3
 BATCH_ROWS = 8
+WEIGHTS_FILE = "model.safetensors"
 
 
 def texture_clusters(files: Sequence[bytes | str], model_name: str, seed: int) -> np.ndarray:
@@ -43,17 +44,20 @@ def gram_vectors(maps: Any) -> Any:
 
 def _early_layers(name: str) -> tuple[Any, Any]:
     import timm
+    from huggingface_hub import hf_hub_download
 
     try:
         origin = "local-dir" if Path(name).is_dir() else "hf-hub"
+        # timm takes this file where there is one, and would otherwise load a pickle.
+        Path(Path(name, WEIGHTS_FILE) if origin == "local-dir" else hf_hub_download(name, WEIGHTS_FILE)).stat()
         network = timm.create_model(f"{origin}:{name}", pretrained=True, features_only=True).eval()
         last = max(index for index, stride in enumerate(network.feature_info.reduction()) if stride <= STRIDE)
         network = timm.create_model(f"{origin}:{name}", pretrained=True, features_only=True, out_indices=[last]).eval()
     except Exception as error:  # timm, the Hub's client and its HTTP library each raise types of their own
         raise InputError(
             f"Cannot load {name!r}, which finds the texture clusters ({type(error).__name__}). Name another "
-            "convolutional timm model, as in --dataset_config texture_model=timm/resnet18.a1_in1k, or go without "
-            "clusters with texture_model=none."
+            "convolutional timm model with safetensors weights, as in --dataset_config "
+            "texture_model=timm/resnet18.a1_in1k, or go without clusters with texture_model=none."
         ) from error
     return network, timm.data.create_transform(**timm.data.resolve_model_data_config(network))
 

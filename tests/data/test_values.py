@@ -124,3 +124,8 @@ def test_column_names():
         find_label_column(["class", "target"], None)
     with pytest.raises(InputError, match="Did you mean 'place'"):
         find_column(["place", "y"], "plcae")
+
+
+def test_a_binned_column_takes_the_value_that_the_refusal_of_an_empty_cell_suggests():
+    binned = read_groups(pa.table({"age": ["9", " Unknown", "60", ""]}), ["age"], ["age=30.0"])["age"]
+    assert binned.to_pylist() == ["under 30", "unknown", "30 or more", None]

@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 
 from hf_margctrl.data.tables.cells import refuse_long_cells
 from hf_margctrl.data.tables.delimited import read_delimited
-from hf_margctrl.data.tables.encoding import utf8_content
+from hf_margctrl.data.tables.encoding import refuse_bomb, utf8_content
 from hf_margctrl.data.tables.layout import column_names
 from hf_margctrl.data.tables.records import read_records
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import DataTooLarge, InputError
 from hf_margctrl.settings.data import TableSettings
 
 __all__ = ["is_table", "read_table", "table_suffix"]
@@ -30,6 +30,8 @@ def read_table(path: str | Path, settings: TableSettings | None = None) -> pa.Ta
     path, settings = Path(path).expanduser(), settings or TableSettings()
     try:
         table = _read(path, settings)
+    except MemoryError as error:
+        raise DataTooLarge(path) from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Give a {FORMATS} file.") from error
     if not table.num_rows or not table.num_columns:
@@ -50,7 +52,8 @@ def is_table(path: Path) -> bool:
 def _read(path: Path, settings: TableSettings) -> pa.Table:
     suffix = table_suffix(path)
     with path.open("rb") as file:
-        signature = file.peek(4)[:4]
+        if not (signature := file.peek(4)[:4]):
+            raise InputError(f"{path} is empty. It needs a row of column names, and one row for each example.")
         if suffix in OTHER_SUFFIXES or signature == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{path} is in a format that is not read, or has a password. Save it as {FORMATS}.")
         if suffix == ".parquet":
@@ -68,7 +71,10 @@ def _read(path: Path, settings: TableSettings) -> pa.Table:
 def _read_parquet(path: Path) -> pa.Table:
     try:
         with path.open("rb") as file:
-            table = pq.ParquetFile(file).read(use_threads=False)
+            parquet = pq.ParquetFile(file)
+            row_groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            refuse_bomb(sum(group.total_byte_size for group in row_groups), path.stat().st_size, path)
+            table = parquet.read(use_threads=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Export it again.") from error
     plain = [

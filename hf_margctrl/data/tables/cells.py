@@ -40,7 +40,7 @@ def columns_of(rows: Iterable[Sequence[str]], width: int) -> list[pa.ChunkedArra
     return [pa.chunked_array(column, pa.string()) for column in chunks]
 
 
-def refuse_long_cells(table: pa.Table, path: Path) -> None:
+def refuse_long_cells(table: pa.Table, path: Path | str) -> None:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
             lengths = pc.binary_length(column)

@@ -40,7 +40,7 @@ def refuse_bomb(unpacked_bytes: int, packed_bytes: int, path: Path) -> None:
     if unpacked_bytes > max(FREELY_UNPACKED_BYTES, MOST_EXPANSION * packed_bytes):
         raise InputError(
             f"{path} unpacks to over {MOST_EXPANSION} times its size, which is the limit. If it is a real table, save "
-            "it as plain CSV or Parquet."
+            "it as CSV or Parquet without compression."
         )
 
 

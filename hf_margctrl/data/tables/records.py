@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from hf_margctrl.data.limits import MOST_EXPANSION
 from hf_margctrl.data.splits import standard_split
 from hf_margctrl.data.tables.cells import BATCH_ROWS, list_array, text_array
 from hf_margctrl.data.tables.layout import column_names, refuse_too_wide
@@ -18,6 +19,7 @@ from hf_margctrl.errors import InputError
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 BETWEEN_VALUES = re.compile(r"(?:[\s,]++|(?://|#)[^\n]*+)*+")
 ONE_OBJECT_A_LINE = re.compile(rb"\s*+\{[^\n]*\}\s*+\{")
+FREELY_PADDED_CELLS = 1_000_000
 
 Record = dict[str, Any]
 
@@ -25,14 +27,15 @@ Record = dict[str, Any]
 def read_records(content: bytes, path: Path) -> pa.Table:
     records = _line_records(content, path) if ONE_OBJECT_A_LINE.match(content) else _document_records(content, path)
     batches = []
+    names: dict[str, None] = {}
     try:
         while batch := list(islice(records, BATCH_ROWS)):
             batches.append(_columns(batch, path))
+            names |= dict.fromkeys(batches[-1])
+            refuse_too_wide(len(names), path)
     except RecursionError:
         raise InputError(f"{path} is nested too deeply to be a table. Write one flat object a row.") from None
-    names = list(dict.fromkeys(name for batch in batches for name in batch))
-    refuse_too_wide(len(names), path)
-    return pa.Table.from_arrays([_joined(batches, name) for name in names], names=column_names(names))
+    return pa.Table.from_arrays([_joined(batches, name) for name in names], names=column_names(list(names)))
 
 
 def _line_records(content: bytes, path: Path) -> Iterator[Any]:
@@ -103,6 +106,11 @@ def _columns(records: list[Any], path: Path) -> dict[str, pa.Array]:
     records = [record for record in records if record]
     names = dict.fromkeys(chain.from_iterable(records))
     refuse_too_wide(len(names), path)
+    if len(names) * len(records) > max(FREELY_PADDED_CELLS, MOST_EXPANSION * sum(map(len, records))):
+        raise InputError(
+            f"The rows of {path} share next to none of their {len(names):,} keys, so as a table they would grow over "
+            f"the limit of {MOST_EXPANSION} times. Give every row the same keys, such as text and label."
+        )
     columns = {}
     for name in names:
         cells = [record.get(name) for record in records]

@@ -29,7 +29,7 @@ def read_workbook(file: IO[bytes], path: Path, settings: TableSettings) -> pa.Ta
             sample = list(islice(_rows(sheet), SAMPLE_ROWS + max(settings.header_row or 0, 0)))
             index = header_index(sample, settings.header_row, path)
             width = max(map(len, sample[index:]))
-            columns = columns_of((row[:width] for row in islice(_rows(sheet), index + 1, None)), width)
+            columns = columns_of(filter(None, islice(_rows(sheet, width), index + 1, None)), width)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # a damaged workbook fails in zipfile, the XML parser or openpyxl, each in its own way
@@ -56,9 +56,14 @@ def _sheet(workbook: Any, path: Path, wanted: str | None) -> Any:
     return tables[0] if tables else workbook.worksheets[0]
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
+def _rows(sheet: Any, width: int | None = None) -> Iterator[list[str]]:
+    """Each row up to its last value. Formatting alone can stretch a sheet to 16,384 columns and a million rows."""
     sheet.reset_dimensions()  # many programs write a wrong size, and openpyxl would stop there
-    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
+    for row in sheet.iter_rows(max_col=width):
+        end = len(row)
+        while end and row[end - 1].value is None:
+            end -= 1
+        yield [_text(cell) for cell in row[:end]]
 
 
 def _text(cell: Any) -> str:
