@@ -1,5 +1,6 @@
 """Each method's declaration and config. Nothing here imports torch."""
 
+from hf_margctrl.methods.auto import AUTOMATIC
 from hf_margctrl.methods.baselines_balancing import BALANCING
 from hf_margctrl.methods.baselines_inferring import INFERRING
 from hf_margctrl.methods.baselines_last_layer import LAST_LAYER
@@ -13,5 +14,6 @@ FAMILIES = (
     INFERRING,
     LAST_LAYER,
     TWO_MODELS,
+    AUTOMATIC,
 )
 METHODS: dict[str, Method] = {method.name: method for family in FAMILIES for method in family}

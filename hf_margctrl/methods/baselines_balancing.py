@@ -53,6 +53,13 @@ class GroupDROConfig(MethodConfig):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class LogitAdjustmentConfig(MethodConfig):
+    """The loss sees logits + log p(class) + strength * (log p(class | attribute) - log p(class))."""
+
+    strength: float = hyperparameter(1.0, "1 balances the groups, 0 only the classes", search=[1.0, 0.7], at_least=0)
+
+
 BALANCING = [
     Method(
         name="rwy",
@@ -102,5 +109,15 @@ BALANCING = [
         config=GroupDROConfig,
         needs="training groups",
         presets=own_sampling(head=CAUTIOUS_HEAD | {"size_adjustment": 2.0}),
+    ),
+    Method(
+        name="logit-adjustment",
+        title="Logit adjustment",
+        summary="adds what the attribute tells of the label to the logits, in the loss alone",
+        paper="Menon et al. 2021; Liu et al. 2023",
+        trainer="hf_margctrl.trainers.logit_adjustment:LogitAdjustmentTrainer",
+        config=LogitAdjustmentConfig,
+        needs="training groups",
+        presets=own_sampling(head=CAUTIOUS_HEAD),
     ),
 ]

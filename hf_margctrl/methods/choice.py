@@ -65,9 +65,11 @@ def choose(loss: str, method: str | None = None) -> Choice:
     procedure = METHODS[method or loss]
     if procedure.loss_function and loss == "erm":
         return Choice(procedure, procedure)
+    if procedure.tunes_itself and loss != "erm":
+        raise InputError(f"{procedure.name} chooses its own loss. Use --loss {procedure.name} alone.")
     if procedure.loss_function or not METHODS[loss].loss_function:
         losses = [name for name, entry in METHODS.items() if entry.loss_function]
-        procedures = [name for name in METHODS if name not in losses]
+        procedures = [name for name, entry in METHODS.items() if not (entry.loss_function or entry.tunes_itself)]
         raise InputError(
             f"--method {method} cannot be combined with --loss {loss}. Combine one of the methods "
             f"({', '.join(procedures)}) with one of the losses ({', '.join(losses)})."

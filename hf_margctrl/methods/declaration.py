@@ -81,6 +81,8 @@ class Method:
     needs: Literal["no groups", "validation groups", "training groups"] = "no groups"
     # A margin loss names its function of (margins, **config fields). Any other method is a procedure.
     loss_function: str | None = None
+    # It runs its own search, so it takes no margin loss and has no place in a sweep.
+    tunes_itself: bool = False
     # What the commands use in place of the general presets: config fields, `balance` and TrainingArguments.
     presets: Mapping[Regime, Mapping[str, Any]] = field(default_factory=dict)
 

@@ -11,6 +11,7 @@ from hf_margctrl.settings.flags import flag
 from hf_margctrl.settings.training import TrainingSettings
 
 RANDOM_TRIALS = 16
+SWEPT = {name: method for name, method in METHODS.items() if not method.tunes_itself}
 
 
 @dataclass(kw_only=True)
@@ -51,13 +52,15 @@ class SweepSettings(TrainingSettings, DataSettings):
 
     @property
     def choices(self) -> list[Choice]:
-        names = [name for given in self.loss for name in (METHODS if given == "all" else [given])]
+        names = [name for given in self.loss for name in (SWEPT if given == "all" else [given])]
+        if own := next((name for name in names if name in METHODS.keys() - SWEPT), None):
+            raise InputError(f"{own} tunes itself, so a sweep cannot. Run `hf-margctrl train --loss {own}`.")
         return list({choice.name: choice for choice in map(choice_named, names)}.values())
 
     @staticmethod
     def epilog() -> str:
         lines = ["Methods, and the hyperparameters that are searched beside learning_rate and weight_decay:"]
-        for method in METHODS.values():
+        for method in SWEPT.values():
             searched = [name for name, entry in method.hyperparameters.items() if len(entry.metadata["search"]) > 1]
             lines.append(f"  {method.name:<15}{', '.join(searched) or '-'}")
         notes = [

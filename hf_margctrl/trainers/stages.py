@@ -5,6 +5,7 @@ import logging
 import math
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -73,7 +74,8 @@ class TwoStageTrainer(GroupTrainer):
         """What `read_stage` returned, and the `seconds` that the stage took."""
         result = self.checkpointed.setdefault(self._stage_name, StageResult())
         if not result:
-            result.update(self._stored_or_trained_stage())
+            stage, folder = self._new_stage(), self.stages_dir or self.args.output_dir
+            result.update(stored_or_trained(stage, folder, self.stage_purpose(), self.stage_splits(), self.read_stage))
             set_seed(self.args.seed)  # the second stage must not depend on whether the first had to run
         return result
 
@@ -118,28 +120,6 @@ class TwoStageTrainer(GroupTrainer):
     def _stage_name(self) -> str:
         return f"first_stage_{self.stage_purpose()}"
 
-    def _stored_or_trained_stage(self) -> dict[str, np.ndarray]:
-        stage, in_charge = self._new_stage(), self.is_world_process_zero()
-        key = _agreed(stage_key(stage, self.stage_purpose(), self.stage_splits()) if in_charge else None)
-        folder = Path(self.stages_dir or self.args.output_dir, f"_stage-{key}")
-        stage.args.output_dir = str(folder)
-        with ExitStack() as held:
-            if in_charge:
-                folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(FileLock(folder / ".lock"))
-            if stored := _agreed(in_charge and (folder / RESULT_FILE).exists() and load_file(folder / RESULT_FILE)):
-                return stored
-            started = time.monotonic()
-            set_seed(self.args.seed)
-            stage.train(resume_from_checkpoint=True)
-            result = _agreed(self.read_stage(stage) | {"seconds": np.array(time.monotonic() - started)})
-            if in_charge:
-                with atomic_path(folder / RESULT_FILE) as temporary:
-                    save_file(result, temporary)
-                for checkpoint in checkpoints_in(folder):
-                    shutil.rmtree(checkpoint)
-            return result
-
     def _new_stage(self) -> GroupTrainer:
         arguments, optimiser = self._stage_arguments(), self.optimizer_cls_and_kwargs
         if optimiser is None and self.optimizer is not None:
@@ -155,13 +135,7 @@ class TwoStageTrainer(GroupTrainer):
             train_dataset=replace(self.train_rows, attributes=None),
             optimizer_cls_and_kwargs=optimiser,
         )
-        ours = {type(callback) for callback in self.callback_handler.callbacks}
-        for display in {PrinterCallback, ProgressCallback} - ours:
-            stage.pop_callback(display)
-        if ProgressBar in ours:
-            stage.add_callback(ProgressBar(f"{self.method.title}, first stage"))
-        if SaveByTheClock in ours or self.args.save_strategy == "best":
-            stage.add_callback(SaveByTheClock())
+        show_and_save_like(self, stage, f"{self.method.title}, first stage")
         return stage
 
     def _stage_arguments(self) -> TrainingArguments:
@@ -174,6 +148,46 @@ class TwoStageTrainer(GroupTrainer):
         if self.args.lr_scheduler_type in SCHEDULES_THAT_NEED_A_METRIC:
             changes |= {"lr_scheduler_type": "constant", "lr_scheduler_kwargs": None}
         return stage_arguments(self, config.first_stage_epochs, **changes)
+
+
+def stored_or_trained(
+    stage: GroupTrainer,
+    stages_dir: str | Path,
+    purpose: Any,
+    splits: list[Rows],
+    read: Callable[[GroupTrainer], dict[str, np.ndarray]],
+) -> dict[str, np.ndarray]:
+    """What `read` says of the trained `stage`. `purpose` and `splits` are all else that this depends on."""
+    in_charge = stage.is_world_process_zero()
+    key = agreed(stage_key(stage, purpose, splits) if in_charge else None)
+    folder = Path(stages_dir, f"_stage-{key}")
+    stage.args.output_dir = str(folder)
+    with ExitStack() as held:
+        if in_charge:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / ".lock"))
+        if stored := agreed(in_charge and (folder / RESULT_FILE).exists() and load_file(folder / RESULT_FILE)):
+            return stored
+        started = time.monotonic()
+        set_seed(stage.args.seed)
+        stage.train(resume_from_checkpoint=True)
+        result = agreed(read(stage) | {"seconds": np.array(time.monotonic() - started)})
+        if in_charge:
+            with atomic_path(folder / RESULT_FILE) as temporary:
+                save_file(result, temporary)
+            for checkpoint in checkpoints_in(folder):
+                shutil.rmtree(checkpoint)
+        return result
+
+
+def show_and_save_like(trainer: GroupTrainer, stage: GroupTrainer, title: str) -> None:
+    theirs = {type(callback) for callback in trainer.callback_handler.callbacks}
+    for display in {PrinterCallback, ProgressCallback} - theirs:
+        stage.pop_callback(display)
+    if ProgressBar in theirs:
+        stage.add_callback(ProgressBar(title))
+    if SaveByTheClock in theirs or trainer.args.save_strategy == "best":
+        stage.add_callback(SaveByTheClock())
 
 
 def stage_arguments(trainer: GroupTrainer, epochs: float, **changes: Any) -> TrainingArguments:
@@ -196,6 +210,6 @@ def stage_arguments(trainer: GroupTrainer, epochs: float, **changes: Any) -> Tra
     return arguments
 
 
-def _agreed(value: Any) -> Any:
+def agreed(value: Any) -> Any:
     """The first process's value, in every process."""
     return broadcast_object_list([value])[0]

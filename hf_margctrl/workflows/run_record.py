@@ -21,6 +21,8 @@ INCIDENTAL = (
     "push_to_hub",
     "disable_tqdm",
     "report_to",
+    "card_examples",
+    "discover",
 )
 INCIDENTAL_PREFIXES = ("hub_", "save_", "logging_", "dataloader_", "per_device_eval_")
 PATH_FLAGS = ("dataset", "data_dir", "train_file", "validation_file", "test_file", "model")

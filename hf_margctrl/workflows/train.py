@@ -7,27 +7,29 @@ from pathlib import Path
 from typing import Any
 
 from hf_margctrl.errors import InputError
+from hf_margctrl.hub.card_examples import choose_examples
 from hf_margctrl.hub.cards import CARD_FILE, write_card
 from hf_margctrl.hub.runs import push_run
 from hf_margctrl.hub.upload import open_repository, require_token
-from hf_margctrl.metrics.calibration import Calibration, fit_offsets, fit_temperature
-from hf_margctrl.models.heads import find_head, fold_calibration
+from hf_margctrl.models.heads import find_head
 from hf_margctrl.models.saving import save_classifier
 from hf_margctrl.report.curves import CURVES_FILE, plot_curves
+from hf_margctrl.report.page import REPORT_FILE, write_report
+from hf_margctrl.report.shortcuts import print_shortcuts
 from hf_margctrl.report.stored import PREDICTIONS_FILE, RESULTS_FILE, SplitPredictions, write_predictions, write_results
 from hf_margctrl.report.terminal import print_split
 from hf_margctrl.settings.train import TrainSettings
-from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.checkpoints import last_whole_checkpoint
 from hf_margctrl.trainers.pushing import destination_of
 from hf_margctrl.workflows.arguments import given_arguments, join_processes
+from hf_margctrl.workflows.examples import examples_from
 from hf_margctrl.workflows.fast_path import keep_freed_memory
-from hf_margctrl.workflows.inputs import predictions_of
 from hf_margctrl.workflows.preparation import Prepared
 from hf_margctrl.workflows.presets import preset_for
 from hf_margctrl.workflows.run_folder import RunFolder, refuse_finished
-from hf_margctrl.workflows.run_plan import RunPlan, build_trainer, plan_run
+from hf_margctrl.workflows.run_plan import build_trainer, plan_run
 from hf_margctrl.workflows.run_record import command_line, describe_inputs, resolved_settings, run_identity
+from hf_margctrl.workflows.run_scores import score_run, shortcuts_entry
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ def train(settings: TrainSettings) -> None:
     prepared = Prepared(settings, processes.device)
     folder = _choose_folder(settings, prepared.task.name, run_identity(prepared, given, processes.num_processes))
     preset = folder.stored_preset or preset_for(prepared, settings.choice)
-    plan = plan_run(prepared, settings.choice, given | settings.choice.parse(settings.hp), settings.select, preset)
+    plan = plan_run(prepared, settings.choice, given | settings.hyperparameters, settings.select, preset)
     if settings.tune_threshold and find_head(prepared.example_model).bias is None:
         raise InputError("--tune_threshold needs a head with a bias, and this model's has none. Leave it out.")
     destination = open_repository(destination_of(given | {"output_dir": folder.path})) if pushes else None
@@ -63,12 +65,7 @@ def train(settings: TrainSettings) -> None:
     trainer.train(resume_from_checkpoint=_checkpoint_to_resume(given, folder))
     training_seconds = time.monotonic() - training_started
 
-    calibration = _calibrate(trainer, plan, settings.tune_threshold)
-    predictions = {
-        name: predictions_of(prepared.task, name, trainer.logits(rows))
-        for name, rows in prepared.splits.items()
-        if name != "train"
-    }
+    scored = score_run(trainer, prepared, plan)
     if not processes.is_main_process:
         return
     results = {
@@ -77,21 +74,18 @@ def train(settings: TrainSettings) -> None:
         "settings": resolved_settings(prepared, plan) | {"processes": processes.num_processes},
         "command": command_line("train", settings, given),
         "hub": destination and destination.record(),
-        "calibration": dataclasses.asdict(calibration),
+        "calibration": dataclasses.asdict(scored.calibration),
         "seconds": {"training": round(training_seconds, 2), "total": round(time.monotonic() - started, 2)},
-        "splits": {name: split.summary(trainer.train_sizes()) for name, split in predictions.items()},
+        "splits": {name: split.summary(trainer.train_sizes()) for name, split in scored.predictions.items()},
+        **({"verdict": scored.verdict} if scored.verdict else {}),
     }
+    if "fitted_on" in results.get("method_details", {}):
+        results["splits"]["validation"]["warnings"].append("The head was fitted on these rows, so they score too high.")
     model = trainer.model if settings.adapter_only else prepared.whole_model(trainer.model)
-    results = _store(folder, results, predictions, model, prepared.blueprint.processor)
+    results |= shortcuts_entry(scored, prepared, model)
+    results = _store(folder, results, scored.predictions, model, prepared)
     folder.finish(keep_checkpoints="save_strategy" in plan.arguments)
-    logger.info(
-        "Saved the model of step %s (%s) and its results in %s\n",
-        results["selection"]["step"],
-        _why(results),
-        folder.path,
-    )
-    for name, split in results["splits"].items():
-        print_split(name, split)
+    _print_outcome(results, folder.path)
     if destination:
         push_run(folder.path, destination)
 
@@ -113,32 +107,30 @@ def _checkpoint_to_resume(given: dict[str, Any], folder: RunFolder) -> str | boo
     return True
 
 
-def _calibrate(trainer: GroupTrainer, plan: RunPlan, tune_threshold: bool) -> Calibration:
-    """Fit on validation data, and fold the result into the trainer's model."""
-    rows = trainer.eval_dataset
-    logits = trainer.logits(rows)
-    offsets = [0.0] * logits.shape[1]
-    if tune_threshold:
-        attributes = rows.attributes if plan.select == "worst-group" else None
-        offsets = fit_offsets(logits, rows.labels, attributes, worst=plan.select.startswith("worst"))
-    calibration = Calibration(fit_temperature(logits + offsets, rows.labels), offsets)
-    fold_calibration(trainer.model, calibration)
-    return calibration
-
-
 def _store(
-    folder: RunFolder, results: dict[str, Any], predictions: dict[str, SplitPredictions], model: Any, processor: Any
+    folder: RunFolder, results: dict[str, Any], predictions: dict[str, SplitPredictions], model: Any, prepared: Prepared
 ) -> dict[str, Any]:
     folder.remove_replaced_run()
-    files = [*save_classifier(model, processor, folder.path), PREDICTIONS_FILE, CARD_FILE, RESULTS_FILE]
+    files = save_classifier(model, prepared.blueprint.processor, folder.path)
+    files += [PREDICTIONS_FILE, CARD_FILE, RESULTS_FILE, REPORT_FILE]
     write_predictions(folder.path, predictions)
     if results["history"]:
         plot_curves(results, folder.path / CURVES_FILE)
         files.append(CURVES_FILE)
-    write_card(folder.path, results | {"files": files})
-    return write_results(folder.path, results | {"files": files})
+    results, example_of = results | {"files": files}, examples_from(prepared.task)
+    write_report(folder.path, results, predictions, example_of)
+    examples = choose_examples(results, predictions, example_of) if prepared.settings.card_examples else None
+    return write_results(folder.path, write_card(folder.path, results, examples))
 
 
-def _why(results: dict[str, Any]) -> str:
-    rule = results["selection"]["rule"]
-    return "the last" if rule == "last" else f"the best by validation {rule} accuracy"
+def _print_outcome(results: dict[str, Any], folder: Path) -> None:
+    step, rule = results["selection"]["step"], results["selection"]["rule"]
+    why = "the last" if rule == "last" else f"the best by validation {rule} accuracy"
+    model = "the chosen model" if "auto" in results else f"the model of step {step} ({why})"
+    logger.info("Saved %s, its results and %s in %s\n", model, REPORT_FILE, folder)
+    for name, split in results["splits"].items():
+        print_split(name, split)
+    if "shortcuts" in results:
+        print_shortcuts(results["shortcuts"])
+    if "verdict" in results:
+        print(f"Verdict: {results['verdict']['text']}")

@@ -1,14 +1,15 @@
 """Which many-class margin loss does best on Biased MNIST's validation split, and why most do worse than none.
 
-    python recipes/rebias/many_class_margins.py --dataset_config rho=0.98 --output_dir runs/margins
+    python recipes/rebias/many_class_margins.py --output_dir runs/margins
 
-Every candidate trains the reduced network from the same weights on the same batches. They train side by side, as the
-groups of one grouped network, which on a GPU takes a fraction of the time. The test split is never read.
+Every candidate trains the reduced network from the same weights on the same batches, by default for one and a half
+epochs at rho = 0.9. The test split is never read.
 
 A candidate is FORM:LOSS,name=value,... A form says which margins of K logits the two-class loss is applied to, and
 `logit_scale` multiplies the logits first. Other flags go on to `hf-margctrl train`'s data loading and presets.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,18 +29,13 @@ from hf_margctrl.workflows.run_plan import plan_run
 
 Loss = Callable[[Tensor], Tensor]
 
+DEFAULT_FLAGS = "--dataset biased-mnist --dataset_config rho=0.9 --model convnet-small --num_train_epochs 1.5"
 CANDIDATES = """
-rest:erm rest:erm,logit_scale=4 rest:erm,logit_scale=12
-rest:sd rest:sd,penalty=0.003 rest:sd,penalty=0.003,target_margin=8 rest:sd,penalty=0.0003
-rest:marg-log rest:marg-log,penalty=0.01 rest:marg-log,target_margin=8
-rest:sigma-damp rest:sigma-damp,temperature=8 rest:sigma-damp,class_scale=12
-rest:sigma-damp,class_scale=12,temperature=4
-rest:sigma-stitch rest:sigma-stitch,turning_margin=8 rest:sigma-stitch,class_scale=12
+rest:erm rest:sd rest:sigma-damp rest:erm,logit_scale=4
+rest:sd,penalty=0.003 rest:sd,penalty=0.003,target_margin=8 rest:marg-log,target_margin=8
+rest:sigma-damp,class_scale=12,temperature=4 rest:sigma-damp,class_scale=12
 rest:sigma-stitch,class_scale=4,turning_margin=3
-pairwise:sd,penalty=0.003 pairwise:sigma-damp,class_scale=12,temperature=4
-pairwise:sigma-stitch,class_scale=4,turning_margin=3
-each-logit:sd each-logit:sd,penalty=0.003 each-logit:sigma-damp,class_scale=12,temperature=4
-each-logit:sigma-stitch,class_scale=4,turning_margin=3
+pairwise:sigma-stitch,class_scale=4,turning_margin=3 each-logit:sd,penalty=0.003
 """
 
 
@@ -76,29 +72,6 @@ def candidate_loss(name: str) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     return lambda logits, labels, is_own: FORMS[form](of_margins, scale * logits if scales else logits, labels, is_own)
 
 
-class SideBySide(nn.Module):
-    """`count` independent copies of a convnet. Its logits are rows x copies x classes."""
-
-    def __init__(self, network: Any, count: int) -> None:
-        super().__init__()
-        layers: list[nn.Module] = []
-        for index, layer in enumerate(module for module in network.body if isinstance(module, nn.Conv2d)):
-            groups, width = count if index else 1, count * layer.out_channels
-            wide = nn.Conv2d(groups * layer.in_channels, width, layer.kernel_size, 1, layer.padding, 1, groups, False)
-            wide.weight.data = layer.weight.data.repeat(count, 1, 1, 1)
-            layers += [wide, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
-        self.body = nn.Sequential(*layers).to(memory_format=torch.channels_last)
-        self.weight = nn.Parameter(network.classifier.weight.data.repeat(count, 1, 1))
-        self.bias = nn.Parameter(network.classifier.bias.data.repeat(count, 1))
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=pixels.is_cuda):
-            features = self.body(pixels).movedim(1, -1).mean(dim=(1, 2))
-        return (
-            torch.einsum("bcf,ckf->bck", features.float().unflatten(1, (len(self.bias), -1)), self.weight) + self.bias
-        )
-
-
 def tensors_of(prepared: Any, split: str) -> tuple[Tensor, Tensor, Tensor]:
     """Pixels, labels, and which rows are on another digit's colour."""
     rows = prepared.splits[split]
@@ -108,59 +81,60 @@ def tensors_of(prepared: Any, split: str) -> tuple[Tensor, Tensor, Tensor]:
     return pixels, labels, labels != torch.tensor(colours, device=prepared.device)
 
 
-def train(model: SideBySide, losses: list[Any], data: tuple[Tensor, ...], arguments: dict[str, Any]) -> Tensor:
-    """Returns the share of the gradient at the logits that came from off-colour rows, over the second half."""
+def train(model: nn.Module, loss: Any, data: tuple[Tensor, ...], arguments: dict[str, Any]) -> float:
+    """Returns the share of the gradient at the logits that came from off-colour rows, over the last third."""
     pixels, labels, off_colour = data
-    size = arguments["per_device_train_batch_size"]
-    batches = [
-        batch
-        for _ in range(round(arguments["num_train_epochs"]))
-        for batch in torch.randperm(len(labels)).to(labels.device).split(size)
-    ]
+    epochs = arguments["num_train_epochs"]
+    order = torch.cat([torch.randperm(len(labels)) for _ in range(math.ceil(epochs))])[: round(epochs * len(labels))]
+    batches = order.to(labels.device).split(arguments["per_device_train_batch_size"])
     rate, decay = arguments["learning_rate"], arguments["weight_decay"]
     optimiser = torch.optim.Adam(model.parameters(), rate, weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1.0)
     add_drops(schedule, arguments["lr_drops"], len(batches))
-    from_off_colour, from_all = torch.zeros(2, len(losses), device=labels.device)
+    from_off_colour = from_all = torch.zeros((), device=labels.device)
     for step, batch in enumerate(batches):
-        logits, targets = model(pixels[batch]), labels[batch]
+        logits, targets = model.train()(pixels[batch]).logits, labels[batch]
         logits.retain_grad()
-        is_own = F.one_hot(targets, logits.shape[-1]).bool()
-        each = [loss(own, targets, is_own) for loss, own in zip(losses, logits.unbind(dim=1), strict=True)]
-        torch.stack(each).mean(dim=1).sum().backward()
+        loss(logits, targets, F.one_hot(targets, logits.shape[-1]).bool()).mean().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), arguments.get("max_grad_norm", 1.0) or math.inf)
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-        if 2 * step >= len(batches):
+        if 3 * step >= 2 * len(batches):
             sizes = logits.grad.norm(dim=-1)
-            from_off_colour += off_colour[batch].float() @ sizes
-            from_all += sizes.sum(dim=0)
-    return from_off_colour / from_all
+            from_off_colour, from_all = from_off_colour + sizes[off_colour[batch]].sum(), from_all + sizes.sum()
+    return float(from_off_colour / from_all)
 
 
 @torch.no_grad()
-def accuracies(model: SideBySide, pixels: Tensor, labels: Tensor) -> Tensor:
-    predictions = torch.cat([model.eval()(part).argmax(dim=-1) for part in pixels.split(128)])
-    return (predictions == labels[:, None]).float().mean(dim=0)
+def accuracy(model: nn.Module, pixels: Tensor, labels: Tensor) -> float:
+    predictions = torch.cat([model.eval()(part).logits.argmax(dim=-1) for part in pixels.split(128)])
+    return float((predictions == labels).float().mean())
 
 
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--candidates", nargs="+", default=CANDIDATES.split())
     options, flags = parser.parse_known_args()
-    losses = [candidate_loss(name) for name in options.candidates]
-    prepared, given = prepare(["--dataset", "biased-mnist", "--model", "convnet-small", *flags])
+    losses = {name: candidate_loss(name) for name in options.candidates}
+    prepared, given = prepare([*DEFAULT_FLAGS.split(), *flags])
     arguments = plan_run(prepared, choose("erm"), given).arguments
-    model = SideBySide(prepared.new_model(arguments["seed"]), len(losses)).to(prepared.device)
     pixels, labels, off_colour = data = tensors_of(prepared, "train")
-    shares = train(model, losses, data, arguments)
-    on_validation = accuracies(model, *tensors_of(prepared, "validation")[:2])
-    scores = torch.stack([on_validation, accuracies(model, pixels[off_colour], labels[off_colour]), shares], dim=1)
-    write_table(
-        options.output_dir / "table.md",
-        ["candidate", "validation accuracy", "accuracy on off-colour training rows", "their share of the gradient"],
-        ([name, *map(percent, row)] for name, row in zip(options.candidates, scores.tolist(), strict=True)),
-    )
+    validation = tensors_of(prepared, "validation")[:2]
+    rows = []
+    for name, loss in losses.items():
+        model = prepared.new_model(arguments["seed"]).to(prepared.device)
+        share = train(model, loss, data, arguments)
+        scores = accuracy(model, *validation), accuracy(model, pixels[off_colour], labels[off_colour]), share
+        rows.append([name, *map(percent, scores)])
+        print(*rows[-1], flush=True)
+    heading = [
+        "candidate",
+        "validation accuracy",
+        "accuracy on off-colour training rows",
+        "their share of the gradient",
+    ]
+    write_table(options.output_dir / "table.md", heading, rows)
 
 
 if __name__ == "__main__":

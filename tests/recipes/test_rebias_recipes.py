@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import pytest
-import torch
 
 from hf_margctrl import load_model
 from hf_margctrl.cli import main
@@ -56,19 +55,8 @@ def test_the_biased_mnist_table_and_the_claims_share_their_runs(run, mnist, tmp_
     assert (tmp_path / "out/claims.png").exists()
 
 
-def test_networks_side_by_side_are_independent_copies(recipe):
-    from hf_margctrl.models.convnet import ConvNetClassifier, ConvNetConfig
-
-    network, pixels = ConvNetClassifier(ConvNetConfig(3, [4, 6], num_labels=3)), torch.randn(5, 3, 6, 6)
-    copies = recipe("many_class_margins").SideBySide(network, 2)
-    logits = copies(pixels)
-    torch.testing.assert_close(logits[:, 1], network(pixels).logits)
-    logits[:, 1].square().sum().backward()
-    assert not any(weight.grad.chunk(2)[0].any() for weight in copies.parameters())
-
-
 def test_the_margin_search_and_the_step_times(run, mnist):
-    assert len(run("many_class_margins", *mnist, "--num_train_epochs", 1, "--image_size", 2)) > 20
+    assert len(run("many_class_margins", *mnist, "--num_train_epochs", 1, "--image_size", 2)) > 10
     assert (
         run("step_time", *mnist, "--steps", 1, "--methods", "rubi", "--per_device_train_batch_size", 95)["rubi"][2]
         == "8"

@@ -9,7 +9,7 @@ from hf_margctrl.methods import METHODS
 from hf_margctrl.metrics.attributes import Attributes
 from tests import tiny
 
-BASELINES = ["rwy", "rwg", "suby", "subg", "group-dro", "jtt", "cnc", "lff", "xrm", "dfr", "afr"]
+BASELINES = ["rwy", "rwg", "suby", "subg", "group-dro", "logit-adjustment", "jtt", "cnc", "lff", "xrm", "dfr", "afr"]
 # Only to save time.
 QUICK = {"afr": {"refit_steps": 20}, "dfr": {"l1_penalty": 1.0, "subsamples": 2}}
 

@@ -1,0 +1,61 @@
+"""Whether a model's worst group is better than ERM's, in plain words."""
+
+from typing import Any
+
+from hf_margctrl.metrics.paired import worst_group_difference
+from hf_margctrl.report.stored import SplitPredictions
+from hf_margctrl.report.terminal import percent
+
+OPENINGS = {
+    "better": "The worst {0} got better",
+    "worse": "The worst {0} got worse",
+    "indistinguishable": "The worst {0} cannot be told apart from ERM's",
+}
+CAVEATS = {
+    "model-labelled": "The groups are model-labelled by the cue that was trained out, so look at a few of their rows.",
+    "classes": "No groups were given or inferred, so a shortcut that was missed would not show here.",
+}
+
+
+def verdict_on(
+    chosen: SplitPredictions, erm: SplitPredictions, is_erm: bool, split: str, groups: str
+) -> dict[str, Any]:
+    """The `verdict` entry of `results.json`. `groups` is "given", "model-labelled" or "classes"."""
+    attributes = chosen.attributes()
+    attributes = attributes if attributes and len(attributes.rows) else None
+    unit = "group" if attributes else "class"
+    ours, theirs = chosen.summary(), erm.summary()
+    after, before = (percent(summary[f"worst_{unit}_accuracy"]) for summary in (ours, theirs))
+    difference = worst_group_difference(
+        correct=chosen.predictions == chosen.labels,
+        reference_correct=erm.predictions == erm.labels,
+        labels=chosen.labels,
+        attributes=attributes,
+    )
+    (low, high), change = difference.interval, ours["accuracy"] - theirs["accuracy"]
+    outcome = "erm" if is_erm else "better" if low > 0 else "worse" if high < 0 else "indistinguishable"
+    if is_erm:
+        sentences = [
+            "ERM was best, so it is the model that was kept.",
+            f"On the {split} split its worst {unit} scores {after}%, and its average accuracy is "
+            f"{percent(ours['accuracy'])}%.",
+        ]
+    else:
+        sentences = [
+            f"{OPENINGS[outcome].format(unit)}: {after}% on the {split} split, against {before}% for ERM on the same "
+            f"budget ({100 * difference.value:+.1f} points; 95% interval {100 * low:+.1f} to {100 * high:+.1f}).",
+            f"Average accuracy went from {percent(theirs['accuracy'])}% to {percent(ours['accuracy'])}% "
+            f"({100 * change:+.1f} points).",
+        ]
+    sentences += [CAVEATS[groups]] if groups in CAVEATS else []
+    sentences += ["These rows also chose the model, which flatters it."] if split == "validation" else []
+    return {
+        "outcome": outcome,
+        "text": " ".join(sentences),
+        "split": split,
+        "groups": groups,
+        "difference": {"value": difference.value, "interval": [low, high]},
+        "accuracy_change": change,
+        "chosen": ours,
+        "erm": theirs,
+    }
