@@ -1,77 +1,89 @@
 """The manual's examples, run on tiny stand-ins for the data and models that they name."""
 
 import re
-import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
-from hf_margctrl.cli import main, parse_settings
+from hf_margctrl.cli import parse_settings
 from hf_margctrl.methods import METHODS
-from tests import tiny
 from tests.hub_stand_in import USER
+from tests.manual import shell
+from tests.manual.stand_ins import ScriptVariables, provide
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("cards/**/*.md"))]
-# Pages whose commands need nothing but the files of `workspace`. On the others they need a benchmark or a GPU.
-RUN_WHOLE = ["README.md", "docs/command-line.md", "docs/methods.md", "docs/hub.md"]
-SHORT = {"train": ["--max_steps", "3"], "sweep": ["--max_steps", "3", "--trials", "2", "--seeds", "0"]}
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CARDS = sorted(ROOT.glob("cards/**/*.md"))
+PAGES = [*MANUAL, *CARDS]
+# Its Python goes into the package's own files, which a test below does.
+ARCHITECTURE = ROOT / "docs/architecture.md"
+
+
+def fenced(page):
+    """The language and the code of each block, in order."""
+    text = Path(ROOT, page).read_text(encoding="utf-8").replace("you/", f"{USER}/")
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE)
+    return [(language, textwrap.dedent(code)) for language, code in found]
 
 
 def blocks(page, language):
-    text = Path(ROOT, page).read_text(encoding="utf-8").replace("you/", f"{USER}/")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return [code for other, code in fenced(page) if other == language]
 
 
-def commands(page):
-    """The arguments of each `hf-margctrl` command, and of the recipes that stand for one."""
-    for block in blocks(page, "bash"):
-        for line in block.replace("\\\n", " ").splitlines():
-            if found := re.search(r"(?:hf-margctrl |recipes/(train|sweep|audit)\.py )(.*)", line.partition("#")[0]):
-                yield [*filter(None, [found[1]]), *shlex.split(found[2])]
-
-
-@pytest.fixture
-def workspace(tmp_path, monkeypatch, hub, logged_in):
-    hub.add("sentence-transformers/all-MiniLM-L6-v2", Path(tiny.save_text_backbone(tmp_path / "encoder")))
-    hub.add("facebook/dinov2-small", Path(tiny.save_image_backbone(tmp_path / "backbone")))
-    tiny.write_csv(tmp_path / "reviews.csv", tiny.reviews(200))
-    tiny.write_image_folder(tmp_path / "photos")
+@pytest.mark.parametrize("page", [page for page in MANUAL if fenced(page)], ids=lambda page: page.name)
+def test_a_pages_commands_and_code_run(page, tmp_path, monkeypatch, hub, logged_in):
     monkeypatch.chdir(tmp_path)
+    provide("".join(code for _, code in fenced(page)), hub)
+    python_variables = ScriptVariables(reads_text="tokenizer" in "".join(blocks(page, "python")))
+    shell_variables, last_yaml = {}, ""
+    for language, code in fenced(page):
+        assert language not in ("sh", "shell", "console", "py"), "Call it bash or python, so that it is run."
+        if language == "yaml":
+            last_yaml = code
+        elif language == "python" and page != ARCHITECTURE:
+            exec(compile(re.sub(r"n_trials=\d+", "n_trials=2", code), page.name, "exec"), python_variables)
+        elif language == "bash":
+            for words in shell.commands_in(code, shell_variables):
+                shell.run(words, last_yaml)
 
 
-@pytest.mark.parametrize("page", RUN_WHOLE)
-def test_a_pages_commands_run(workspace, page):
-    found = list(commands(page))
+@pytest.mark.parametrize(
+    "command",
+    [
+        "hf-margctrl train --los sd",
+        "accelerate launch --config_file recipes/absent.yaml recipes/train.py",
+        "hf-margctrl sweep --config recipes/configs/frozen_waterbirds.yaml --trails 3",
+        "python recipes/absent.py",
+        "python recipes/benchmark_reading.py --absent",
+        "pip install -e .[absent]",
+        "make docs",
+    ],
+)
+def test_a_wrong_command_would_be_noticed(command):
+    with pytest.raises((AssertionError, ValueError, FileNotFoundError)):
+        shell.run(command.split(), "")
+
+
+def test_recipes_that_the_prose_names_exist_and_take_their_flags():
+    text = " ".join(page.read_text(encoding="utf-8") for page in MANUAL)
+    for script, flags in re.findall(r"`(?:python )?(recipes/[\w/]+\.py)([^`]*)`", text):
+        shell.check_recipe(ROOT / script, flags.split())
+
+
+def test_the_cards_commands_have_valid_flags():
+    found = [words for page in CARDS for code in blocks(page, "bash") for words in shell.commands_in(code, {})]
     assert found
-    for arguments in found:
-        assert main([*arguments, *SHORT.get(arguments[0], [])]) == 0, arguments
-
-
-def test_every_other_command_has_valid_flags(tmp_path, monkeypatch):
-    (tmp_path / "sweep.yaml").write_text(blocks("docs/sweeps.md", "yaml")[0])
-    shutil.copytree(ROOT / "recipes", tmp_path / "recipes")
-    monkeypatch.chdir(tmp_path)
-    found = [arguments for page in PAGES for arguments in commands(page) if not any("$" in word for word in arguments)]
-    assert len(found) > 20
-    for name, *arguments in found:
-        parse_settings(name, arguments)
-
-
-def test_the_python_examples_run(workspace, hub):
-    names = {}
-    for block in [*blocks("docs/python-api.md", "python"), blocks("docs/hub.md", "python")[0]]:
-        exec(block, names)
-    assert len(names["trainer"].group_tables["eval"]["groups"]) == 4
-    assert "model.safetensors" in hub.repo(f"{USER}/reviews-sd").files
+    for name, *flags in filter(None, map(shell.product_arguments, found)):
+        parse_settings(name, flags)
 
 
 def test_the_architecture_page_is_enough_to_add_a_loss(tmp_path):
     package = Path(shutil.copytree(ROOT / "hf_margctrl", tmp_path / "hf_margctrl"))
-    for folder, block in zip(("losses", "methods", "trainers"), blocks("docs/architecture.md", "python"), strict=True):
+    for folder, block in zip(("losses", "methods", "trainers"), blocks(ARCHITECTURE, "python"), strict=True):
         with (package / folder / "margin.py").open("a") as file:
             file.write(f"\n\n{block}")
     script = """
