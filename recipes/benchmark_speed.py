@@ -5,7 +5,7 @@
     python recipes/benchmark_speed.py features --dataset waterbirds --data_dir DIR --model facebook/dinov2-small
 
 training  (A) a plain float32 loop, (B) a well-configured stock Trainer, and (C) hf-margctrl with its defaults
-losses    a step of the stock Trainer, of ERMTrainer and of each margin loss, on the same batch
+losses    a step of the stock Trainer, of ERMTrainer and of each margin loss, on the same batch, a step each in turn
 features  a plain float32 backbone pass, and the pass of --freeze_backbone
 
 Each arm runs in a process of its own, in turns, and the median round is reported. Start-up leaves out the imports,

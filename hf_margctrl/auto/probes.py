@@ -57,7 +57,7 @@ class Probes:
 
         `log_odds` are added to the logits in the loss alone, so the head gains nothing by learning what they tell.
         """
-        inputs, labels = self._inputs, torch.as_tensor(self.labels, device=self.device)
+        inputs, labels = self._inputs, torch.tensor(self.labels, device=self.device)
         weights = inputs.new_tensor(self.folds != np.arange(FOLDS + 1)[:, None])
         weights *= inputs.new_tensor(1.0 if row_weights is None else row_weights)
         weights /= weights.sum(dim=1, keepdim=True)

@@ -6,11 +6,13 @@ two runs can fill one cache at once, and a new split or an added file computes o
 
 import json
 import logging
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import xxhash
 from filelock import FileLock
 from tqdm.auto import tqdm
@@ -20,6 +22,7 @@ from hf_margctrl.files import atomic_path, cache_folder
 logger = logging.getLogger(__name__)
 
 KEY_BYTES = 16
+SHARE_OF_FREE_MEMORY = 0.2
 SMALLEST_SHARD = 512
 MOST_NEW_SHARDS = 128  # each mapped shard holds a file descriptor
 
@@ -45,6 +48,18 @@ class CachedRows:
         for position, row in enumerate(rows):
             gathered[position] = self._shards[self._shard_of_row[row]][self._offset_of_row[row]]
         return gathered
+
+    def writable_copy(self, rows: np.ndarray) -> np.ndarray:
+        """In memory if it fits easily, and otherwise mapped from a file that goes when the array does."""
+        shape, dtype = (len(rows), *self.shape[1:]), self._shards[0].dtype
+        if len(rows) * self._shards[0][0].nbytes <= SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available:
+            return self[rows]
+        with tempfile.TemporaryFile(dir=self._paths[0].parent) as file:
+            # Writing through the map would meet a full disk as a crash rather than an error.
+            for start in range(0, len(rows), SMALLEST_SHARD):
+                file.write(self[rows[start : start + SMALLEST_SHARD]].tobytes())
+            file.flush()
+            return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def folder_for(kind: str, recipe: Any) -> Path:

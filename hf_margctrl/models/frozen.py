@@ -19,6 +19,7 @@ from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 
 # Around this point tanh, ReLU and GELU are all close to linear over the range that the slope leaves.
 PASS_THROUGH_SLOPE, PASS_THROUGH_POINT = 0.05, 0.5
+ROWS_AT_ONCE = 4096
 UNIMPORTANT_CONFIG = ("id2label", "label2id", "label_names", "num_classes", "_name_or_path", "transformers_version")
 
 
@@ -39,7 +40,7 @@ class FrozenBackbone:
             features = {name: _cached_features(model, backbone, rows) for name, rows in splits.items()}
         has_bias = find_head(model).bias is not None
         self._centre = features["train"].mean(axis=0, dtype=np.float64) * has_bias
-        self._scale = float(np.sqrt(features["train"].var(axis=0).mean())) or 1.0
+        self._scale = _spread(features["train"]) or 1.0
         self._config = VectorConfig(len(self._centre), train_bias=has_bias, id2label=model.config.id2label)
         self.splits = {
             name: replace(rows, inputs=self._standardised(features.pop(name)), positions=np.arange(len(rows)))
@@ -88,7 +89,14 @@ def _cached_features(model: nn.Module, backbone: object, rows: Rows) -> np.ndarr
         [keys[position] for position in rows.positions[order]],
         lambda missing: logit_batches(model, rows, order[missing]),
     )
-    return cached[np.argsort(order)]
+    return cached.writable_copy(np.argsort(order))
+
+
+def _spread(features: np.ndarray) -> float:
+    """The root of the mean variance, without a copy of features that may be larger than memory."""
+    mean = features.mean(axis=0, dtype=np.float64)
+    blocks = (features[start : start + ROWS_AT_ONCE] for start in range(0, len(features), ROWS_AT_ONCE))
+    return float(np.sqrt(sum(np.square(block - mean).sum() for block in blocks) / features.size))
 
 
 def _identity(model: nn.Module) -> list[Any]:

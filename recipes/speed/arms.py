@@ -1,12 +1,15 @@
 """The arms of benchmark_speed.py."""
 
 import contextlib
+import copy
 import os
 import resource
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -149,21 +152,59 @@ def ours_in_a_long_run(job: Any) -> list[dict]:
     return ours(job, LONG_RUN_EXAMPLES // job.batch_size)
 
 
+class TakesTurns(TrainerCallback):
+    """Trainers in threads of their own step one at a time, in a ring, so that all meet the same machine noise."""
+
+    def __init__(self) -> None:
+        self.turn, self.next, self.seconds = threading.Semaphore(0), self, []
+        self.clock = now if ON_GPU else time.process_time
+
+    def wait(self) -> None:
+        self.turn.acquire()
+        self.started = self.clock()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.seconds.append(self.clock() - self.started)
+        self.next.turn.release()
+        self.wait()
+
+
 def losses(job: Any) -> list[dict]:
+    keep_freed_memory()
     examples = Examples(job, padding=False)
     one_batch = [examples[index] for index in range(job.batch_size)] * (job.warm_up + job.steps)
+    # The second stock Trainer shows how large a difference is noise.
+    classes = {"Trainer": Trainer, "Trainer again": Trainer}
+    classes |= {m.trainer_name: m.trainer_class() for m in METHODS.values() if m.loss_function}
     options = stock_options(job, examples)
-    options["args"].train_sampling_strategy, options["args"].dataloader_num_workers = "sequential", 0
-    classes = {"Trainer": Trainer} | {m.trainer_name: m.trainer_class() for m in METHODS.values() if m.loss_function}
-    results = []
-    for _ in range(job.rounds):
-        for name, trainer_class in classes.items():
-            clock = Clock(job)
-            trainer = trainer_class(train_dataset=one_batch, callbacks=[clock], **options)
+    vars(options["args"]).update(
+        train_sampling_strategy="sequential", dataloader_num_workers=0, num_train_epochs=1, disable_tqdm=True
+    )
+    ring = [TakesTurns() for _ in classes]
+    trainers = [
+        trainer_class(train_dataset=one_batch, callbacks=[own], **options | {"model": copy.deepcopy(examples.model)})
+        for trainer_class, own in zip(classes.values(), ring, strict=True)
+    ]
+    for own, following in zip(ring, [*ring[1:], ring[0]], strict=True):
+        own.next = following
+
+    def run(trainer: Any, own: TakesTurns) -> None:
+        own.wait()
+        try:
             trainer.train()
-            trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
-            results.append({"arm": name, "examples_per_second": clock.speed})
-    return results
+        finally:
+            own.next.turn.release(len(one_batch))
+
+    ring[0].turn.release()
+    with ThreadPoolExecutor(len(ring)) as threads:
+        list(threads.map(run, trainers, ring))
+    seconds = np.array([own.seconds[job.warm_up :] for own in ring])
+    seconds *= np.median(seconds) / np.median(seconds, axis=0)  # takes out the drift that a lap shares
+    return [
+        {"arm": name, "examples_per_second": job.batch_size / np.median(part)}
+        for name, own in zip(classes, seconds, strict=True)
+        for part in np.array_split(own, min(job.rounds, job.steps))
+    ]
 
 
 def timed_pass(job: Any, run: Callable[[int], Any]) -> list[dict]:

@@ -1,10 +1,12 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from hf_margctrl.data import row_cache
 from hf_margctrl.report.stored import read_predictions
 from tests import tiny
 
@@ -45,3 +47,17 @@ def test_the_image_cache_changes_no_result_and_one_flag_turns_it_off(tmp_path, i
     tiny.train(tmp_path / "fast", *image_flags, *QUICK)
     assert stored_rows(cache) == 100
     torch.testing.assert_close(*(read_predictions(tmp_path / name)["test"].logits for name in ("fast", "plain")))
+
+
+def test_features_too_large_for_memory_are_mapped_and_give_the_same_model(tmp_path, image_flags, monkeypatch):
+    flags = [*image_flags, "--freeze_backbone", "--max_steps", 3]
+    tiny.train(tmp_path / "held", *flags)
+    monkeypatch.setattr(row_cache, "SHARE_OF_FREE_MEMORY", 0)
+    mapped = []
+    monkeypatch.setattr(
+        np, "memmap", lambda *args, real=np.memmap, **kwargs: mapped.append(args) or real(*args, **kwargs)
+    )
+    tiny.train(tmp_path / "mapped", *flags)
+    assert sum(args[2:] == ("r+",) for args in mapped) == 3
+    held, streamed = (read_predictions(tmp_path / name)["test"].logits for name in ("held", "mapped"))
+    np.testing.assert_array_equal(held, streamed)
