@@ -84,6 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         less_memory = command.less_memory
         pkgutil.resolve_name(command.workflow)(settings)
     except (Exception, KeyboardInterrupt) as error:
+        kept = " ".join(getattr(error, "__notes__", [kept])) if isinstance(error, KeyboardInterrupt) else kept
         if ending := explain_stop(error, kept, less_memory) or _explain_failure(error):
             release_quietly(error)
             return _fail(*ending)

@@ -43,11 +43,14 @@ def push_run(folder: Path, destination: Destination, message: str = "Upload the 
     write_json(folder / RESULTS_FILE, results)
     if not edited:
         write_card(folder, results)
+    retry = f"Nothing is lost: the model is on disk, and `hf-margctrl push {shlex.quote(str(folder))}` uploads it."
     try:
         commit = upload(destination, {**files, CARD_FILE: card, RESULTS_FILE: _published(results)}, message)
     except InputError as error:
-        retry = f"hf-margctrl push {shlex.quote(str(folder))}"
-        raise InputError(f"{error} Nothing is lost: the model is on disk, and `{retry}` uploads it.") from error
+        raise InputError(f"{error} {retry}") from error
+    except KeyboardInterrupt as stop:
+        stop.add_note(retry)
+        raise
     logger.info("Pushed to %s", commit.repo_url)
     return commit
 

@@ -30,7 +30,7 @@ def cheapest_order(rows: Rows) -> np.ndarray:
 
 def logit_batches(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[np.ndarray]:
     """The model's float32 logits for `rows` in `order`, a batch at a time, on the device where it is."""
-    device = next(model.parameters()).device
+    device = next(model.parameters(), torch.empty(0)).device  # a linear model without its head has none
     model.eval()
 
     def run(batch: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ def logit_batches(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[n
 
 def predict_logits(model: nn.Module, rows: Rows) -> np.ndarray:
     order, logits, done = cheapest_order(rows), np.empty((0, 0), dtype=np.float32), 0
-    with tqdm(total=len(rows), desc="Predicting", unit="row", leave=False) as progress:
+    with tqdm(total=len(rows), desc="Predicting", unit="row", leave=False, delay=1) as progress:
         for batch in logit_batches(model, rows, order):
             if not done:
                 logits = _room_for(len(rows), batch.shape[1])

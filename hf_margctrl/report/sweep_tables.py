@@ -77,11 +77,11 @@ def as_csv(results: Results) -> str:
             winner = method["winners"][rule] or {"mean": {}, "std": {}}
             row = [results["dataset"]["name"], results["model"]["name"], *(method[key] for key in described)]
             row += [rule, results["reported_split"], *(winner[statistic].get(key) for key, statistic in statistics)]
-            writer.writerow(map(_never_a_formula, [*row, *(winner.get(key) for key in of_winner)]))
+            writer.writerow(map(never_a_formula, [*row, *(winner.get(key) for key in of_winner)]))
     return text.getvalue()
 
 
-def _never_a_formula(cell: Any) -> Any:
+def never_a_formula(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     cell = printable(cell)

@@ -83,8 +83,9 @@ def _refuse_different_rows(runs: list[StoredRun]) -> None:
         if run.rows.fingerprint() != first.rows.fingerprint():
             ours, theirs = (f"{one.name} ({one.split}, {len(one.rows.labels):,} rows)" for one in (first, run))
             raise InputError(
-                f"{ours} and {theirs} did not score the same rows with the same labels. Run both on one dataset with "
-                "one --split_seed, or score both models on the same split with `hf-margctrl audit`."
+                f"{ours} and {theirs} did not score the same rows with the same labels. Made splits follow "
+                "--split_seed, --group_columns and --group_bins, so give both runs the same (--select label-balanced "
+                "keeps groups out of a run), or score both models on one split with `hf-margctrl audit`."
             )
 
 

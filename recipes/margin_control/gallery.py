@@ -16,6 +16,7 @@ from hf_margctrl.data.decoding import open_image
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.errors import InputError
 from hf_margctrl.report.stored import read_predictions
+from hf_margctrl.report.sweep_tables import never_a_formula
 
 MOST_IMAGES, COLUMNS = 80, 10
 SIDE, STRIP, GAP = 128, 14, 6  # in pixels
@@ -51,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     tile([open_image(file["bytes"] or file["path"]) for file in files], shades.tolist()).save(folder / "gallery.png")
     names = np.array(task.label_names)
     key = {"label": names[scored.labels[shown]], "prediction": names[scored.predictions[shown]]}
-    pd.DataFrame({"row_id": scored.row_ids.take(shown).to_pylist(), **key}).to_csv(folder / "gallery.csv", index=False)
+    table = pd.DataFrame({"row_id": scored.row_ids.take(shown).to_pylist(), **key})
+    table.map(never_a_formula).to_csv(folder / "gallery.csv", index=False)
     print(f"Wrote {folder / 'gallery.png'} and gallery.csv: {len(shown)} of {len(wrong)} validation mistakes.")
     print(f"The strip under each image shows its label, from black ({names[0]}) to white ({names[-1]}).")
 

@@ -88,3 +88,12 @@ def test_an_incomplete_run_is_refused_before_the_hub_is_asked(hub, logged_in, ru
     first, second = capsys.readouterr().err.splitlines()
     assert "lacks model.safetensors" in first and "has no results.json" in second
     assert not hub.requests
+
+
+def test_ctrl_c_during_an_upload_names_the_command_that_finishes_it(hub, logged_in, run, monkeypatch, capsys):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("hf_margctrl.hub.runs.upload", interrupted)
+    assert push(run) == 130
+    assert f"`hf-margctrl push {run}`" in capsys.readouterr().err
