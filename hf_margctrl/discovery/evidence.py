@@ -72,6 +72,11 @@ class Cue:
     kind: str
     name: str
     subject: str  # of the cues with one subject, only the strongest is reported
+    is_absence: bool = field(default=False, kw_only=True)  # of a word or a colour
 
     def holds(self, evidence: Evidence) -> np.ndarray:
         raise NotImplementedError
+
+    def may_be_evidence(self, evidence: Evidence) -> bool:
+        """Whether it could just describe the thing that is being classified, in which case it is asked for more."""
+        return False

@@ -1,7 +1,7 @@
 """Simple cues in images: a colour in a region, brightness, contrast and size."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,8 @@ from hf_margctrl.discovery.ranges import range_cues
 SIDE = 48  # images are measured at this size
 HUES = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink")
 HUE_ENDS = np.array([15, 42, 70, 165, 195, 255, 290, 345]) / 360
-SHADES = (*(f"dull {hue}" for hue in HUES), *(f"vivid {hue}" for hue in HUES), "black", "grey", "white")
+NEUTRALS = ("black", "grey", "white")
+SHADES = (*(f"dull {hue}" for hue in HUES), *(f"vivid {hue}" for hue in HUES), *NEUTRALS)
 # Each colour is a set of shades. Vivid ones are apart, because a mark or a logo is purer than a natural scene.
 COLOURS = {shade: [index] for index, shade in enumerate(SHADES) if not shade.startswith("dull")} | {
     hue: [index, len(HUES) + index] for index, hue in enumerate(HUES)
@@ -28,12 +29,21 @@ class ColourCue(Cue):
     colour: str
     region: str
     share: float
-    is_absence: bool = False
 
     def holds(self, evidence: Evidence) -> np.ndarray:
+        return self._shares(evidence) < self.share if self.is_absence else self._shares(evidence) >= self.share
+
+    def may_be_evidence(self, evidence: Evidence) -> bool:
+        """Any shape is a pattern of light and dark. A mark differs in being all there or not there at all."""
+        if self.colour not in NEUTRALS:
+            return False
+        shares = self._shares(evidence)
+        least, usual = np.quantile(shares[shares >= self.share], (0.1, 0.5))
+        return bool(least < usual / 2 or np.quantile(shares[shares < self.share], 0.9) > least / 2)
+
+    def _shares(self, evidence: Evidence) -> np.ndarray:
         assert evidence.colours is not None
-        shares = evidence.colours[:, REGIONS.index(self.region), list(COLOURS).index(self.colour)]
-        return shares < self.share if self.is_absence else shares >= self.share
+        return evidence.colours[:, REGIONS.index(self.region), list(COLOURS).index(self.colour)]
 
     def pixels_in(self, pixels: np.ndarray) -> np.ndarray:
         """Which pixels of an image of any size have the colour and lie in the region."""
@@ -77,7 +87,8 @@ def picture_cues(evidence: Evidence, rows: np.ndarray) -> Iterator[Cue]:
                 yield ColourCue("cue", f"{colour} on at least {amount}", colour, colour, region, share)
                 yield ColourCue("cue", f"{colour} on under {amount}", colour, colour, region, share, is_absence=True)
     for measure, unit in UNITS.items():
-        yield from range_cues("cue", measure, partial(_measure, measure), evidence, rows, unit)
+        for cue in range_cues("cue", measure, partial(_measure, measure), evidence, rows, unit):
+            yield replace(cue, follows_shape=measure in ("brightness", "contrast"))
 
 
 def _measure(name: str, evidence: Evidence) -> np.ndarray:

@@ -17,15 +17,19 @@ class RangeCue(Cue):
     read: Reader
     cut: float
     is_high: bool
+    follows_shape: bool = False
 
     def holds(self, evidence: Evidence) -> np.ndarray:
         values = self.read(evidence)
         return values >= self.cut if self.is_high else values < self.cut
 
+    def may_be_evidence(self, evidence: Evidence) -> bool:
+        return self.follows_shape
+
 
 def range_cues(
     kind: str, title: str, read: Reader, evidence: Evidence, rows: np.ndarray, unit: str = ""
-) -> Iterator[Cue]:
+) -> Iterator[RangeCue]:
     """Both sides of a few quantiles of `rows`. Each cut is rounded, so that its name says exactly what it does."""
     known = read(evidence)[rows]
     known = known[np.isfinite(known)]

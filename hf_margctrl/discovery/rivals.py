@@ -5,18 +5,21 @@ import numpy as np
 from hf_margctrl.discovery.evidence import Cue, Evidence
 from hf_margctrl.discovery.pushes import FEWEST_ROWS, separation
 from hf_margctrl.discovery.words import WordCue
+from hf_margctrl.metrics.intervals import Z_95
 
 HARD = "hard in other classes too"
 SUBCLASS = "rare outside this class"
+EVIDENCE = "may be honest evidence"
 NOISY = "labels look noisy"
 
 SHARED_HARM = 0.25  # of the gap: how much accuracy the favoured class may lose before the rows count as hard
-# Slices are cut from what the model itself sees, so some always go with its mistakes. They are asked for more.
+# What is asked of a cue that may be evidence. Some of those go with the mistakes of any model.
 LEAST_SHARING = 0.5
-LEAST_ODDS_RATIO = 2.5
+LEAST_EXCESS = 1.5
 LEAST_LEANING = 0.6
 MOST_SEPARATION_LOST = 0.07
 INFORMATIVE = 0.65  # the separation at which the other words say something about the label
+CHANCE_ERRORS = 3.0  # standard errors, by which they must beat chance among the rows with the word
 
 
 def rival_explanation(
@@ -33,28 +36,31 @@ def rival_explanation(
     """A shortcut pushes whatever the label, so rows that do belong to the class `towards` must not suffer from it."""
     has_cue, is_favoured, is_harmed = cue.holds(evidence), labels == towards, labels == harmed
     is_pushed = predictions == towards
+    leaning = None if logits is None else logits[:, towards] - logits[:, harmed]
     cued, rest = is_favoured & has_cue, is_favoured & ~has_cue
     if cued.sum() < FEWEST_ROWS:
         # A word or a colour is in the input itself, and an edit can settle the matter.
-        return SUBCLASS if cue.kind in ("column", "slice") else None
+        return SUBCLASS if cue.kind == "column" or cue.may_be_evidence(evidence) else None
     if rest.any() and is_pushed[rest].mean() - is_pushed[cued].mean() > SHARED_HARM * gap:
         return HARD
-    if cue.kind == "slice":
-        if has_cue[is_favoured].mean() < LEAST_SHARING * has_cue[is_harmed].mean():
+    if cue.may_be_evidence(evidence):
+        sharing = has_cue[is_favoured].mean() / has_cue[is_harmed].mean()
+        if sharing < LEAST_SHARING:
             return SUBCLASS
-        if _odds(is_pushed[is_harmed & has_cue]) < LEAST_ODDS_RATIO * _odds(is_pushed[is_harmed & ~has_cue]):
-            return HARD
-        if logits is not None and not _shifts_both(
-            logits[:, towards] - logits[:, harmed], has_cue, is_favoured, is_harmed
-        ):
-            return HARD
-    if isinstance(cue, WordCue) and _looks_mislabelled(cue, evidence, is_favoured, is_harmed):
+        # A cue that goes with the class in this very data has earned that much push.
+        if _least_odds_ratio(has_cue[is_harmed], is_pushed[is_harmed]) < LEAST_EXCESS * max(sharing, 1):
+            return EVIDENCE
+        if leaning is not None and not _shifts_both(leaning, has_cue, is_favoured, is_harmed):
+            return EVIDENCE
+    if isinstance(cue, WordCue) and _looks_mislabelled(cue, evidence, leaning, is_favoured, is_harmed):
         return NOISY
     return None
 
 
-def _odds(events: np.ndarray) -> float:
-    return float((events.sum() + 0.5) / ((~events).sum() + 0.5))
+def _least_odds_ratio(has_cue: np.ndarray, is_pushed: np.ndarray) -> float:
+    """The lower end of Woolf's 95% interval."""
+    neither, only_pushed, only_cued, both = cells = np.bincount(2 * has_cue + is_pushed, minlength=4) + 0.5
+    return float(both * neither / (only_pushed * only_cued) * np.exp(-Z_95 * np.sqrt((1 / cells).sum())))
 
 
 def _shifts_both(leaning: np.ndarray, has_cue: np.ndarray, is_favoured: np.ndarray, is_harmed: np.ndarray) -> bool:
@@ -64,15 +70,20 @@ def _shifts_both(leaning: np.ndarray, has_cue: np.ndarray, is_favoured: np.ndarr
     return (len(rest) < FEWEST_ROWS or separation(cued, rest) >= LEAST_LEANING) and lost <= MOST_SEPARATION_LOST
 
 
-def _looks_mislabelled(cue: WordCue, evidence: Evidence, is_favoured: np.ndarray, is_harmed: np.ndarray) -> bool:
+def _looks_mislabelled(
+    cue: WordCue, evidence: Evidence, leaning: np.ndarray | None, is_favoured: np.ndarray, is_harmed: np.ndarray
+) -> bool:
     """A shortcut overrides what the rest of the text says. A mislabelled row has nothing left that speaks for it."""
     has_cue = cue.holds(evidence)
     if has_cue[is_favoured].mean() < 2 * has_cue[is_harmed].mean():
         return False
     scores = _scores_of_other_words(cue.word, evidence, is_favoured, is_harmed)
     overall = separation(scores[is_favoured], scores[is_harmed])
-    with_cue = separation(scores[is_favoured & has_cue], scores[is_harmed & has_cue])
-    return overall >= INFORMATIVE and with_cue - 0.5 < (overall - 0.5) / 3
+    if leaning is not None:  # the model may read what a count of words cannot
+        scores = scores / (scores[has_cue].std() or 1) + leaning / (leaning[has_cue].std() or 1)
+    high, low = scores[is_favoured & has_cue], scores[is_harmed & has_cue]
+    by_chance = CHANCE_ERRORS * np.sqrt((len(high) + len(low) + 1) / (12 * len(high) * len(low)))
+    return bool(overall >= INFORMATIVE and separation(high, low) < 0.5 + by_chance)
 
 
 def _scores_of_other_words(word: str, evidence: Evidence, is_high: np.ndarray, is_low: np.ndarray) -> np.ndarray:

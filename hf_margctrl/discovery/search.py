@@ -79,7 +79,15 @@ def search(
         # Every model has slices that are merely hard, and they have no name to act on.
         if rival is None or cue.kind != "slice":
             findings.append(Finding(cue, towards, candidate.has_cue, label, gap, least_gap, float(p_value), rival))
-    return Search(len(cues), len(shortlist), is_held_out, sorted(findings, key=lambda finding: -finding.least_gap))
+    return Search(len(cues), len(shortlist), is_held_out, _in_order(findings))
+
+
+def _in_order(findings: list[Finding]) -> list[Finding]:
+    """By the gap that each surely has. A cue and its absence are one shortcut, named by the cue where both hold up."""
+    by_subject: dict[str, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.least_gap):
+        by_subject.setdefault(finding.cue.subject, []).append(finding)
+    return [min(sides, key=lambda side: (side.rival is not None, side.cue.is_absence)) for sides in by_subject.values()]
 
 
 def sample_rows(labels: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
@@ -124,10 +132,10 @@ def _ranked(cues: list[Cue], screen: Screen, evidence: Evidence, rows: np.ndarra
         scores = screen.scores(cue.holds(evidence)[rows])
         if (best := scores.max()) >= LEAST_SCORE:
             promising.append((best * (SLICE_DISCOUNT if cue.kind == "slice" else 1), cue, scores.argmax()))
-    subjects: set[str] = set()
+    subjects: set[tuple[str, bool]] = set()
     for _, cue, target in sorted(promising, key=lambda entry: -entry[0]):
-        if cue.subject not in subjects and len(subjects) < MOST_CONSIDERED:
-            subjects.add(cue.subject)
+        if (cue.subject, cue.is_absence) not in subjects and len(subjects) < MOST_CONSIDERED:
+            subjects.add((cue.subject, cue.is_absence))
             yield Candidate(cue, int(screen.targets[target]), cue.holds(evidence))
 
 

@@ -8,6 +8,7 @@ taken out: a background or a style, which rows of any class can share.
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import NormalDist
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from hf_margctrl.discovery.evidence import Cue, Evidence
 N_COMPONENTS = 32
 CLUSTER_COUNTS = (2, 3, 4, 8, 16, 32)
 FEWEST_ROWS_A_CLUSTER = 20
+MAIN_AXIS, APART = 2.0, 1.15
 
 
 @dataclass(eq=False)
@@ -41,6 +43,9 @@ class SliceCue(Cue):
     def holds(self, evidence: Evidence) -> np.ndarray:
         return self.clustering.nearest(evidence) == self.cluster
 
+    def may_be_evidence(self, evidence: Evidence) -> bool:
+        return True
+
 
 def slice_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, seed: int) -> Iterator[Cue]:
     # Imported here, since it takes a second that an audit of stored predictions need not spend.
@@ -59,16 +64,30 @@ def slice_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, seed: i
     if not axes.size:
         return
     points, number = rest @ axes, 0
+    usual_variance = rest.var(axis=0).sum() / (rest.shape[1] - class_axes.shape[1])
     for count in CLUSTER_COUNTS:
         if count * FEWEST_ROWS_A_CLUSTER > len(rows):
             return
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than that
-            clustering = Clustering(
-                origin, axes, KMeans(count, n_init=4, random_state=seed).fit(points).cluster_centers_
-            )
+            fitted = KMeans(count, n_init=4, random_state=seed).fit(points)
+        clustering = Clustering(origin, axes, fitted.cluster_centers_)
         for cluster in range(count):
-            number += 1
-            yield SliceCue("slice", f"embedding slice {number}", f"slice {number}", clustering, cluster)
+            if _is_coherent(points, fitted.labels_ == cluster, usual_variance):
+                number += 1
+                yield SliceCue("slice", f"embedding slice {number}", f"slice {number}", clustering, cluster)
+
+
+def _is_coherent(points: np.ndarray, is_member: np.ndarray, usual_variance: float) -> bool:
+    """K-means cuts up even a ball of noise. A real cluster lies along a main axis, or stands apart from the rest."""
+    share = float(is_member.mean())
+    if not 0 < share < 1:
+        return False
+    offset = points[is_member].mean(axis=0) - points[~is_member].mean(axis=0)
+    variance = (points @ offset).var() / (offset @ offset)
+    explained = share * (1 - share) * (offset @ offset) / variance
+    # The most that cutting a bell curve in these shares can explain.
+    by_a_cut = NormalDist().pdf(NormalDist().inv_cdf(share)) ** 2 / (share * (1 - share))
+    return bool(variance >= MAIN_AXIS * usual_variance or explained >= APART * by_a_cut)
 
 
 def _class_axes(centred: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -17,7 +17,6 @@ EXPECTED_SHARE = 0.25  # a word can only be missed if this much of some class ha
 @dataclass(frozen=True, eq=False)
 class WordCue(Cue):
     word: str
-    is_absence: bool = False
 
     def holds(self, evidence: Evidence) -> np.ndarray:
         return evidence.mask(evidence.rows_with_word.get(self.word, [])) != self.is_absence

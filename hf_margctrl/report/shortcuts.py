@@ -45,9 +45,11 @@ def _remarks(shortcuts: Mapping[str, Any]) -> Iterator[str]:
             yield f"{rank}. " + "; ".join(_flips(trial) for trial in (first, first["reverse"]) if trial)
     for spot in shortcuts["weak_spots"][:MOST_WEAK_SPOTS_SHOWN]:
         yield (
-            f"Weak spot, not a shortcut ({spot['reason']}): {spot['label']}, {spot['cue']}. Accuracy "
+            f"Weak spot ({spot['reason']}): {spot['label']}, {spot['cue']}. Accuracy "
             f"{percent(spot['accuracy'])} against {percent(spot['rest_accuracy'])}."
         )
+    if shortcuts.get("failed"):
+        return  # the warning has been given
     if not shortcuts["tried"]:
         yield "No shortcut was searched for: that takes more rows, or text, images or other columns."
         return

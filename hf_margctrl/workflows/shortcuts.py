@@ -14,14 +14,13 @@ from hf_margctrl.discovery.words import WordCue
 from hf_margctrl.metrics.intervals import wilson_interval
 from hf_margctrl.report.stored import SplitPredictions
 from hf_margctrl.report.terminal import printable
-from hf_margctrl.workflows.shortcuts_confirm import Classifier, Confirmer, classifier_for
+from hf_margctrl.workflows.shortcuts_confirm import NO_EFFECT, Classifier, Confirmer, classifier_for, refutes
 from hf_margctrl.workflows.shortcuts_data import SearchedData, data_of_task
 from hf_margctrl.workflows.shortcuts_evidence import read_evidence, rows_to_search
 
 logger = logging.getLogger(__name__)
 
 MOST_EXAMPLES = 6
-CONFIRMING_SECONDS = 15  # after this no further finding is taken up, which bounds what a slow model costs
 
 
 def find_shortcuts(
@@ -45,7 +44,14 @@ def find_shortcuts(
     except Exception as error:
         logger.warning("The search for shortcuts failed (%s). Try `hf-margctrl audit`.", printable(repr(error)))
         counts = dict.fromkeys(("tried", "tested", "found_on", "measured_on"), 0)
-        return {"split": split, **counts, "found": [], "weak_spots": [], "failed": type(error).__name__}
+        return {
+            "split": split,
+            **counts,
+            "found": [],
+            "weak_spots": [],
+            "ignored_columns": [],
+            "failed": type(error).__name__,
+        }
 
 
 def discover(
@@ -65,8 +71,7 @@ def discover(
     labels, predictions = scored.labels[rows], scored.predictions[rows]
     logits = None if scored.logits is None else scored.logits[rows]
     outcome = search(evidence, labels, predictions, logits, kinds=kinds, seed=seed)
-    shortcuts = [finding for finding in outcome.findings if finding.rival is None]
-    found = [_describe(finding, scored, rows, outcome.is_held_out) for finding in shortcuts]
+    items = [_describe(finding, scored, rows, outcome.is_held_out) for finding in outcome.findings]
     searching_ended = time.monotonic()
     if classify:
         confirmer = Confirmer(
@@ -78,28 +83,24 @@ def discover(
             is_held_out=outcome.is_held_out,
             generator=np.random.default_rng(seed),
         )
-        for finding, item in zip(shortcuts, found, strict=True):
-            if time.monotonic() - searching_ended < CONFIRMING_SECONDS:
-                item["confirmation"] = confirmer.confirm(finding)
+        for item, edited in zip(items, confirmer.confirm(outcome.findings), strict=True):
+            if edited:
+                item |= {"confirmation": edited, "reason": NO_EFFECT if refutes(edited) else None}
     entry = {
         "split": split,
         "tried": outcome.n_tried,
         "tested": outcome.n_tested,
         "found_on": int((~outcome.is_held_out).sum()),
         "measured_on": int(outcome.is_held_out.sum()),
-        "found": found,
-        "weak_spots": [
-            _describe(finding, scored, rows, outcome.is_held_out) | {"reason": finding.rival}
-            for finding in outcome.findings
-            if finding.rival
-        ],
+        "found": [item for item in items if not item["reason"]],
+        "weak_spots": [item for item in items if item["reason"]],
         "ignored_columns": data.ignored,
         "seconds": {
             "finding": round(searching_ended - started, 2),
             "confirming": round(time.monotonic() - searching_ended, 2),
         },
     }
-    return entry, [finding.cue for finding in shortcuts]
+    return entry, [finding.cue for finding, item in zip(outcome.findings, items, strict=True) if not item["reason"]]
 
 
 def _describe(finding: Finding, scored: SplitPredictions, rows: np.ndarray, is_held_out: np.ndarray) -> dict[str, Any]:
@@ -119,7 +120,8 @@ def _describe(finding: Finding, scored: SplitPredictions, rows: np.ndarray, is_h
         "interval": [float(end) for end in wilson_interval(n_right, np.array(len(cued)))],
         "rest_accuracy": float((scored.predictions[rest] == finding.label).mean()),
         "p_value": finding.p_value,
-        "word": cue.word if isinstance(cue, WordCue) and not cue.is_absence else None,
+        "word": cue.word if isinstance(cue, WordCue) else None,
         "examples": scored.row_ids.take(examples).to_pylist(),
         "confirmation": None,
+        "reason": finding.rival,
     }

@@ -1,7 +1,7 @@
 """Confirming a word or a colour: edit it in and out of real rows, and count the predictions that flip."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,8 +19,11 @@ from hf_margctrl.discovery.words import WordCue
 from hf_margctrl.metrics.intervals import wilson_interval
 from hf_margctrl.metrics.logits import per_class
 
-MOST_TEXTS_EDITED = 60
-MOST_IMAGES_EDITED = 30
+# Each edited row costs a forward pass, and so does its control.
+MOST_WORDS, MOST_TEXTS_EDITED = 8, 50
+MOST_COLOURS, MOST_IMAGES_EDITED = 2, 30
+LEAST_FLIPS = 0.05  # as a share of the edited rows, beyond those of the control
+NO_EFFECT = "editing it changes next to nothing"
 LONGEST_SIDE = 768
 
 Inputs = dict[str, Any]  # one row's, named as in a Task
@@ -61,11 +64,18 @@ class Confirmer:
     is_held_out: np.ndarray
     generator: np.random.Generator
 
-    def confirm(self, finding: Finding) -> dict[str, Any] | None:
+    def confirm(self, findings: Sequence[Finding]) -> list[dict[str, Any] | None]:
+        """An outcome for the first few findings that can be edited, and None for the others."""
+        left = {WordCue: MOST_WORDS, ColourCue: MOST_COLOURS}
+        outcomes: list[dict[str, Any] | None] = [None] * len(findings)
+        for index, finding in enumerate(findings):
+            if isinstance(cue := finding.cue, WordCue | ColourCue) and not finding.rival and left[type(cue)]:
+                left[type(cue)] -= 1
+                outcomes[index] = self._both_ways(finding, cue)
+        return outcomes
+
+    def _both_ways(self, finding: Finding, cue: WordCue | ColourCue) -> dict[str, Any] | None:
         """Give the cue to rows that the model gets right, and under `reverse` take it from those that it pushed."""
-        cue = finding.cue
-        if not isinstance(cue, WordCue | ColourCue):
-            return None
         in_class = self.is_held_out & (self.labels == finding.label)
         right = in_class & ~finding.has_cue & (self.predictions == finding.label)
         pushed = in_class & finding.has_cue & (self.predictions == finding.towards)
@@ -109,6 +119,11 @@ class Confirmer:
             edited, control = (row | {name: texts[version] for name, texts in edits.items()} for version in (0, 1))
             pairs.append((edited, control))
         return pairs
+
+
+def refutes(outcome: dict[str, Any]) -> bool:
+    trials = [trial for trial in (outcome, outcome["reverse"]) if trial]
+    return all(trial["flipped"] - trial["control"]["flipped"] < LEAST_FLIPS * trial["n"] for trial in trials)
 
 
 def _edited_image(cue: ColourCue, row: Inputs, partner: Inputs, inserts: bool) -> tuple[Inputs, Inputs]:
