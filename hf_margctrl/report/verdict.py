@@ -1,11 +1,14 @@
 """Whether a model's worst group is better than ERM's, in plain words."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from hf_margctrl.metrics.groups import GroupKey
 from hf_margctrl.metrics.paired import worst_group_difference
 from hf_margctrl.report.stored import SplitPredictions
 from hf_margctrl.report.terminal import percent
 
+WORTH_SAYING = 0.01
 OPENINGS = {
     "better": "The worst {0} got better",
     "worse": "The worst {0} got worse",
@@ -18,13 +21,18 @@ CAVEATS = {
 
 
 def verdict_on(
-    chosen: SplitPredictions, erm: SplitPredictions, is_erm: bool, split: str, groups: str
+    chosen: SplitPredictions,
+    erm: SplitPredictions,
+    is_erm: bool,
+    split: str,
+    groups: str,
+    train_sizes: Mapping[GroupKey, int] | None,
 ) -> dict[str, Any]:
     """The `verdict` entry of `results.json`. `groups` is "given", "model-labelled" or "classes"."""
     attributes = chosen.attributes()
     attributes = attributes if attributes and len(attributes.rows) else None
     unit = "group" if attributes else "class"
-    ours, theirs = chosen.summary(), erm.summary()
+    ours, theirs = chosen.summary(train_sizes), erm.summary(train_sizes)
     after, before = (percent(summary[f"worst_{unit}_accuracy"]) for summary in (ours, theirs))
     difference = worst_group_difference(
         correct=chosen.predictions == chosen.labels,
@@ -47,6 +55,12 @@ def verdict_on(
             f"Average accuracy went from {percent(theirs['accuracy'])}% to {percent(ours['accuracy'])}% "
             f"({100 * change:+.1f} points).",
         ]
+        as_trained = theirs["train_weighted_accuracy"], ours["train_weighted_accuracy"]
+        # A test set with other group shares than training can hide the price.
+        if None not in as_trained and abs(as_trained[1] - as_trained[0] - change) > WORTH_SAYING:
+            sentences.append(
+                "With the groups mixed as in training, it goes from {}% to {}%.".format(*map(percent, as_trained))
+            )
     sentences += [CAVEATS[groups]] if groups in CAVEATS else []
     sentences += ["These rows also chose the model, which flatters it."] if split == "validation" else []
     return {

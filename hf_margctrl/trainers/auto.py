@@ -93,7 +93,8 @@ class AutoTrainer(RefitsHead):
             column = pa.array(np.where(cue.favoured[rows.known_labels, cue.values_of(points)], "usual", "unusual"))
             chosen, erm = (replace(one, group_columns={CUE_COLUMN: column}) for one in (chosen, erm))
         is_erm = self.decision.chosen is self.decision.erm
-        return verdict_on(chosen, erm, is_erm, "validation" if dataset is None else "test", groups)
+        sizes = self.train_sizes() if groups == "given" else None
+        return verdict_on(chosen, erm, is_erm, "validation" if dataset is None else "test", groups, sizes)
 
     def describe_run(self) -> dict[str, Any]:
         described = super().describe_run()
