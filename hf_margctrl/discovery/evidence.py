@@ -78,5 +78,5 @@ class Cue:
         raise NotImplementedError
 
     def may_be_evidence(self, evidence: Evidence) -> bool:
-        """Whether it could just describe the thing that is being classified, in which case it is asked for more."""
+        """Whether it could just describe the shape of the thing that is being classified."""
         return False

@@ -13,7 +13,7 @@ EVIDENCE = "may be honest evidence"
 NOISY = "labels look noisy"
 
 SHARED_HARM = 0.25  # of the gap: how much accuracy the favoured class may lose before the rows count as hard
-# What is asked of a cue that may be evidence. Some of those go with the mistakes of any model.
+# Slices are cut from what the model itself sees, so some go with the mistakes of any model. They are asked for more.
 LEAST_SHARING = 0.5
 LEAST_EXCESS = 1.5
 LEAST_LEANING = 0.6
@@ -34,20 +34,22 @@ def rival_explanation(
     gap: float,
 ) -> str | None:
     """A shortcut pushes whatever the label, so rows that do belong to the class `towards` must not suffer from it."""
+    if cue.may_be_evidence(evidence):
+        return EVIDENCE
     has_cue, is_favoured, is_harmed = cue.holds(evidence), labels == towards, labels == harmed
     is_pushed = predictions == towards
     leaning = None if logits is None else logits[:, towards] - logits[:, harmed]
     cued, rest = is_favoured & has_cue, is_favoured & ~has_cue
     if cued.sum() < FEWEST_ROWS:
         # A word or a colour is in the input itself, and an edit can settle the matter.
-        return SUBCLASS if cue.kind == "column" or cue.may_be_evidence(evidence) else None
+        return SUBCLASS if cue.kind in ("column", "slice") else None
     if rest.any() and is_pushed[rest].mean() - is_pushed[cued].mean() > SHARED_HARM * gap:
         return HARD
-    if cue.may_be_evidence(evidence):
+    if cue.kind == "slice":
         sharing = has_cue[is_favoured].mean() / has_cue[is_harmed].mean()
         if sharing < LEAST_SHARING:
             return SUBCLASS
-        # A cue that goes with the class in this very data has earned that much push.
+        # A slice that goes with the class in this very data has earned that much push.
         if _least_odds_ratio(has_cue[is_harmed], is_pushed[is_harmed]) < LEAST_EXCESS * max(sharing, 1):
             return EVIDENCE
         if leaning is not None and not _shifts_both(leaning, has_cue, is_favoured, is_harmed):

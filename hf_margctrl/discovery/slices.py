@@ -43,9 +43,6 @@ class SliceCue(Cue):
     def holds(self, evidence: Evidence) -> np.ndarray:
         return self.clustering.nearest(evidence) == self.cluster
 
-    def may_be_evidence(self, evidence: Evidence) -> bool:
-        return True
-
 
 def slice_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, seed: int) -> Iterator[Cue]:
     # Imported here, since it takes a second that an audit of stored predictions need not spend.

@@ -21,7 +21,7 @@ from hf_margctrl.metrics.logits import per_class
 
 # Each edited row costs a forward pass, and so does its control.
 MOST_WORDS, MOST_TEXTS_EDITED = 8, 50
-MOST_COLOURS, MOST_IMAGES_EDITED = 2, 30
+MOST_COLOURS, MOST_IMAGES_EDITED = 1, 30
 LEAST_FLIPS = 0.05  # as a share of the edited rows, beyond those of the control
 NO_EFFECT = "editing it changes next to nothing"
 LONGEST_SIDE = 768

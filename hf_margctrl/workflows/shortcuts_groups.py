@@ -47,10 +47,14 @@ def save_groups(path: Path, data: SearchedData, cues: Sequence[Cue], features_of
 def how_to_train(shortcuts: Mapping[str, Any], folder: Path) -> str:
     if not (saved := shortcuts.get("saved_groups")):
         return "No shortcut was found, so no groups were saved."
-    flags = ["--dataset", str(folder / saved["file"]), *saved["flags"], "--group_columns", next(iter(saved["columns"]))]
-    return (
-        f"Saved model-labelled groups, numbered by rank. To train on the first: hf-margctrl train {shlex.join(flags)}"
-    )
+    found, index = shortcuts["found"], 0
+    if found[0]["kind"] == "slice":  # the sharpest slice is often a corner of a wider one, which makes the better group
+        mistakes = [
+            item["n"] * (item["rest_accuracy"] - item["accuracy"]) * (item["kind"] == "slice") for item in found
+        ]
+        index = int(np.argmax(mistakes))
+    flags = ["--dataset", str(folder / saved["file"]), *saved["flags"], "--group_columns", f"{PREFIX}{index + 1}"]
+    return f"Saved model-labelled groups, numbered by rank. To train on one: hf-margctrl train {shlex.join(flags)}"
 
 
 def _labelled_parts(data: SearchedData, columns: Mapping[str, Cue], features_of: FeaturesOf) -> Iterator[pa.Table]:

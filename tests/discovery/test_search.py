@@ -6,6 +6,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from hf_margctrl.discovery.evidence import Evidence, Values
+from hf_margctrl.discovery.pictures import SIDE, measure_images
 from hf_margctrl.discovery.search import sample_rows, search
 
 N_ROWS = 2000
@@ -121,3 +122,15 @@ def test_odd_data_finds_nothing(labels):
 def test_a_sample_keeps_all_of_a_rare_class():
     labels = np.repeat([0, 1], [990, 10])
     assert np.bincount(labels[sample_rows(labels, 100)]).tolist() == [90, 10]
+
+
+@pytest.mark.parametrize(("is_lighting", "rival"), [(True, None), (False, "may be honest evidence")])
+def test_light_and_dark_are_a_shortcut_only_where_they_come_in_two_kinds(is_lighting, rival):
+    generator = np.random.default_rng(0)
+    labels, noise = generator.integers(2, size=400), generator.normal(size=400)
+    levels = 110 + (40 * np.sign(noise) + 3 * noise if is_lighting else 15 * noise)
+    pixels = np.broadcast_to(levels.astype(np.uint8)[:, None, None, None], (400, SIDE, SIDE, 3))
+    colours, measures = measure_images(pixels, np.full((400, 2), SIDE))
+    evidence = Evidence(n_rows=400, colours=colours, measures=measures)
+    first = search(evidence, labels, np.where(noise > 0, 1, labels)).findings[0]
+    assert first.cue.name.startswith("brightness") and first.rival == rival
