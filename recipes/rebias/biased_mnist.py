@@ -45,7 +45,7 @@ def unbiased_accuracy(runs: Sequence[dict[str, Any]], split: str = "test") -> fl
 def main() -> None:
     parser = mnist_parser(__doc__)
     parser.add_argument("--methods", nargs="+", default=[*TWO_MODEL_METHODS, *MARGIN_LOSSES])
-    parser.add_argument("--rho", type=float, nargs="+", default=[0.95, 0.99])
+    parser.add_argument("--rho", type=float, nargs="+", default=[0.98])
     options, flags = parser.parse_known_args()
     runs = {(method, rho): runs_of(method, rho, options, flags) for rho in options.rho for method in options.methods}
     columns = [(split, rho) for split in ("test", "validation", "test_biased") for rho in options.rho]

@@ -63,15 +63,17 @@ def main() -> None:
     parser.add_argument("--curves_rho", type=float, default=0.98, help="whose training curves are drawn")
     options, flags = parser.parse_known_args()
     rhos = sorted({*options.rho, options.curves_rho})
+    # The ablation trains two full networks, so it runs at one rho.
+    tried = dict.fromkeys(VARIANTS, rhos) | {"without a biased model": [options.curves_rho]}
     by_variant = {
-        name: {rho: runs_of(method, rho, options, flags) for rho in rhos} for name, method in VARIANTS.items()
+        name: {rho: runs_of(method, rho, options, flags) for rho in tried[name]} for name, method in VARIANTS.items()
     }
     plot(by_variant, options.curves_rho).savefig(options.output_dir / "claims.png", dpi=80)
     write_table(
         options.output_dir / "claims.md",
         ["rho", *rhos],
         (
-            [name, *(percent(unbiased_accuracy(runs)) for runs in by_rho.values())]
+            [name, *(percent(unbiased_accuracy(by_rho[rho]) if rho in by_rho else None) for rho in rhos)]
             for name, by_rho in by_variant.items()
         ),
     )

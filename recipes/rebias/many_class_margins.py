@@ -31,11 +31,12 @@ Loss = Callable[[Tensor], Tensor]
 
 DEFAULT_FLAGS = "--dataset biased-mnist --dataset_config rho=0.9 --model convnet-small --num_train_epochs 1.5"
 CANDIDATES = """
-rest:erm rest:sd rest:sigma-damp rest:erm,logit_scale=4
-rest:sd,penalty=0.003 rest:sd,penalty=0.003,target_margin=8 rest:marg-log,target_margin=8
-rest:sigma-damp,class_scale=12,temperature=4 rest:sigma-damp,class_scale=12
-rest:sigma-stitch,class_scale=4,turning_margin=3
-pairwise:sigma-stitch,class_scale=4,turning_margin=3 each-logit:sd,penalty=0.003
+rest:erm rest:sd rest:sd,penalty=0.003 rest:sd,penalty=0.003,target_margin=8 rest:marg-log,target_margin=8
+rest:sigma-damp rest:sigma-damp,temperature=4 rest:sigma-damp,class_scale=12
+rest:sigma-damp,class_scale=12,temperature=4 rest:sigma-stitch,class_scale=4,turning_margin=3
+each-logit:sd,penalty=0.003 pairwise:erm,logit_scale=4 pairwise:sigma-stitch,class_scale=4,turning_margin=3
+rest:erm,logit_scale=4 rest:sd,penalty=0.003,logit_scale=4 rest:sigma-damp,logit_scale=4
+rest:sigma-damp,temperature=4,logit_scale=4 rest:sigma-stitch,turning_margin=8,logit_scale=4
 """
 
 

@@ -89,6 +89,7 @@ def test_two_processes_give_the_weights_and_metrics_of_one(tmp_path, text_flags,
         "stitch": ["--loss", "sigma-stitch", "--balance", "class"],
         "images": ["--loss", "sd", *image_flags, "--model", tmp_path / "dinov2"],
         "log": ["--loss", "marg-log", "--freeze_backbone"],
+        "auto": ["--loss", "auto", "--lora"],
     }
     runs = [
         [*common, *flags, "--per_device_train_batch_size", 8, "--output_dir", tmp_path / f"{name}2"]
