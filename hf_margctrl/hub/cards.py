@@ -14,6 +14,7 @@ from markupsafe import Markup
 from hf_margctrl.files import write_text
 from hf_margctrl.hub.card_examples import MOST_SHORTCUTS_LISTED, with_examples
 from hf_margctrl.hub.metadata import card_metadata
+from hf_margctrl.hub.privacy import publishable
 from hf_margctrl.metrics.groups import group_name
 from hf_margctrl.report.page import Example
 from hf_margctrl.report.terminal import AVERAGE_TITLES, percent, printable
@@ -50,7 +51,7 @@ def render_card(results: Mapping[str, Any]) -> str:
     environment.filters |= {"percent": percent, "group_name": group_name, "listed": _listed, "shown": _shown}
     command = results.get("command")
     body = environment.get_template("model_card.md.jinja").render(
-        run=results,
+        run=publishable(results),
         title=title,
         averages=AVERAGE_TITLES,
         plots=[Markup(quote(name)) for name in results.get("files", []) if name.endswith(PLOT_SUFFIXES)],

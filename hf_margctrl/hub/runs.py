@@ -12,6 +12,7 @@ from huggingface_hub import CommitInfo
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import write_json
 from hf_margctrl.hub.cards import CARD_FILE, render_card, write_card
+from hf_margctrl.hub.privacy import publishable
 from hf_margctrl.hub.upload import Destination, upload
 from hf_margctrl.report.page import REPORT_FILE
 from hf_margctrl.report.stored import PREDICTIONS_FILE, RESULTS_FILE, read_results
@@ -56,13 +57,4 @@ def push_run(folder: Path, destination: Destination, message: str = "Upload the 
 
 
 def _published(results: Mapping[str, Any]) -> bytes:
-    """`results.json` without the ids of a shortcut's example rows, which may be file names or a table's own keys."""
-    if "shortcuts" in results:
-        results = {**results, "shortcuts": _without_examples(results["shortcuts"])}
-    return (json.dumps(results, indent=1, ensure_ascii=False) + "\n").encode()
-
-
-def _without_examples(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: [] if key == "examples" else _without_examples(item) for key, item in value.items()}
-    return list(map(_without_examples, value)) if isinstance(value, list) else value
+    return (json.dumps(publishable(results), indent=1, ensure_ascii=False) + "\n").encode()

@@ -1,7 +1,10 @@
 """Whether a model's worst group is better than ERM's, in plain words."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
+
+import numpy as np
 
 from hf_margctrl.metrics.groups import GroupKey
 from hf_margctrl.metrics.paired import worst_group_difference
@@ -9,13 +12,14 @@ from hf_margctrl.report.stored import SplitPredictions
 from hf_margctrl.report.terminal import percent
 
 WORTH_SAYING = 0.01
+MOST_CLASSES_SHOWN, EXAMPLES_OF_EACH = 3, 6
 OPENINGS = {
     "better": "The worst {0} got better",
     "worse": "The worst {0} got worse",
     "indistinguishable": "The worst {0} cannot be told apart from ERM's",
 }
 CAVEATS = {
-    "model-labelled": "The groups are model-labelled by the cue that was trained out, so look at a few of their rows.",
+    "model-labelled": "The groups are model-labelled by the cue that was trained out, whose rows the report shows.",
     "classes": "No groups were given or inferred, so a shortcut that was missed would not show here.",
 }
 
@@ -72,4 +76,17 @@ def verdict_on(
         "accuracy_change": change,
         "chosen": ours,
         "erm": theirs,
+        "examples": _examples(chosen) if groups == "model-labelled" else [],
     }
+
+
+def _examples(rows: SplitPredictions) -> list[dict[str, Any]]:
+    """A few rows of each inferred group, since only looking at them tells what the cue is."""
+    ((column, values),) = rows.group_columns.items()
+    values, order = values.to_numpy(zero_copy_only=False), np.random.default_rng(0).permutation(len(rows.labels))
+    examples = []
+    for label, value in product(np.unique(rows.labels)[:MOST_CLASSES_SHOWN], np.unique(values)[::-1]):
+        chosen = order[(rows.labels[order] == label) & (values[order] == value)][:EXAMPLES_OF_EACH]
+        group = f"{rows.label_names[label]}, {column}={value}"
+        examples += [{"group": group, "row_ids": rows.row_ids.take(chosen).to_pylist()}] if len(chosen) else []
+    return examples

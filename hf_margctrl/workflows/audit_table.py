@@ -15,7 +15,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.report.page import Example, ExampleOf
 from hf_margctrl.report.stored import SplitPredictions
 from hf_margctrl.settings.data import DataSettings
-from hf_margctrl.workflows.examples import _thumbnail
+from hf_margctrl.workflows.examples import thumbnail_of
 from hf_margctrl.workflows.shortcuts_data import INPUT_COLUMNS, SearchedData
 
 MOST_IMAGES = 4000  # decoding more would make this the slow part of a quick command
@@ -78,7 +78,7 @@ def examples_of_split(data: SearchedData, split: str, row_ids: pa.Array) -> Exam
         (row,) = data.take(split, np.array([pc.index(row_ids, row_id).as_py()]), data.inputs).to_pylist()
         if data.kind == "text":
             return Example(text="\n".join(row.values()))
-        return _thumbnail(row["image"]["bytes"] or row["image"]["path"] or b"")
+        return thumbnail_of(row["image"]["bytes"] or row["image"]["path"] or b"")
 
     return example_of if data.kind in ("text", "image") else None
 

@@ -29,14 +29,14 @@ def examples_from(task: Task) -> ExampleOf:
             if (index := pc.index(row_ids(split), row_id).as_py()) >= 0:
                 (row,) = rows.with_format("arrow")[index].to_pylist()
                 if task.kind == "image":
-                    return _thumbnail(row["image"]["bytes"] or row["image"]["path"])
+                    return thumbnail_of(row["image"]["bytes"] or row["image"]["path"])
                 return Example(text="\n".join(filter(None, (row["text"], row.get("text_pair")))))
         return None
 
     return example_of
 
 
-def _thumbnail(source: bytes | str) -> Example | None:
+def thumbnail_of(source: bytes | str) -> Example | None:
     try:
         image = open_image(source)
     except InputError:  # a file that went missing must not cost a finished run its results

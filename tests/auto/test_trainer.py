@@ -43,6 +43,8 @@ def test_it_removes_a_shortcut_with_no_groups_and_biased_validation(tmp_path, n_
     blind = trainer.verdict(rows(features, labels))
     assert blind["groups"] == "model-labelled" and "model-labelled" in blind["text"]
     assert blind["difference"]["value"] == pytest.approx(verdict["difference"]["value"], abs=0.02)
+    unusual = [int(row) for shown in blind["examples"] if "unusual" in shown["group"] for row in shown["row_ids"]]
+    assert len(unusual) == 12 and (labels != places)[unusual].all()
     assert "flatters" in trainer.verdict()["text"]
 
 

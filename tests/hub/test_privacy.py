@@ -31,14 +31,15 @@ def pushed(hub, logged_in, tmp_path):
 def test_neither_the_report_nor_a_row_nor_its_id_goes_unasked(pushed, tmp_path):
     files = pushed(text_example, on_request=False)
     assert set(files) == {"README.md", "results.json"}
-    assert not any(b"ponders" in content or b"r100" in content for content in files.values())
-    assert b'contains "pond"' in files["README.md"]
+    assert not any(b"pond" in content or b"r100" in content for content in files.values())
+    assert b"| a word | crow | 50 |" in files["README.md"]
     assert json.loads((tmp_path / "birds/results.json").read_text())["shortcuts"] == shortcuts()
 
 
 def test_texts_go_on_request(pushed):
     card = pushed(text_example, on_request=True)["README.md"].decode()
     assert "duck, place=land\n\n- Row r200 ponders" in card and "- Row r101 ponders" in card
+    assert '| contains "pond" |' in card
     assert f'model="{USER}/birds"' in card  # so it was not taken for a card that the user had edited
 
 
