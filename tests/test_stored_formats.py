@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from hf_margctrl import load_model
 from hf_margctrl.cli import main
 from hf_margctrl.hub.cards import write_card
+from hf_margctrl.report.page import write_report
 from hf_margctrl.report.stored import read_predictions, read_results
 from hf_margctrl.workflows.presets import REGIME_PRESETS
 from tests import tiny
@@ -35,6 +36,24 @@ def test_a_finished_run_opens(stored):
     assert torch.equal(load_model(run).classifier.weight, load_file(run / "model.safetensors")["classifier.weight"])
     write_card(run, results)
     assert "worst_group_accuracy" in (run / "README.md").read_text(encoding="utf-8")
+
+
+def test_a_run_of_auto_keeps_its_verdict_and_shortcuts(stored):
+    run = stored / "auto"
+    results = read_results(run)
+    write_card(run, results)
+    write_report(run, results, read_predictions(run))
+    card, page = ((run / name).read_text(encoding="utf-8") for name in ("README.md", "report.html"))
+    assert results["auto"]["reason"] in card and results["auto"]["reason"] in page
+    assert f"{results['shortcuts']['tried']} candidates" in card
+    assert f"{100 * results['verdict']['chosen']['accuracy']:.1f}%" in page
+
+
+def test_somebody_elses_report_is_kept(stored):
+    (stored / "report.html").write_text("mine")
+    for _ in range(2):
+        assert main(["compare", str(stored / "finished"), str(stored / "finished"), "--output_dir", str(stored)]) == 0
+    assert [path.read_text() for path in stored.glob("report-*")] == ["mine"]
 
 
 def test_an_unfinished_run_ends_as_it_would_have_whatever_the_presets_are_now(stored, capsys, monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from transformers import TrainerCallback
+from transformers import EarlyStoppingCallback, TrainerCallback
 
 from hf_margctrl import SDConfig
 from hf_margctrl.cli import main
@@ -154,3 +154,38 @@ def test_the_logit_adjusted_loss(tmp_path):
         assert trainer.training_loss(trainer.model, batch)[0].item() == pytest.approx(expected + penalty, abs=1e-3)
     with pytest.raises(InputError, match="balance to none"):
         build("logit-adjustment", tmp_path, balance="class")
+
+
+@pytest.mark.parametrize("hidden_size", [0, 4])
+@pytest.mark.parametrize(
+    "data",
+    [
+        rows(np.ones((60, 3)), [0, 1] * 30),
+        rows(np.eye(3)[[0, 1] * 30], [0, 1] * 30),
+        rows(np.arange(12).reshape(4, 3), [0, 0, 0, 1]),
+    ],
+    ids=["constant features", "a class without rows", "four rows"],
+)
+def test_degenerate_data_still_gets_a_verdict(tmp_path, data, hidden_size):
+    model = VectorClassifier(VectorConfig(3, hidden_size, num_labels=3))
+    setup = {"model": model, "train_dataset": data, "eval_dataset": data, "arguments": {"max_steps": 2}}
+    verdict = trained("auto", tmp_path, config={"rounds": 2}, **setup).verdict(data)
+    assert verdict["chosen"]["label_balanced_accuracy"] >= verdict["erm"]["label_balanced_accuracy"]
+    assert all(weight.isfinite().all() for weight in model.parameters())
+
+
+def test_it_takes_what_a_trainer_script_has(tmp_path):
+    data = [{**tiny.tokenizer()(row["text"]), "label": int(row["label"] == "pos")} for row in tiny.reviews(60)]
+    arguments = {"eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True}
+    setup = {
+        "model": tiny.text_model(),
+        "train_dataset": data,
+        "eval_dataset": data,
+        "processing_class": tiny.tokenizer(),
+    }
+    setup |= {"callbacks": [EarlyStoppingCallback()], "compute_metrics": lambda output: {"rows": len(output.label_ids)}}
+    trainer = trained("auto", tmp_path, arguments=arguments | {"num_train_epochs": 2}, **setup)
+    metrics = trainer.evaluate()
+    assert metrics["eval_rows"] == 60 and metrics["eval_accuracy"] == trainer.verdict(data)["chosen"]["accuracy"]
+    trainer.create_model_card()
+    assert trainer.decision.reason in (tmp_path / "README.md").read_text(encoding="utf-8")

@@ -1,7 +1,9 @@
 """`report.html`: one page that needs no script, network or other file."""
 
 import base64
+import logging
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,8 @@ from hf_margctrl.report.page.scored import scored_models
 from hf_margctrl.report.stored import SplitPredictions
 
 __all__ = ["REPORT_FILE", "Example", "ExampleOf", "write_report"]
+
+logger = logging.getLogger(__name__)
 
 REPORT_FILE = "report.html"
 
@@ -48,8 +52,17 @@ def write_report(
         label_errors=label_errors(models),
         example_of=example_of or (lambda row_id: None),
     )
+    _set_aside_if_not_ours(folder / REPORT_FILE)
     with atomic_path(folder / REPORT_FILE) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")  # a file's name may not be valid Unicode
+
+
+def _set_aside_if_not_ours(path: Path) -> None:
+    """Scripts that write a report.html of their own into a run's folder must neither fail nor lose it."""
+    if path.is_file() and b"Made by hf-margctrl" not in path.read_bytes():
+        names = (path.with_name(f"report-{number}.html") for number in count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        logger.warning("%s was not written by hf-margctrl, and is now called %s.", path, kept.name)
 
 
 def _environment() -> jinja2.Environment:
