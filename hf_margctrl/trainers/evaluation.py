@@ -18,13 +18,32 @@ from hf_margctrl.trainers.grouped_data import KnowsRows
 from hf_margctrl.trainers.selection import History
 
 
+class ByRow:
+    """Batches of values, put in their rows' places. Processes repeat rows to fill their last batch; each counts once.
+
+    Room is made once, because a list of small tensors would pin the heap between each batch's large activations.
+    """
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = n_rows
+        self.columns: list[torch.Tensor] = []
+
+    def put(self, numbers: torch.Tensor, *values: torch.Tensor) -> None:
+        self.columns = self.columns or [value.new_zeros(self.n_rows, *value.shape[1:]) for value in values]
+        for column, value in zip(self.columns, values, strict=True):
+            column[numbers] = value
+
+    def arrays(self) -> list[np.ndarray]:
+        return [column.cpu().numpy() for column in self.columns]
+
+
 class ScoresGroups(KnowsRows):
     """Adds group metrics to `evaluate` and `predict`. `group_tables["eval"]` holds the latest full table."""
 
     history: History
     group_tables: dict[str, dict[str, Any]]
     evaluated_rows: Rows | None = None
-    _collected: list[tuple[torch.Tensor, ...]]
+    _collected: ByRow
     _train_sizes: Mapping[GroupKey, int] | None = None
 
     def evaluation_loop(
@@ -36,16 +55,16 @@ class ScoresGroups(KnowsRows):
         metric_key_prefix: str = "eval",
     ) -> Any:
         rows = self.evaluated_rows = dataloader.dataset
-        self._collected = []
+        self._collected = ByRow(len(rows))
         try:
             output = super().evaluation_loop(
                 dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
             )
         finally:
             self.evaluated_rows = None
-        if not self._collected:
+        if not self._collected.columns:
             return output
-        logits, labels = _in_row_order(self._collected)
+        logits, labels = self._collected.arrays()
         self._check_finite(logits)
         table = group_table(
             labels=labels,
@@ -75,13 +94,13 @@ class ScoresGroups(KnowsRows):
         loss, outputs, labels = super().prediction_step(model, inputs, False, ignore_keys)
         if "labels" in inputs:
             scored = numbers, logits_of(outputs).float(), inputs["labels"].long().flatten()
-            self._collected.append(self.accelerator.gather(scored))
+            self._collected.put(*self.accelerator.gather(scored))
         return (loss, None, None) if prediction_loss_only else (loss, outputs, labels)
 
     def logits_and_features(self, dataset: Any, *, with_features: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Each row's logits, and what enters the head, in evaluation mode. Every process gets all rows, in order."""
         rows = self.rows_of(dataset)
-        collected, quiet = [], self.args.disable_tqdm or not self.is_world_process_zero()
+        collected, quiet = ByRow(len(rows)), self.args.disable_tqdm or not self.is_world_process_zero()
         self.model.eval()
         with torch.no_grad(), self.accelerator.autocast(), recorded_features(self.model) as features:
             for batch in tqdm(self.get_eval_dataloader(rows), "Predicting", leave=False, delay=2, disable=quiet):
@@ -89,8 +108,8 @@ class ScoresGroups(KnowsRows):
                 logits = logits_of(self.model(**{key: inputs[key] for key in inputs if key not in (ROW, "labels")}))
                 kept = features_behind(self.model, features.pop(), logits) if with_features else features.pop()[:, :1]
                 gathered = self.accelerator.gather((inputs[ROW], logits.float(), kept.float()))
-                collected.append(tuple(tensor.cpu() for tensor in gathered))
-        logits, kept = _in_row_order(collected)
+                collected.put(*(tensor.cpu() for tensor in gathered))
+        logits, kept = collected.arrays()
         self._check_finite(logits)
         return logits, kept
 
@@ -130,10 +149,3 @@ class ScoresGroups(KnowsRows):
 
     def _names_for(self, logits: np.ndarray) -> list[str]:
         return self.class_names or [str(index) for index in range(max(logits.shape[1], 2))]
-
-
-def _in_row_order(batches: list[tuple[torch.Tensor, ...]]) -> list[np.ndarray]:
-    """Join batches of (row numbers, values...). Processes repeat rows to fill their last batch; each counts once."""
-    numbers, *values = (torch.cat(parts).cpu().numpy() for parts in zip(*batches, strict=True))
-    _, first = np.unique(numbers, return_index=True)
-    return [value[first] for value in values]
