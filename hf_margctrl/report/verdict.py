@@ -19,7 +19,7 @@ OPENINGS = {
     "indistinguishable": "The worst {0} cannot be told apart from ERM's",
 }
 CAVEATS = {
-    "model-labelled": "The groups are model-labelled by the cue that was trained out, whose rows the report shows.",
+    "model-labelled": "The groups are model-labelled by the inferred cue, whose rows the report shows.",
     "classes": "No groups were given or inferred, so a shortcut that was missed would not show here.",
 }
 

@@ -175,7 +175,7 @@ class AutoTrainer(RefitsHead):
         given = Groups.of_last_rows(attributes, labels) if attributes and len(attributes.rows) else None
         shortcuts = [self._search.groups(cue, rows) for cue in self._shortcuts]
         decision = decide(trials, labels, given, shortcuts, worst_class=self.select == "worst-class")
-        adjusted = [trial for trial in trials if trial.cue in self._shortcuts]
+        adjusted = [trial for trial in trials if self._shortcuts and trial.cue is not None]
         best = max(adjusted, key=decision.scores.__getitem__, default=None)
         self._cue = best.cue if best else next(iter(self._shortcuts), None)
         return decision
