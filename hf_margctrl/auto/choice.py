@@ -70,7 +70,7 @@ class Groups:
         return float(accuracies.min() + accuracies.mean()) / 2
 
     def errors_of_change(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """The standard error of each group's change in accuracy, as if one more row had changed each way."""
+        """The standard error of each group's change in accuracy, as if one more row had changed."""
         changed = (self.means(before != after) * self.sizes + 1) / (self.sizes + 1)
         return np.sqrt((changed - np.square(self.means(after) - self.means(before))).clip(0) / self.sizes)
 

@@ -43,7 +43,7 @@ class Probes:
         self.folds = np.argsort(order) % FOLDS
         # Without a bias, a head cannot undo the centring.
         self._centre = self.components.centre * fit_bias
-        self._inputs = torch.as_tensor((features - self._centre) @ self.components.axes, device=device)
+        self._inputs = torch.as_tensor(self.points if fit_bias else features @ self.components.axes, device=device)
         self._squares = self._inputs.square().mean(dim=0)
 
     def fit(

@@ -10,7 +10,6 @@ from hf_margctrl.metrics.calibration import Calibration, fit_offsets, fit_temper
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import fold_calibration
 from hf_margctrl.report.stored import SplitPredictions
-from hf_margctrl.trainers.auto import AutoTrainer
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.workflows.inputs import predictions_of
 from hf_margctrl.workflows.preparation import Prepared
@@ -43,7 +42,7 @@ def score_run(trainer: GroupTrainer, prepared: Prepared, plan: RunPlan) -> Score
         name: predictions_of(prepared.task, name, calibration.apply(logits).astype(np.float32))
         for name, (logits, _) in outputs.items()
     }
-    verdict = trainer.verdict(splits.get("test"), predictions[judged]) if isinstance(trainer, AutoTrainer) else None
+    verdict = trainer.verdict(splits.get("test"), predictions[judged]) if trainer.method.tunes_itself else None
     return Scored(calibration, predictions, verdict, *((judged, outputs[judged][1]) if searches else (None, None)))
 
 
