@@ -83,7 +83,7 @@ def test_the_cards_commands_have_valid_flags():
 
 def test_the_architecture_page_is_enough_to_add_a_loss(tmp_path):
     package = Path(shutil.copytree(ROOT / "hf_margctrl", tmp_path / "hf_margctrl"))
-    for folder, block in zip(("losses", "methods", "trainers"), blocks(ARCHITECTURE, "python"), strict=True):
+    for folder, block in zip(("losses", "methods", "trainers/methods"), blocks(ARCHITECTURE, "python"), strict=True):
         with (package / folder / "margin.py").open("a") as file:
             file.write(f"\n\n{block}")
     script = """

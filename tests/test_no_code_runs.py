@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from hf_margctrl.cli import main
-from hf_margctrl.data.textures import texture_clusters
+from hf_margctrl.data.benchmarks.textures import texture_clusters
 from hf_margctrl.errors import InputError
 from tests import tiny
 from tests.data.rebias_samples import save_texture_model

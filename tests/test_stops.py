@@ -48,7 +48,7 @@ STOPS = [
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hf_margctrl.workflows.train.plot_curves", lambda results, path: path.touch())
+    monkeypatch.setattr("hf_margctrl.commands.train.plot_curves", lambda results, path: path.touch())
     tiny.vector_model().save_pretrained("model")
 
 
@@ -103,7 +103,7 @@ def test_the_advice_to_need_less_memory_works(capsys):
 
 
 def test_memory_that_runs_out_while_reading_blames_the_file(capsys, monkeypatch):
-    monkeypatch.setattr("hf_margctrl.data.tables.utf8_content", lambda *arguments: bytearray(1 << 58))
+    monkeypatch.setattr("hf_margctrl.data.read.tables.utf8_content", lambda *arguments: bytearray(1 << 58))
     assert main(["train", "--dataset", tiny.write_csv(Path("big.csv"), tiny.reviews())]) == 1
     message = capsys.readouterr().err
     assert "out of memory while reading big.csv" in message and "batch_size" not in message

@@ -12,8 +12,8 @@ from hf_margctrl import load_model
 from hf_margctrl.cli import main
 from hf_margctrl.hub.cards import write_card
 from hf_margctrl.report.page import write_report
-from hf_margctrl.report.stored import read_predictions, read_results
-from hf_margctrl.workflows.presets import REGIME_PRESETS
+from hf_margctrl.results.stored import read_predictions, read_results
+from hf_margctrl.training.presets import REGIME_PRESETS
 from tests import tiny
 
 DATA = ["--dataset_config", "n=40,d=4,rho=0.7", "--max_steps", "6", "--eval_steps", "3"]

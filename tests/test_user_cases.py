@@ -15,7 +15,7 @@ from transformers import DebertaV2Config, DebertaV2Model, pipeline
 
 from hf_margctrl import ERMTrainer, load_model
 from hf_margctrl.cli import main
-from hf_margctrl.report.stored import read_predictions
+from hf_margctrl.results.stored import read_predictions
 from tests import tiny
 from tests.data.samples import write_images
 
@@ -26,7 +26,7 @@ RUN = Path("run")
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hf_margctrl.workflows.train.plot_curves", lambda results, path: path.touch())  # slow
+    monkeypatch.setattr("hf_margctrl.commands.train.plot_curves", lambda results, path: path.touch())  # slow
 
 
 def audit(*flags):

@@ -2,24 +2,26 @@
 
 import difflib
 from pathlib import Path
+from typing import Any
 
-from hf_margctrl.data.assembly import assemble
 from hf_margctrl.data.benchmarks import BENCHMARKS, DEFAULT_BENCHMARK
-from hf_margctrl.data.folders import read_folder
-from hf_margctrl.data.hub_datasets import UnknownDataset, read_hub
-from hf_margctrl.data.source import UNSPLIT, Source
-from hf_margctrl.data.table_files import read_files
-from hf_margctrl.data.tables import is_table
+from hf_margctrl.data.prepare.assembly import assemble
+from hf_margctrl.data.read.folders import read_folder
+from hf_margctrl.data.read.hub_datasets import UnknownDataset, read_hub
+from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.read.table_files import read_files
+from hf_margctrl.data.read.tables import is_table
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import DataTooLarge, InputError, unknown
 from hf_margctrl.settings.data import DataSettings
 
 
-def load_task(settings: DataSettings, *, for_training: bool = True) -> Task:
+def load_task(dataset: Any = None, *, for_training: bool = True, **flags: Any) -> Task:
     """Read, label and group the data. For training, missing splits are made and the result is checked.
 
     Otherwise the splits are the data's own, and data that has none comes back under `all`.
     """
+    settings = DataSettings(dataset=dataset, **flags)
     _refuse_bad_flags(settings)
     given = {"train": settings.train_file, "validation": settings.validation_file, "test": settings.test_file}
     files = {split: [Path(path).expanduser()] for split, path in given.items() if path}

@@ -10,7 +10,7 @@ from hf_margctrl.report.page import Example, ExampleOf
 from hf_margctrl.report.page.example import excerpt
 from hf_margctrl.report.page.mistakes import worst_group_mistakes
 from hf_margctrl.report.page.scored import scored_models
-from hf_margctrl.report.stored import SplitPredictions
+from hf_margctrl.results.stored import SplitPredictions
 
 MOST_SHORTCUTS_LISTED = 5
 EXAMPLES_OF_EACH = 3

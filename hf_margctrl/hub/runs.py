@@ -15,7 +15,7 @@ from hf_margctrl.hub.cards import CARD_FILE, render_card, write_card
 from hf_margctrl.hub.privacy import publishable
 from hf_margctrl.hub.upload import Destination, upload
 from hf_margctrl.report.page import REPORT_FILE
-from hf_margctrl.report.stored import PREDICTIONS_FILE, RESULTS_FILE, read_results
+from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, read_results
 
 logger = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ AUTOMATIC = [
         title="Auto",
         summary="infers the shortcut, tries ways to remove it, and keeps ERM unless one wins",
         paper="this project",
-        trainer="hf_margctrl.trainers.auto:AutoTrainer",
+        trainer="hf_margctrl.repairing.trainer:AutoTrainer",
         config=AutoConfig,
         tunes_itself=True,
     )

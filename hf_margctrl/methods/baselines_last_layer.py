@@ -36,7 +36,7 @@ LAST_LAYER = [
         title="DFR",
         summary="fits the last layer again on balanced samples of the validation split",
         paper="Kirichenko et al. 2023",
-        trainer="hf_margctrl.trainers.dfr:DFRTrainer",
+        trainer="hf_margctrl.trainers.methods.dfr:DFRTrainer",
         config=DFRConfig,
         needs="validation groups",
         # Behind a frozen backbone the refit replaces all that training has learnt.
@@ -47,7 +47,7 @@ LAST_LAYER = [
         title="AFR",
         summary="fits the last layer again on held-out training rows, favouring the poorly predicted",
         paper="Qiu et al. 2023",
-        trainer="hf_margctrl.trainers.afr:AFRTrainer",
+        trainer="hf_margctrl.trainers.methods.afr:AFRTrainer",
         config=AFRConfig,
         presets={"head": {"learning_rate": 1e-3, "weight_decay": 1.0, "num_train_epochs": 5, "eval_strategy": "epoch"}},
     ),

@@ -7,8 +7,8 @@ from typing import Any
 
 from transformers import AutoConfig, ResNetConfig, ResNetForImageClassification
 
+from hf_margctrl.data.modalities.video import ClipProcessor
 from hf_margctrl.data.task import InputKind, Task
-from hf_margctrl.data.video import ClipProcessor
 from hf_margctrl.models import network_presets as recipes
 from hf_margctrl.models.bag_of_words import BagOfWordsClassifier, BagOfWordsConfig, word_tokenizer
 from hf_margctrl.models.bagnet import BagNetClassifier, BagNetConfig

@@ -9,7 +9,7 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 
-from hf_margctrl.data.video import ClipProcessor
+from hf_margctrl.data.modalities.video import ClipProcessor
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.networks import NETWORKS, register_networks
 

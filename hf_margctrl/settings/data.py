@@ -1,7 +1,7 @@
 """The flags that say which data to read."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 from hf_margctrl.settings.flags import flag
 
@@ -14,6 +14,10 @@ class TableSettings:
     delimiter: str | None = flag(None, "the character between cells, or 'tab'")
     header_row: int | None = flag(None, "the row that holds the column names, counted from 1")
     sheet: str | None = flag(None, "the workbook's sheet")
+
+    def table_keywords(self) -> dict[str, Any]:
+        """The arguments of `read_table`."""
+        return {field.name: getattr(self, field.name) for field in fields(TableSettings)}
 
 
 @dataclass(kw_only=True)
@@ -45,3 +49,8 @@ class DataSettings(TableSettings):
     split_seed: int = flag(0, "the seed of made splits and generated data; --seed does not change them")
     skip_unreadable: bool = flag(False, "leave out images that cannot be read, instead of stopping")
     trust_remote_code: bool = flag(False, "let a model's repository run its own code")
+
+    def data_keywords(self) -> dict[str, Any]:
+        """The arguments of `load_task`."""
+        names = [field.name for field in fields(DataSettings) if field.name != "trust_remote_code"]
+        return {name: getattr(self, name) for name in names}

@@ -21,11 +21,11 @@ from hf_margctrl.methods.margin import ERMConfig
 from hf_margctrl.metrics.attributes import GroupMode
 from hf_margctrl.metrics.groups import SELECTION_METRICS
 from hf_margctrl.models.heads import logits_of
-from hf_margctrl.trainers.checkpoints import SaveAfterEpochEvaluation, is_whole, last_whole_checkpoint
-from hf_margctrl.trainers.description import describe_run
-from hf_margctrl.trainers.schedules import add_drops
-from hf_margctrl.trainers.search import SearchesHyperparameters
-from hf_margctrl.trainers.selection import BestWeights, History, changing_tensors
+from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, is_whole, last_whole_checkpoint
+from hf_margctrl.trainers.support.description import describe_run
+from hf_margctrl.trainers.support.schedules import add_drops
+from hf_margctrl.trainers.support.search import SearchesHyperparameters
+from hf_margctrl.trainers.support.selection import BestWeights, History, changing_tensors
 
 logger = logging.getLogger(__name__)
 

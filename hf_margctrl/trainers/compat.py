@@ -11,9 +11,9 @@ from safetensors import safe_open
 from transformers import Trainer, TrainingArguments
 
 from hf_margctrl.data.batches import Rows
-from hf_margctrl.trainers.checkpoints import METHOD_STATE_FILE, TRAINER_STATE_FILE, write_manifest
-from hf_margctrl.trainers.selection import changing_tensors
-from hf_margctrl.trainers.user_data import ExampleInputs, WithoutColumns, has_transform
+from hf_margctrl.trainers.support.checkpoints import METHOD_STATE_FILE, TRAINER_STATE_FILE, write_manifest
+from hf_margctrl.trainers.support.selection import changing_tensors
+from hf_margctrl.trainers.support.user_data import ExampleInputs, WithoutColumns, has_transform
 
 
 def already_collated(batch: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from hf_margctrl.cli import main as hf_margctrl
-from hf_margctrl.report.stored import RESULTS_FILE, read_results
+from hf_margctrl.results.stored import RESULTS_FILE, read_results
 
 DINO, RESNET = "--freeze_backbone --model facebook/dinov2-small", "--freeze_backbone --model timm/resnet50.a1_in1k"
 WATERBIRDS, BIASED = "--dataset waterbirds --data_dir {data}/waterbirds", "--validation_from_train 0.2"

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from sklearn.cluster import KMeans
 
-from hf_margctrl.auto.choice import Groups
-from hf_margctrl.auto.cues import infer_cues, log_odds_from
-from hf_margctrl.auto.probes import Probes
 from hf_margctrl.cli import parse_settings
+from hf_margctrl.cues.mixtures import infer_cues
+from hf_margctrl.heads.probes import Probes
 from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.methods.margin import SDConfig
 from hf_margctrl.metrics.calibration import fit_offsets
-from hf_margctrl.workflows.preparation import Prepared
+from hf_margctrl.metrics.odds import log_odds_from
+from hf_margctrl.repairing.choice import Groups
+from hf_margctrl.training.preparation import Prepared
 
 PENALTIES = (0.003, 0.03, 0.3)
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import support
 
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.settings.data import DataSettings
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -19,7 +18,7 @@ if __name__ == "__main__":
     parser.add_argument("--split", default="test")
     flags = parser.parse_args()
     # The data has no splits of its own, so `audit --dataset hatexplain` would include the rows that were trained on.
-    rows = load_task(DataSettings(dataset="hatexplain", data_dir=flags.data_dir)).splits[flags.split]
+    rows = load_task(dataset="hatexplain", data_dir=flags.data_dir).splits[flags.split]
     with tempfile.TemporaryDirectory() as folder:
         rows.select_columns(["text", "label"]).to_parquet(table := Path(folder, "posts.parquet"))
         shortcuts = support.run("audit", Path(folder, "audit"), "--model", flags.model, "--dataset", table)["shortcuts"]

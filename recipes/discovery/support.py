@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_margctrl.cli import main
-from hf_margctrl.data.bitmaps import as_bitmaps
+from hf_margctrl.data.modalities.bitmaps import as_bitmaps
 
 SPLIT_SHARES = {"train": 0.45, "validation": 0.05, "test": 0.5}
 PLANTED_WORD = "indeed"

@@ -11,8 +11,8 @@ from support.real_data import parser_for, prepare, run_as_script, setting_title,
 
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.methods.choice import choose
-from hf_margctrl.workflows.preparation import Prepared
-from hf_margctrl.workflows.run_record import describe_inputs
+from hf_margctrl.training.preparation import Prepared
+from hf_margctrl.training.record import describe_inputs
 
 
 def measure(prepared: Prepared, learning_rate: float, weight_decay: float) -> pd.DataFrame:

@@ -12,11 +12,11 @@ from PIL import Image, ImageOps
 from support.real_data import parser_for, run_as_script
 
 from hf_margctrl import cli
-from hf_margctrl.data.decoding import open_image
 from hf_margctrl.data.loading import load_task
+from hf_margctrl.data.modalities.decoding import open_image
 from hf_margctrl.errors import InputError
-from hf_margctrl.report.stored import read_predictions
 from hf_margctrl.report.sweep_tables import never_a_formula
+from hf_margctrl.results.stored import read_predictions
 
 MOST_IMAGES, COLUMNS = 80, 10
 SIDE, STRIP, GAP = 128, 14, 6  # in pixels
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags, others = parser_for(__doc__, "gallery.yaml", "all flags of `hf-margctrl train`").parse_known_args(argv)
     train_flags = ["--config", flags.config, *others]
     settings = cli.parse_settings("train", train_flags)
-    task = load_task(settings)
+    task = load_task(**settings.data_keywords())
     if task.kind != "image" or settings.output_dir is None:
         raise InputError("The gallery needs a --dataset of images, and an --output_dir.")
     if status := cli.main(["train", *train_flags]):

@@ -12,7 +12,7 @@ from support.output import finish, panels
 from support.real_data import parser_for, run_as_script, setting_title
 
 from hf_margctrl import cli
-from hf_margctrl.report.stored import read_results
+from hf_margctrl.results.stored import read_results
 
 AXES = ["learning_rate", "weight_decay"]
 

@@ -16,9 +16,9 @@ from transformers import TrainerCallback
 
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.methods.choice import Choice
-from hf_margctrl.trainers.stages import TwoStageTrainer
-from hf_margctrl.workflows.preparation import Prepared
-from hf_margctrl.workflows.run_record import describe_inputs
+from hf_margctrl.trainers.support.stages import TwoStageTrainer
+from hf_margctrl.training.preparation import Prepared
+from hf_margctrl.training.record import describe_inputs
 
 
 class EpochClock(TrainerCallback):

@@ -24,8 +24,8 @@ from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.losses.margin import margins_of
 from hf_margctrl.methods.choice import choose
 from hf_margctrl.report.terminal import percent
-from hf_margctrl.trainers.schedules import add_drops
-from hf_margctrl.workflows.run_plan import plan_run
+from hf_margctrl.trainers.support.schedules import add_drops
+from hf_margctrl.training.plan import plan_run
 
 Loss = Callable[[Tensor], Tensor]
 

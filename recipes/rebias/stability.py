@@ -25,7 +25,7 @@ from hf_margctrl.errors import TrainingDiverged
 from hf_margctrl.files import write_json
 from hf_margctrl.losses.hsic import squared_distances
 from hf_margctrl.methods.choice import choose
-from hf_margctrl.workflows.run_plan import build_trainer, plan_run
+from hf_margctrl.training.plan import build_trainer, plan_run
 
 DEFAULT_FLAGS = (
     "--dataset waterbirds --model resnet18-scratch --image_size 64 --per_device_train_batch_size 32 --max_steps 300 "

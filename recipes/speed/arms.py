@@ -21,15 +21,15 @@ from transformers import Trainer, TrainerCallback, TrainingArguments, default_da
 
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.data.loading import load_task
+from hf_margctrl.data.rows import rows_of
 from hf_margctrl.methods import METHODS
 from hf_margctrl.models.building import blueprint_for
 from hf_margctrl.models.heads import headless
 from hf_margctrl.models.inference import cheapest_order, logit_batches
-from hf_margctrl.workflows.arguments import given_arguments
-from hf_margctrl.workflows.fast_path import keep_freed_memory
-from hf_margctrl.workflows.inputs import rows_of
-from hf_margctrl.workflows.preparation import Prepared
-from hf_margctrl.workflows.run_plan import build_trainer, plan_run
+from hf_margctrl.training.arguments import given_arguments
+from hf_margctrl.training.fast_path import keep_freed_memory
+from hf_margctrl.training.plan import build_trainer, plan_run
+from hf_margctrl.training.preparation import Prepared
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -68,7 +68,7 @@ class Examples(torch.utils.data.Dataset):
 
     def __init__(self, job: Any, padding: str | bool, augment: bool = True) -> None:
         settings = job.settings
-        task = load_task(settings)
+        task = load_task(**settings.data_keywords())
         blueprint = blueprint_for(task, settings.model, image_size=settings.image_size)
         self.model, self.processor = blueprint.build()[0], blueprint.processor
         self.rows = task.splits["train"].with_format("arrow")[:].to_pylist()
@@ -230,7 +230,7 @@ def plain_pass(job: Any) -> list[dict]:
 
 def our_pass(job: Any) -> list[dict]:
     keep_freed_memory()
-    task = load_task(job.settings)
+    task = load_task(**job.settings.data_keywords())
     blueprint = blueprint_for(task, job.settings.model, image_size=job.settings.image_size)
     rows = rows_of(task, "train", blueprint.processor, max_length=job.padded_length)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mean, stdev
 
 from hf_margctrl.cli import main
-from hf_margctrl.report.stored import RESULTS_FILE, read_results
+from hf_margctrl.results.stored import RESULTS_FILE, read_results
 
 SCORES = ("accuracy", "label_balanced_accuracy", "worst_group_accuracy")
 

@@ -6,9 +6,10 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 
-from hf_margctrl.auto.choice import Groups, Trial, decide, proven_shortcuts
-from hf_margctrl.auto.cues import infer_cues, log_odds_from
-from hf_margctrl.auto.probes import Components, Probes
+from hf_margctrl.cues.mixtures import infer_cues
+from hf_margctrl.heads.probes import Components, Probes
+from hf_margctrl.metrics.odds import log_odds_from
+from hf_margctrl.repairing.choice import Groups, Trial, decide, proven_shortcuts
 from tests.auto.features import draw
 
 CPU = torch.device("cpu")

@@ -12,12 +12,11 @@ from PIL import Image
 
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.task import Task
-from hf_margctrl.settings.data import DataSettings
 
 
 def load(dataset: object = None, *, for_training: bool = True, **flags: object) -> Task:
     flags = {name: str(value) if isinstance(value, Path) else value for name, value in flags.items()}
-    return load_task(DataSettings(dataset=dataset and str(dataset), **flags), for_training=for_training)
+    return load_task(dataset and str(dataset), **flags, for_training=for_training)
 
 
 def write_csv(path: Path, rows: list) -> Path:

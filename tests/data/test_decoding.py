@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hf_margctrl.data.decoding import image_fault, open_image
+from hf_margctrl.data.modalities.decoding import image_fault, open_image
 from hf_margctrl.errors import InputError
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hf_margctrl.data.benchmarks.imagenet9 import unbiased_accuracy
-from hf_margctrl.data.textures import gram_vectors, texture_clusters
+from hf_margctrl.data.benchmarks.textures import gram_vectors, texture_clusters
 from hf_margctrl.errors import InputError
 from tests.data.rebias_samples import SYNSETS, encoded, save_texture_model, write_imagenet
 from tests.data.samples import classes, column, load, sizes

@@ -120,7 +120,7 @@ def test_images_and_class_names_saved_by_datasets(tmp_path, monkeypatch, saved_a
     saved, path = datasets.Dataset.from_dict(rows, features), tmp_path / "saved.parquet"
     saved.save_to_disk(path := tmp_path / "saved") if saved_as == "folder" else saved.to_parquet(path)
     if saved_as == "large parquet":
-        monkeypatch.setattr("hf_margctrl.data.table_files.LARGEST_PARQUET_IN_MEMORY", 0)
+        monkeypatch.setattr("hf_margctrl.data.read.table_files.LARGEST_PARQUET_IN_MEMORY", 0)
     task = load(path)
     assert (task.label_names, sizes(task)) == (["zebra", "ant"], {"train": 14, "validation": 2, "test": 4})
     for row in task.splits["test"]:

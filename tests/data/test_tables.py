@@ -11,9 +11,8 @@ import pyarrow as pa
 import pytest
 
 from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_LINE_BYTES
-from hf_margctrl.data.tables import read_table
+from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import TableSettings
 from tests.data.samples import parquet_bytes, write_workbook
 
 HEADER = ["id", "text", "label", "region"]
@@ -37,7 +36,7 @@ def joined(separator: str, end: str = "\n") -> str:
 
 def read(folder, content, name="table.csv", **settings):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_table(folder / name, TableSettings(**settings))
+    return read_table(folder / name, **settings)
 
 
 DELIMITED = {
@@ -138,7 +137,7 @@ def test_two_tables_in_a_workbook_need_a_choice(tmp_path):
     path = write_workbook(tmp_path / "t.xlsx", spring=[HEADER, ROWS[0]], autumn=[HEADER, ROWS[1]])
     with pytest.raises(InputError, match=r"spring, autumn.*--sheet"):
         read_table(path)
-    assert read_table(path, TableSettings(sheet="Autumn")).to_pylist() == RECORDS[1:2]
+    assert read_table(path, sheet="Autumn").to_pylist() == RECORDS[1:2]
 
 
 def test_parquet_keeps_its_types(tmp_path):
@@ -235,7 +234,7 @@ def test_damaged_and_oversized_files_are_refused(tmp_path, name, content, messag
 
 
 def test_a_decompression_bomb_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_margctrl.data.tables.encoding.FREELY_UNPACKED_BYTES", 1_000_000)
+    monkeypatch.setattr("hf_margctrl.data.read.tables.encoding.FREELY_UNPACKED_BYTES", 1_000_000)
     with pytest.raises(InputError, match="unpacks to over 200 times"):
         read(tmp_path, gzip.compress(b"0" * 1_000_000) * 50, "t.csv.gz")
 
@@ -245,7 +244,7 @@ def test_reading_imports_nothing_heavy(tmp_path):
     read(tmp_path, LINES, "table.jsonl")
     read(tmp_path, parquet_bytes(pa.table({"a": ["b"]})), "table.parquet")
     script = (
-        "import sys; from hf_margctrl.data.tables import read_table; [read_table(path) for path in sys.argv[1:]];"
+        "import sys; from hf_margctrl.data.read.tables import read_table; [read_table(path) for path in sys.argv[1:]];"
         "print(sorted({'torch', 'datasets', 'pandas'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, *tmp_path.iterdir()], text=True) == "[]\n"

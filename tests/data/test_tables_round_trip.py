@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from hf_margctrl.data.tables import read_table
+from hf_margctrl.data.read.tables import read_table
 from tests.data.samples import write_workbook
 
 WESTERN = ["word", "NA", "null", "007", "1.10", "1e5", "TRUE", "café", "5 €", " ", ",", ";", "\t", "|", '"', "\n", "\\"]

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from hf_margctrl.data.columns import find_column, find_label_column
-from hf_margctrl.data.grouping import read_groups
-from hf_margctrl.data.labels import read_labels
-from hf_margctrl.data.splits import rows_by_split
+from hf_margctrl.data.prepare.grouping import read_groups
+from hf_margctrl.data.prepare.labels import read_labels
+from hf_margctrl.data.prepare.splits import rows_by_split
 from hf_margctrl.data.values import numbers
 from hf_margctrl.errors import InputError
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from hf_margctrl.discovery.edits import insert_colour, insert_word, remove_colour, remove_word
-from hf_margctrl.discovery.evidence import Evidence
-from hf_margctrl.discovery.pictures import SHADES, ColourCue, shades_of
+from hf_margctrl.cues.edits import insert_colour, insert_word, remove_colour, remove_word
+from hf_margctrl.cues.evidence import Evidence
+from hf_margctrl.cues.pictures import SHADES, ColourCue, shades_of
 
 
 @pytest.mark.parametrize(

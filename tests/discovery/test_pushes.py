@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import fisher_exact
 from sklearn.metrics import roc_auc_score
 
-from hf_margctrl.discovery.pushes import Push, Screen, holm, separation
+from hf_margctrl.auditing.pushes import Push, Screen, holm, separation
 
 
 @pytest.mark.parametrize("n_rows", [30, 20_000])

@@ -5,9 +5,9 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from hf_margctrl.discovery.evidence import Evidence, Values
-from hf_margctrl.discovery.pictures import SIDE, measure_images
-from hf_margctrl.discovery.search import sample_rows, search
+from hf_margctrl.auditing.search import sample_rows, search
+from hf_margctrl.cues.evidence import Evidence, Values
+from hf_margctrl.cues.pictures import SIDE, measure_images
 
 N_ROWS = 2000
 

@@ -7,7 +7,7 @@ import numpy as np
 from hf_margctrl.hub.cards import write_card
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.groups import group_table
-from hf_margctrl.report.stored import write_results
+from hf_margctrl.results.stored import write_results
 
 
 def run_results(label_names=("crow", "duck"), place="land", **changes) -> dict:

@@ -5,9 +5,9 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
+from hf_margctrl.heads.fitting import HeadLosses, fit_sparse_heads
 from hf_margctrl.losses.contrastive import block_contrastive_loss
 from hf_margctrl.losses.group_dro import GroupWeights
-from hf_margctrl.losses.head_fitting import HeadLosses, fit_sparse_heads
 from hf_margctrl.losses.margin import log_loss, margins_of, spectral_decoupling
 
 

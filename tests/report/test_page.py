@@ -11,7 +11,7 @@ import pytest
 
 from hf_margctrl.report.page import REPORT_FILE, write_report
 from hf_margctrl.report.page.example import excerpt
-from hf_margctrl.report.stored import read_predictions, read_results
+from hf_margctrl.results.stored import read_predictions, read_results
 from tests.report.samples import audit_of, birds, shortcuts, text_example, verdict
 
 

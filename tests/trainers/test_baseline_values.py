@@ -6,8 +6,8 @@ import torch
 from scipy.special import expit
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.trainers.cnc import BlockSampler, cluster_labels
-from hf_margctrl.trainers.xrm import flipped_labels
+from hf_margctrl.trainers.methods.cnc import BlockSampler, cluster_labels
+from hf_margctrl.trainers.methods.xrm import flipped_labels
 from tests import tiny
 from tests.trainers.baselines import assert_same_weights, build, linear_model, rows, shortcut, trained
 

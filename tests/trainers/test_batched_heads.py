@@ -6,7 +6,7 @@ from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.methods import METHODS
 from hf_margctrl.methods.choice import choose
 from hf_margctrl.metrics.attributes import Attributes
-from hf_margctrl.trainers.batched_heads import Head, can_batch, has_plain_loop, train_together
+from hf_margctrl.trainers.batched import Head, can_batch, has_plain_loop, train_together
 from tests import tiny
 
 RULES = ["label-balanced", "worst-class", "worst-group"]

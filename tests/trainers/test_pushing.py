@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification
 from hf_margctrl import SDTrainer, load_model
 from hf_margctrl.cli import main
 from hf_margctrl.errors import InputError
-from hf_margctrl.trainers.checkpoints import is_whole
+from hf_margctrl.trainers.support.checkpoints import is_whole
 from tests import tiny
 from tests.hub_stand_in import READ_TOKEN, USER, WRITE_TOKEN
 

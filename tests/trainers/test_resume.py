@@ -4,7 +4,7 @@ from transformers import Dinov2Config, Dinov2ForImageClassification
 
 from hf_margctrl import SDTrainer
 from hf_margctrl.errors import InputError
-from hf_margctrl.trainers.checkpoints import last_whole_checkpoint
+from hf_margctrl.trainers.support.checkpoints import last_whole_checkpoint
 from tests import tiny
 from tests.trainers.baselines import StopAt
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hf_margctrl.trainers.sampling import EpochSampler, SamplingPlan
+from hf_margctrl.trainers.support.sampling import EpochSampler, SamplingPlan
 
 
 def test_balancing_draws_each_category_equally_often():

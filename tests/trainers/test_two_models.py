@@ -19,7 +19,7 @@ from hf_margctrl import (
     RUBiTrainer,
 )
 from hf_margctrl.errors import InputError, TrainingDiverged
-from hf_margctrl.trainers.checkpoints import last_whole_checkpoint
+from hf_margctrl.trainers.support.checkpoints import last_whole_checkpoint
 from tests import tiny
 from tests.trainers.two_model_setup import Network, all_weights, images, trainer_of
 

@@ -13,13 +13,11 @@ import torch
 from PIL import Image
 from scipy.stats import binomtest
 
+from hf_margctrl.auditing.shortcuts import find_shortcuts
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.models import frozen
-from hf_margctrl.report.stored import read_predictions
-from hf_margctrl.settings.data import DataSettings
-from hf_margctrl.workflows.inputs import predictions_of
-from hf_margctrl.workflows.shortcuts import find_shortcuts
+from hf_margctrl.results.stored import predictions_of, read_predictions
 from tests import tiny
 
 
@@ -140,7 +138,7 @@ def test_stored_text_is_searched_and_saved_without_torch_and_printed_harmlessly(
     )
     printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert 'contains "\\x1b"' in printed and "\x1b" not in printed
-    task = load_task(DataSettings(dataset="runs/audit/groups.parquet", group_columns=["model_labelled_1"]))
+    task = load_task(dataset="runs/audit/groups.parquet", group_columns=["model_labelled_1"])
     assert task.label_names == ["ham", "spam"] and set(task.splits) == {"train", "validation", "test"}
 
 
@@ -169,8 +167,8 @@ def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypat
     dataset = request.getfixturevalue(flags)
     train(*dataset, "--freeze_backbone", "--max_steps", 2)
     monkeypatch.setattr(frozen, "logit_batches", None)
-    monkeypatch.setattr("hf_margctrl.workflows.audit_model.predict_logits", None)
-    monkeypatch.setattr("hf_margctrl.workflows.audit_model.predict_features", None)
+    monkeypatch.setattr("hf_margctrl.auditing.model.predict_logits", None)
+    monkeypatch.setattr("hf_margctrl.auditing.model.predict_features", None)
     audit(*dataset[:2], "--model", "model")
     trained, audited = read_predictions(Path("model"))["test"], read_predictions(Path("runs/audit"))["all"]
     rows = [audited.row_ids.to_pylist().index(row_id) for row_id in trained.row_ids.to_pylist()]
@@ -178,7 +176,7 @@ def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypat
 
 
 def test_the_columns_behind_a_benchmarks_hidden_groups_are_not_searched_and_a_run_is_never_failed():
-    task = load_task(DataSettings(dataset="linear", group_columns=["none"]))
+    task = load_task(dataset="linear", group_columns=["none"])
     inputs = np.array(task.splits["test"]["inputs"][:])
     predictions = predictions_of(task, "test", np.stack([0 * inputs[:, 0], inputs[:, 0]], axis=1))
     entry = find_shortcuts(task, "test", predictions, inputs[:, :5])

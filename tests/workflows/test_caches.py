@@ -7,7 +7,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from hf_margctrl.data import row_cache
-from hf_margctrl.report.stored import read_predictions
+from hf_margctrl.results.stored import read_predictions
 from tests import tiny
 
 QUICK = ["--max_steps", 4, "--per_device_train_batch_size", 16]

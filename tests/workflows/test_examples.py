@@ -3,8 +3,8 @@ import io
 from datasets import Dataset, DatasetDict
 from PIL import Image
 
+from hf_margctrl.data.examples import examples_from
 from hf_margctrl.data.task import Task
-from hf_margctrl.workflows.examples import examples_from
 
 
 def examples(kind, **splits):

@@ -13,8 +13,7 @@ from transformers import pipeline
 from hf_margctrl import load_model
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.report.stored import read_predictions
-from hf_margctrl.settings.data import DataSettings
+from hf_margctrl.results.stored import read_predictions
 from tests import tiny
 
 QUICK = ["--max_steps", 6, "--per_device_train_batch_size", 16, "--learning_rate", 0.01]
@@ -56,7 +55,7 @@ def assert_pipeline_repeats(folder, task, inputs_by_row):
 
 
 def inputs_by_row(dataset, column):
-    splits = load_task(DataSettings(dataset=dataset)).splits.values()
+    splits = load_task(dataset=dataset).splits.values()
     return {row["row_id"]: row[column] for split in splits for row in split}
 
 

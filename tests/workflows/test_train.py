@@ -15,8 +15,7 @@ from hf_margctrl import load_model
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.errors import InputError
-from hf_margctrl.report.stored import read_predictions
-from hf_margctrl.settings.data import DataSettings
+from hf_margctrl.results.stored import read_predictions
 from hf_margctrl.settings.passed_on import check_flag_names
 from tests import tiny
 
@@ -31,7 +30,7 @@ def test_the_linear_task_with_no_other_flag(tmp_path, loss, lowest, highest):
     results = tiny.train(tmp_path, "--loss", loss)
     assert lowest <= results["splits"]["test"]["worst_group_accuracy"] <= highest
     assert not results["splits"]["test"]["warnings"]
-    test = load_task(DataSettings()).splits["test"]
+    test = load_task().splits["test"]
     scores = load_model(tmp_path)(torch.tensor(test["inputs"][:])).logits.detach()
     assert scores[:, 0].numpy() == pytest.approx(read_predictions(tmp_path)["test"].logits[:, 1], abs=1e-3)
 
@@ -182,7 +181,7 @@ def test_a_stopped_run_says_how_to_go_on(tmp_path, capsys, monkeypatch, error, s
         raise error
 
     with monkeypatch.context() as patch:
-        patch.setattr("hf_margctrl.workflows.train.save_classifier", fail)
+        patch.setattr("hf_margctrl.commands.train.save_classifier", fail)
         assert main(["train", "--output_dir", str(tmp_path), "--max_steps", "4", "--save_steps", "2"]) == status
     message = capsys.readouterr().err.splitlines()[-1]
     assert expected in message and "run the same command" in message

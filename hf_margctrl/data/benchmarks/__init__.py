@@ -3,7 +3,7 @@
 import pkgutil
 from dataclasses import dataclass
 
-from hf_margctrl.data.source import Source
+from hf_margctrl.data.read.source import Source
 from hf_margctrl.settings.data import DataSettings
 
 DEFAULT_BENCHMARK = "linear"

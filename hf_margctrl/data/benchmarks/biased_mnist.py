@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.benchmarks.shared import from_hub, layout_file, options
-from hf_margctrl.data.bitmaps import as_bitmaps
-from hf_margctrl.data.decoding import open_image
+from hf_margctrl.data.modalities.bitmaps import as_bitmaps
+from hf_margctrl.data.modalities.decoding import open_image
+from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.row_cache import cached_rows, content_key
-from hf_margctrl.data.source import Source
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 

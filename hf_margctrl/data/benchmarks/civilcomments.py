@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.benchmarks.shared import from_hub, layout_file, options, with_columns
-from hf_margctrl.data.source import UNSPLIT, Source
-from hf_margctrl.data.stacking import with_column
-from hf_margctrl.data.tables import read_table
+from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.data.values import MISSING, numbers
 from hf_margctrl.settings.data import DataSettings
 

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.benchmarks.shared import layout_file, options, with_columns
-from hf_margctrl.data.source import UNSPLIT, Source
-from hf_margctrl.data.tables import read_table
+from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.data.values import to_numpy
 from hf_margctrl.errors import unknown
 from hf_margctrl.settings.data import DataSettings

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.benchmarks.shared import from_hub, layout_file, options
-from hf_margctrl.data.inputs import IMAGE_SUFFIXES, IMAGE_TYPE
-from hf_margctrl.data.source import Source
-from hf_margctrl.data.textures import texture_clusters
+from hf_margctrl.data.benchmarks.textures import texture_clusters
+from hf_margctrl.data.prepare.inputs import IMAGE_SUFFIXES, IMAGE_TYPE
+from hf_margctrl.data.read.source import Source
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 

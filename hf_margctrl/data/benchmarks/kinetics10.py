@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from hf_margctrl.data.benchmarks.shared import layout_file, options
-from hf_margctrl.data.source import Source
-from hf_margctrl.data.video_files import VIDEO_SUFFIXES
+from hf_margctrl.data.modalities.video_files import VIDEO_SUFFIXES
+from hf_margctrl.data.read.source import Source
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 

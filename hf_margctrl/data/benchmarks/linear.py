@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.benchmarks.shared import options
-from hf_margctrl.data.source import Source
+from hf_margctrl.data.read.source import Source
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 

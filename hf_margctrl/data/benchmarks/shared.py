@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from hf_margctrl.data.columns import listing, match_column
-from hf_margctrl.data.hub_datasets import read_hub
-from hf_margctrl.data.source import Source
+from hf_margctrl.data.read.hub_datasets import read_hub
+from hf_margctrl.data.read.source import Source
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.settings.data import DataSettings
 

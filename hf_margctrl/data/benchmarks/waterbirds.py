@@ -1,8 +1,8 @@
 """Waterbirds (Sagawa et al., 2020): birds pasted on backgrounds that mostly match their kind."""
 
 from hf_margctrl.data.benchmarks.shared import from_hub, layout_file, options, with_columns
-from hf_margctrl.data.source import UNSPLIT, Source
-from hf_margctrl.data.tables import read_table
+from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.settings.data import DataSettings
 
 HUB_ID = "grodino/waterbirds"

@@ -9,17 +9,18 @@ from typing import Any
 
 import jinja2
 
+from hf_margctrl.data.examples import Example, ExampleOf
 from hf_margctrl.files import atomic_path
 from hf_margctrl.metrics.groups import group_name
 from hf_margctrl.report.page import wording
-from hf_margctrl.report.page.example import Example, ExampleOf, excerpt
+from hf_margctrl.report.page.example import excerpt
 from hf_margctrl.report.page.groups import group_charts
 from hf_margctrl.report.page.histograms import margin_histograms
 from hf_margctrl.report.page.lines import training_curves
 from hf_margctrl.report.page.mistakes import label_errors, worst_group_mistakes
 from hf_margctrl.report.page.opening import opening_of, warnings_of
 from hf_margctrl.report.page.scored import scored_models
-from hf_margctrl.report.stored import SplitPredictions
+from hf_margctrl.results.stored import SplitPredictions
 
 __all__ = ["REPORT_FILE", "Example", "ExampleOf", "write_report"]
 

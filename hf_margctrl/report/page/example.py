@@ -1,19 +1,8 @@
 """One row of a user's data, as the page shows it."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 
 MOST_CHARACTERS = 280
-
-
-@dataclass(frozen=True, kw_only=True)
-class Example:
-    text: str | None = None
-    thumbnail: bytes | None = None  # a small JPEG
-
-
-ExampleOf = Callable[[str], Example | None]
 
 
 def excerpt(text: str, word: str | None = None) -> list[str]:

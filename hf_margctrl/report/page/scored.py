@@ -10,7 +10,7 @@ import numpy as np
 
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.logits import margins
-from hf_margctrl.report.stored import SplitPredictions
+from hf_margctrl.results.stored import SplitPredictions
 
 
 @dataclass(frozen=True)

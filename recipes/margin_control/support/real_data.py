@@ -15,9 +15,9 @@ from hf_margctrl.errors import InputError, TrainingDiverged
 from hf_margctrl.methods.choice import Choice
 from hf_margctrl.settings.sweep import SweepSettings
 from hf_margctrl.trainers.base import GroupTrainer
-from hf_margctrl.workflows.arguments import given_arguments, join_processes
-from hf_margctrl.workflows.preparation import Prepared
-from hf_margctrl.workflows.run_plan import build_trainer, plan_run
+from hf_margctrl.training.arguments import given_arguments, join_processes
+from hf_margctrl.training.plan import build_trainer, plan_run
+from hf_margctrl.training.preparation import Prepared
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 

@@ -5,22 +5,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from hf_margctrl.commands.sweep.pruning import Pruning
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.trainers.selection import BestWeights
-from hf_margctrl.workflows.sweep.pruning import Pruning
+from hf_margctrl.trainers.support.selection import BestWeights
 
 
 @pytest.fixture
 def shuffle(monkeypatch):
     def in_later_sweeps(split, column):
-        def load_shuffled(settings):
-            task = load_task(settings)
+        def load_shuffled(*given, **flags):
+            task = load_task(*given, **flags)
             rows = task.splits[split]
             values = np.random.default_rng(0).permutation(list(rows[column])).tolist()
             task.splits[split] = rows.remove_columns(column).add_column(column, values)
             return task
 
-        monkeypatch.setattr("hf_margctrl.workflows.preparation.load_task", load_shuffled)
+        monkeypatch.setattr("hf_margctrl.training.preparation.load_task", load_shuffled)
 
     return in_later_sweeps
 

@@ -1,0 +1,1 @@
+"""Scoring a classifier, proposing cues and testing them."""

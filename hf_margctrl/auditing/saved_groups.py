@@ -1,0 +1,75 @@
+"""`--save_groups`: one table of every split, with a model-labelled column for each shortcut, ready for `train`."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_margctrl.auditing.data import SearchedData
+from hf_margctrl.auditing.reading import read_evidence
+from hf_margctrl.cues.evidence import Cue
+from hf_margctrl.data.columns import column_key
+from hf_margctrl.data.read.source import UNSPLIT
+from hf_margctrl.files import atomic_path
+
+PREFIX = "model_labelled_"
+ROWS_AT_ONCE = 1024
+
+FeaturesOf = Callable[[str], np.ndarray | None]
+
+
+def save_groups(path: Path, data: SearchedData, cues: Sequence[Cue], features_of: FeaturesOf) -> dict[str, Any]:
+    """Write the table, and return its entry for `results.json`."""
+    columns = {f"{PREFIX}{rank}": cue for rank, cue in enumerate(cues, 1)}
+    # Splits may differ in their columns, so the schema is that of all their first rows.
+    firsts = [_rows(data, split, np.arange(1)).schema for split, size in data.sizes.items() if size]
+    fields = chain(pa.unify_schemas(firsts), ((name, pa.string()) for name in columns))
+    # As `datasets` records a ClassLabel, so that the classes keep their order.
+    features = {"label": {"names": list(data.label_names), "_type": "ClassLabel"}}
+    schema = pa.schema(list(fields), {"huggingface": json.dumps({"info": {"features": features}})})
+    with atomic_path(path) as temporary, pq.ParquetWriter(temporary, schema) as writer:
+        for part in _labelled_parts(data, columns, features_of):
+            writer.write_table(pa.concat_tables([schema.empty_table(), part], promote_options="default"))
+    input_flags = {"text": ["--text_column", *data.inputs], "image": ["--image_column", *data.inputs]}
+    return {
+        "file": path.name,
+        "columns": {name: cue.name for name, cue in columns.items()},
+        "flags": input_flags.get(data.kind or "", []),
+    }
+
+
+def how_to_train(shortcuts: Mapping[str, Any], folder: Path) -> str:
+    if not (saved := shortcuts.get("saved_groups")):
+        return "No shortcut was found, so no groups were saved."
+    found, index = shortcuts["found"], 0
+    if found[0]["kind"] == "slice":  # the sharpest slice is often a corner of a wider one, which makes the better group
+        mistakes = [
+            item["n"] * (item["rest_accuracy"] - item["accuracy"]) * (item["kind"] == "slice") for item in found
+        ]
+        index = int(np.argmax(mistakes))
+    flags = ["--dataset", str(folder / saved["file"]), *saved["flags"], "--group_columns", f"{PREFIX}{index + 1}"]
+    return f"Saved model-labelled groups, numbered by rank. To train on one: hf-margctrl train {shlex.join(flags)}"
+
+
+def _labelled_parts(data: SearchedData, columns: Mapping[str, Cue], features_of: FeaturesOf) -> Iterator[pa.Table]:
+    kinds = {cue.kind for cue in columns.values()}
+    for split, size in data.sizes.items():
+        features = features_of(split) if "slice" in kinds else None
+        for start in range(0, size, ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + ROWS_AT_ONCE, size))
+            part, evidence = _rows(data, split, rows), read_evidence(data, split, rows, features, kinds)
+            for name, cue in columns.items():
+                part = part.append_column(name, pa.array(np.where(cue.holds(evidence), "yes", "no"), pa.string()))
+            yield part
+
+
+def _rows(data: SearchedData, split: str, rows: np.ndarray) -> pa.Table:
+    others = [name for name in data.columns if column_key(name) != "split" and not name.startswith(PREFIX)]
+    table = data.take(split, rows, ["row_id", "label", *data.inputs, *others]).replace_schema_metadata()
+    return table if split == UNSPLIT else table.append_column("split", pa.repeat(split, len(rows)))

@@ -1,0 +1,186 @@
+"""The search itself: candidates are chosen on one half of the rows, and tested and measured on the other."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hf_margctrl.auditing.pushes import Push, Screen, holm
+from hf_margctrl.auditing.rivals import rival_explanation
+from hf_margctrl.cues.columns import column_cues
+from hf_margctrl.cues.evidence import Cue, Evidence
+from hf_margctrl.cues.pictures import picture_cues
+from hf_margctrl.cues.slices import slice_cues
+from hf_margctrl.cues.words import length_cues, word_cues
+
+KINDS = ("column", "word", "length", "cue", "slice")
+LEVEL = 0.05
+LEAST_GAP = 0.05  # with enough rows any difference is significant
+LEAST_SCORE = 2.0
+MOST_CONSIDERED = 400
+MOST_TESTED = 25
+SLICE_DISCOUNT = 0.8  # of two cues for the same rows, one with a name is more use
+CONTAINED = 0.7
+
+
+@dataclass(frozen=True)
+class Candidate:
+    cue: Cue
+    towards: int  # the class that it pushes predictions to
+    has_cue: np.ndarray  # of every row
+
+
+@dataclass(frozen=True)
+class Finding(Candidate):
+    label: int  # the class that it harms most
+    gap: float
+    least_gap: float
+    p_value: float
+    rival: str | None  # why it is only a weak spot
+
+
+@dataclass(frozen=True)
+class Search:
+    n_tried: int
+    n_tested: int
+    is_held_out: np.ndarray
+    findings: list[Finding]  # strongest first
+
+
+def search(
+    evidence: Evidence,
+    labels: np.ndarray,
+    predictions: np.ndarray,
+    logits: np.ndarray | None = None,
+    *,
+    kinds: Collection[str] = KINDS,
+    seed: int = 0,
+) -> Search:
+    is_held_out = _halve(labels, seed)
+    searched, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+    screen = Screen(labels[searched], predictions[searched])
+    cues = list(_cues(evidence, searched, labels, kinds, seed))
+    shortlist = _shortlist(_ranked(cues, screen, evidence, searched), searched, labels, predictions)
+
+    pushes = [_push(candidate, held_out, labels, predictions) for candidate in shortlist]
+    p_values = holm(np.array([push.p_value() for push in pushes]))
+    findings = []
+    for candidate, push, p_value in zip(shortlist, pushes, p_values, strict=True):
+        gap, least_gap = push.gap()
+        label = _most_harmed(candidate, searched, held_out, labels, predictions)
+        if p_value > LEVEL or gap < LEAST_GAP or label is None:
+            continue
+        in_class = held_out[labels[held_out] == label]
+        is_right, has_cue = predictions[in_class] == label, candidate.has_cue[in_class]
+        if is_right[~has_cue].mean() - is_right[has_cue].mean() < LEAST_GAP:
+            continue  # it only decides which mistake is made
+        cue, towards = candidate.cue, candidate.towards
+        rival = rival_explanation(cue, evidence, labels, predictions, logits, towards=towards, harmed=label, gap=gap)
+        # Every model has slices that are merely hard, and they have no name to act on.
+        if rival is None or cue.kind != "slice":
+            findings.append(Finding(cue, towards, candidate.has_cue, label, gap, least_gap, float(p_value), rival))
+    return Search(len(cues), len(shortlist), is_held_out, _in_order(findings))
+
+
+def _in_order(findings: list[Finding]) -> list[Finding]:
+    """By the gap that each surely has. A cue and its absence are one shortcut, named by the cue where both hold up."""
+    by_subject: dict[str, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.least_gap):
+        by_subject.setdefault(finding.cue.subject, []).append(finding)
+    return [min(sides, key=lambda side: (side.rival is not None, side.cue.is_absence)) for sides in by_subject.values()]
+
+
+def sample_rows(labels: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+    """At most that many rows, in order. The largest classes are thinned first."""
+    if len(labels) <= most:
+        return np.arange(len(labels))
+    return np.sort(np.argsort(_rank_in_class(labels, np.random.default_rng([seed, 1])), kind="stable")[:most])
+
+
+def _halve(labels: np.ndarray, seed: int) -> np.ndarray:
+    return _rank_in_class(labels, np.random.default_rng(seed)) % 2 == 1
+
+
+def _rank_in_class(labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    shuffled = generator.permutation(len(labels))
+    order = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    sizes = np.bincount(labels)
+    ranks = np.empty(len(labels), dtype=np.int64)
+    ranks[order] = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks
+
+
+def _cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, kinds: Collection[str], seed: int) -> Iterator[Cue]:
+    if "column" in kinds:
+        yield from column_cues(evidence, rows)
+    if "word" in kinds and evidence.texts is not None:
+        yield from word_cues(evidence, rows, labels)
+    if "length" in kinds and evidence.texts is not None:
+        yield from length_cues(evidence, rows)
+    if "cue" in kinds and evidence.colours is not None:
+        yield from picture_cues(evidence, rows)
+    if "slice" in kinds and evidence.features is not None:
+        yield from slice_cues(evidence, rows, labels, seed)
+
+
+def _ranked(cues: list[Cue], screen: Screen, evidence: Evidence, rows: np.ndarray) -> Iterator[Candidate]:
+    """The promising cues, best first, each towards the class that it pushes to most."""
+    if not len(screen.targets):
+        return
+    promising = []
+    for cue in cues:
+        scores = screen.scores(cue.holds(evidence)[rows])
+        if (best := scores.max()) >= LEAST_SCORE:
+            promising.append((best * (SLICE_DISCOUNT if cue.kind == "slice" else 1), cue, scores.argmax()))
+    subjects: set[tuple[str, bool]] = set()
+    for _, cue, target in sorted(promising, key=lambda entry: -entry[0]):
+        if (cue.subject, cue.is_absence) not in subjects and len(subjects) < MOST_CONSIDERED:
+            subjects.add((cue.subject, cue.is_absence))
+            yield Candidate(cue, int(screen.targets[target]), cue.holds(evidence))
+
+
+def _shortlist(
+    ranked: Iterator[Candidate], rows: np.ndarray, labels: np.ndarray, predictions: np.ndarray
+) -> list[Candidate]:
+    kept: list[Candidate] = []
+    for candidate in ranked:
+        earlier = (other for other in kept if other.towards == candidate.towards)
+        if not any(_restates(candidate, other, rows, labels, predictions) for other in earlier):
+            kept.append(candidate)
+        if len(kept) == MOST_TESTED:
+            break
+    return kept
+
+
+def _restates(
+    candidate: Candidate, stronger: Candidate, rows: np.ndarray, labels: np.ndarray, predictions: np.ndarray
+) -> bool:
+    """Whether it loses most of its effect among rows that are alike in the stronger cue, or is a slice inside it."""
+    rows = rows[labels[rows] != candidate.towards]
+    has_cue, has_stronger = candidate.has_cue[rows], stronger.has_cue[rows]
+    if candidate.cue.kind == "slice" and has_stronger[has_cue].mean() >= CONTAINED:
+        return True
+    is_pushed = predictions[rows] == candidate.towards
+    alone = Push.count(labels[rows], has_cue, is_pushed).z()
+    return Push.count(2 * labels[rows] + has_stronger, has_cue, is_pushed).z() < 0.6 * alone
+
+
+def _push(candidate: Candidate, rows: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> Push:
+    rows = rows[labels[rows] != candidate.towards]
+    return Push.count(labels[rows], candidate.has_cue[rows], predictions[rows] == candidate.towards)
+
+
+def _most_harmed(
+    candidate: Candidate, searched: np.ndarray, held_out: np.ndarray, labels: np.ndarray, predictions: np.ndarray
+) -> int | None:
+    """Judged on the searched rows, so that its held-out accuracy is not the worst of many by luck."""
+
+    def per_class(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(labels[rows], minlength=labels.max() + 1)
+
+    has_cue, pushed = candidate.has_cue, searched[predictions[searched] == candidate.towards]
+    expected = per_class(searched[has_cue[searched]]) * per_class(pushed) / np.maximum(per_class(searched), 1)
+    excess = per_class(pushed[has_cue[pushed]]) - expected
+    is_measurable = (per_class(held_out[has_cue[held_out]]) > 0) & (per_class(held_out[~has_cue[held_out]]) > 0)
+    classes = np.flatnonzero(is_measurable & (np.arange(len(excess)) != candidate.towards))
+    return int(classes[excess[classes].argmax()]) if len(classes) else None

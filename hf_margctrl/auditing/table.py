@@ -1,0 +1,108 @@
+"""What stored predictions offer besides their scores: inputs and other columns. Nothing here imports torch."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_margctrl.auditing.data import INPUT_COLUMNS, SearchedData
+from hf_margctrl.data.examples import thumbnail_of
+from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, chosen_inputs, guess_inputs, input_columns
+from hf_margctrl.data.task import InputKind
+from hf_margctrl.data.values import NUMBER, TRUTH, Categories, Column
+from hf_margctrl.errors import InputError
+from hf_margctrl.report.page import Example, ExampleOf
+from hf_margctrl.results.stored import SplitPredictions
+from hf_margctrl.settings.data import DataSettings
+
+MOST_IMAGES = 4000  # decoding more would make this the slow part of a quick command
+MODEL_OUTPUT = re.compile(
+    r"(pred(iction|icted)?|proba?|probabilit(y|ie)|p|logit|score|conf(idence)?|loss|correct|output)s?"
+)
+
+
+def data_of_table(
+    table: pa.Table,
+    folder: Path,
+    splits: dict[str, np.ndarray],
+    labels: Categories,
+    row_ids: Callable[[str], pa.Array],
+    settings: DataSettings,
+) -> SearchedData:
+    """`table` has the columns that are not the label, the prediction, the split or the id."""
+    outputs = [name for name in table.column_names if _is_model_output(name, table[name], labels.names)]
+    kind, sources = _inputs(table, outputs, folder, settings)
+    inputs = list(INPUT_COLUMNS[kind][: len(sources)]) if kind else []
+    others = {
+        f"source_{name}" if name in ("label", "row_id", *inputs) else name: name
+        for name in table.column_names
+        if name not in sources
+    }
+
+    def take(split: str, rows: np.ndarray, names: Sequence[str]) -> pa.Table:
+        members = splits[split][rows]
+        columns = {name: table[others[name]].take(members) for name in names if name in others}
+        if kind and set(inputs) & set(names):
+            columns |= input_columns(table.select(sources).take(members), kind, sources, [(len(rows), folder)])[0]
+        if "label" in names:
+            columns |= {"row_id": row_ids(split).take(rows), "label": pa.array(labels.codes[members])}
+        return pa.table({name: columns[name] for name in names})
+
+    return SearchedData(
+        take=take,
+        sizes={split: len(members) for split, members in splits.items()},
+        label_names=labels.names,
+        kind=kind,
+        inputs=inputs,
+        columns=list(others),
+        ignored=[name for name, source in others.items() if source in outputs],
+        most_images=MOST_IMAGES,
+    )
+
+
+def data_of_run(split: str, rows: SplitPredictions) -> SearchedData:
+    """A run keeps no inputs, only its group columns."""
+    return SearchedData(
+        take=lambda _, taken, names: pa.table({name: rows.group_columns[name].take(taken) for name in names}),
+        sizes={split: len(rows.labels)},
+        label_names=rows.label_names,
+        columns=list(rows.group_columns),
+    )
+
+
+def examples_of_split(data: SearchedData, split: str, row_ids: pa.Array) -> ExampleOf | None:
+    def example_of(row_id: str) -> Example | None:
+        (row,) = data.take(split, np.array([pc.index(row_ids, row_id).as_py()]), data.inputs).to_pylist()
+        if data.kind == "text":
+            return Example(text="\n".join(row.values()))
+        return thumbnail_of(row["image"]["bytes"] or row["image"]["path"] or b"")
+
+    return example_of if data.kind in ("text", "image") else None
+
+
+def _inputs(
+    table: pa.Table, outputs: list[str], folder: Path, settings: DataSettings
+) -> tuple[InputKind | None, list[str]]:
+    """Unlike a dataset, a table of predictions need not have any."""
+    chosen = chosen_inputs(table.column_names, settings.image_column, settings.text_column)
+    try:
+        kind, names = chosen or guess_inputs(table, {*outputs, *(settings.group_columns or [])})
+        first = table.slice(0, ROWS_SAMPLED)
+        input_columns(first, kind, names, [(len(first), folder)])
+    except InputError:
+        if chosen:
+            raise
+        return None, []
+    return kind, names
+
+
+def _is_model_output(name: str, column: Column, label_names: Sequence[str]) -> bool:
+    """A score, or another model's predictions, goes with the mistakes without being their cause."""
+    if any(MODEL_OUTPUT.fullmatch(word.lower()) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)):
+        return True
+    words = {name for name in label_names if not NUMBER.fullmatch(name) and name.lower() not in TRUTH}
+    cells = column.slice(0, ROWS_SAMPLED).drop_null().to_pylist()
+    return bool(cells) and all(isinstance(cell, str) and cell in words for cell in cells)

@@ -1,0 +1,1 @@
+"""What only a command does: flags into calls, folders, and what is printed."""

@@ -1,0 +1,171 @@
+"""The course of a sweep: plan every trial, train them, repeat the winners, write the tables."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import optuna
+from tqdm.auto import tqdm
+
+from hf_margctrl.commands.sweep.folder import claim_folder, refuse_other_results, study_identity
+from hf_margctrl.commands.sweep.runner import Runner
+from hf_margctrl.commands.sweep.space import Space, given_spaces, trial_parameters
+from hf_margctrl.commands.sweep.study import SharedStudy, open_storage
+from hf_margctrl.commands.sweep.trials import Record, Run, Trial, digest, shared_flags
+from hf_margctrl.commands.sweep.winners import Search
+from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.methods.choice import Choice
+from hf_margctrl.report.sweep_tables import print_sweep, write_tables
+from hf_margctrl.results.stored import write_results
+from hf_margctrl.settings.sweep import SweepSettings
+from hf_margctrl.training.arguments import given_arguments, join_processes
+from hf_margctrl.training.fast_path import keep_freed_memory
+from hf_margctrl.training.plan import plan_run
+from hf_margctrl.training.preparation import Prepared
+from hf_margctrl.training.record import describe_inputs, essential
+
+logger = logging.getLogger(__name__)
+
+RETRAIN = "A sweep keeps no model: retrain a winner with its command, and add the flag there."
+REFUSED_ARGUMENTS = {
+    "seed": "Use --seeds.",
+    "resume_from_checkpoint": "The same command always continues.",
+    "push_to_hub": RETRAIN,
+}
+RECORDED_FLAGS = ("search", "trials", "space", "seeds", "search_every_seed", "prune", "report_by")
+SECONDS_BETWEEN_LOOKS = 1.0
+
+
+def sweep(settings: SweepSettings) -> None:
+    started = time.monotonic()
+    _leave_process_group()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    given, spaces = given_arguments(settings), given_spaces(settings)
+    _refuse_arguments([*given, *(name for space in spaces.values() for name in space)])
+    folder = Path(settings.output_dir).expanduser()
+    refuse_other_results(folder, settings.overwrite_output_dir)
+    if settings.fast_path:
+        keep_freed_memory()
+    prepared = Prepared(settings, join_processes(given).device)
+    search = _plan_search(prepared, given, spaces)
+    identity = study_identity(prepared, search.rules)
+    claim_folder(folder, identity, settings.overwrite_output_dir)
+    study = SharedStudy(open_storage(settings.storage, folder), digest(identity), search.rules)
+    runner = Runner(prepared, search.rules, folder / "work" / digest(identity))
+
+    with _quiet_trainers():
+        _finish("search", search.search_runs(), study, runner)
+        _finish("winners", search.repeat_runs(study.records()), study, runner)
+    results = {
+        "kind": "sweep",
+        **describe_inputs(prepared),
+        "settings": shared_flags(settings) | essential(given) | {key: getattr(settings, key) for key in RECORDED_FLAGS},
+        "rules": sorted(search.rules, key=lambda rule: rule != "worst-group"),
+        "reported_split": runner.reported_split,
+        **search.describe(study.records()),
+        "seconds": {"total": round(time.monotonic() - started, 2)},
+    }
+    write_tables(folder, results)
+    write_results(folder, results)
+    logger.info("Saved the tables, every trial and the winners' commands in %s\n", folder)
+    print_sweep(results)
+    if all(trial["state"] == "failed" for trial in results["trials"]):
+        raise InputError(f"Every trial failed. The first: {results['trials'][0]['error']}")
+
+
+def _leave_process_group() -> None:
+    """Under `accelerate launch`, each process becomes a worker of its own, on its own GPU."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return
+    rank, visible = int(os.environ.get("LOCAL_RANK", 0)), os.environ.get("CUDA_VISIBLE_DEVICES")
+    devices = [str(rank)] if visible is None else visible.split(",")
+    os.environ["CUDA_VISIBLE_DEVICES"] = devices[rank % len(devices)]
+    for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK"):
+        os.environ.pop(name, None)
+
+
+@contextmanager
+def _quiet_trainers() -> Iterator[None]:
+    """Their remarks suit a single run."""
+    trainers = logging.getLogger("hf_margctrl.trainers")
+    level = trainers.level
+    trainers.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        trainers.setLevel(level)
+
+
+def _refuse_arguments(names: Sequence[str]) -> None:
+    for name in names:
+        if cure := RETRAIN if name.startswith("hub_") else REFUSED_ARGUMENTS.get(name):
+            raise InputError(f"A sweep does not take --{name}. {cure}")
+
+
+def _plan_search(prepared: Prepared, given: Mapping[str, Any], spaces: Mapping[str, Space]) -> Search:
+    """Every trial is planned before any is trained, so that a bad value is refused at once."""
+    settings = prepared.settings
+    has_groups = prepared.raw_splits["validation"].attributes is not None
+    wanted = settings.select or ["label-balanced", *(["worst-group"] if has_groups else [])]
+    # Trainers run under the first rule, so it is one that reads no groups wherever there is one.
+    rules = sorted(set(wanted), key=lambda rule: (rule == "worst-group", rule))
+    if "worst-group" in rules and not has_groups:
+        raise InputError(
+            "--select worst-group needs group labels on the validation split, which has none. Name their columns with "
+            "--group_columns, or use --select label-balanced."
+        )
+    trials = {}
+    for choice in settings.choices:
+        if choice.name not in settings.loss and "all" in settings.loss and (lack := _lack(prepared, choice, rules[0])):
+            logger.info("Leaving out %s: %s", choice.name, lack)
+            continue
+        trials[choice.name] = [
+            Trial(number, values, {**given, **values}, plan_run(prepared, choice, {**given, **values}, rules[0]))
+            for number, values in enumerate(trial_parameters(prepared, choice, spaces[choice.name], given))
+        ]
+    searched = dict.fromkeys(name for own in trials.values() for name in own[0].given)
+    for name in settings.report_by:
+        if name not in searched:
+            raise unknown("setting in --report_by:", name, searched)
+    return Search(settings, rules, trials)
+
+
+def _lack(prepared: Prepared, choice: Choice, rule: str) -> str | None:
+    """Why a method cannot run on this data and model, if it cannot."""
+    try:
+        plan_run(prepared, choice, {}, rule)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _finish(stage: str, runs: Sequence[Run], study: SharedStudy, runner: Runner) -> None:
+    """Train until every run has a record. Other workers' runs are waited for, and taken over if their worker dies."""
+    runs = list({run.key: run for run in runs}.values())
+    n_finished = len(study.records().keys() & {run.key for run in runs})
+    if n_finished == len(runs):
+        return
+    runner.prepared.splits  # noqa: B018 - the long work, whose time and errors are no trial's own
+    hidden = runs[0].plan.arguments["disable_tqdm"]
+    with tqdm(total=len(runs), initial=n_finished, desc=stage, unit="run", disable=hidden, mininterval=1) as bar:
+        while bar.total > n_finished:
+            with study.claim(runs, runner.next_share) as share:
+                for run, record in runner.train(share, lambda run: _rivals(run, runs, study)):
+                    study.add(run, record)
+                    runner.discard_checkpoints(run)
+                    bar.update()
+            n_finished = len(study.records().keys() & {run.key for run in runs})
+            bar.update(n_finished - bar.n)
+            if not share:
+                time.sleep(SECONDS_BETWEEN_LOOKS)
+
+
+def _rivals(run: Run, runs: Sequence[Run], study: SharedStudy) -> list[Record]:
+    """The finished runs of the same method and seed."""
+    records = study.records()
+    alike = (other for other in runs if (other.trial.method, other.seed) == (run.trial.method, run.seed))
+    return [records[other.key] for other in alike if other.key in records]

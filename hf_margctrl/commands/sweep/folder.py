@@ -1,0 +1,54 @@
+"""A sweep's folder. It belongs to one dataset and model; the methods, trials and seeds may change."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hf_margctrl.commands.sweep.study import STUDY_FORMAT
+from hf_margctrl.commands.sweep.trials import shared_flags
+from hf_margctrl.errors import InputError
+from hf_margctrl.files import write_json
+from hf_margctrl.results.stored import RESULTS_FILE, read_results, refuse_finished_run
+from hf_margctrl.training.preparation import Prepared
+from hf_margctrl.training.record import PATH_FLAGS, data_digest, describe_inputs
+
+IDENTITY_FILE = "study.json"
+# These are part of each run's key instead.
+FLAGS_OF_RUNS = ("balance", "augment", "optim", "lr_drops")
+
+
+def refuse_other_results(folder: Path, overwrite: bool) -> None:
+    """The check that needs no data, so that it can come first."""
+    if not ((folder / RESULTS_FILE).exists() and read_results(folder).get("kind") == "sweep"):
+        refuse_finished_run(folder, overwrite)
+
+
+def study_identity(prepared: Prepared, rules: Sequence[str]) -> dict[str, Any]:
+    """What all runs of a study share. It holds no path, so that it is the same on every machine."""
+    flags = shared_flags(prepared.settings)
+    return {name: value for name, value in flags.items() if name not in (*PATH_FLAGS, *FLAGS_OF_RUNS)} | {
+        "model": describe_inputs(prepared)["model"]["name"],
+        "data": data_digest(prepared.raw_splits.values()),
+        "select": list(rules),
+        "format_version": STUDY_FORMAT,
+    }
+
+
+def claim_folder(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> None:
+    try:
+        stored = json.loads((folder / IDENTITY_FILE).read_bytes())
+    except (OSError, ValueError):
+        stored = None
+    if stored == identity:
+        return
+    if isinstance(stored, dict) and not overwrite:
+        changed = sorted(key for key in {*stored, *identity} if stored.get(key) != identity.get(key))
+        raise InputError(
+            f"{folder} holds a sweep that differs in: {', '.join(changed)}. Choose another --output_dir, or pass "
+            "--overwrite_output_dir."
+        )
+    try:
+        write_json(folder / IDENTITY_FILE, identity)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"Cannot write to {folder} ({error.strerror}). Choose another --output_dir.") from error

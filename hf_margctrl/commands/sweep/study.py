@@ -1,0 +1,151 @@
+"""The Optuna study that workers share: the finished runs, and who is training which of the others."""
+
+import random
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import optuna
+import psutil
+from filelock import FileLock
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from hf_margctrl.commands.sweep.trials import Record, Run
+from hf_margctrl.errors import InputError
+
+STUDY_FORMAT = 1
+JOURNAL_FILE = "journal.log"
+HEARTBEAT_SECONDS, SILENT_SECONDS_UNTIL_DEAD = 30, 300
+WORKER_PREFIX = "worker:"
+
+
+def open_storage(url: str | None, folder: Path) -> Any:
+    if url is None:
+        path = folder / JOURNAL_FILE
+        try:
+            return JournalStorage(JournalFileBackend(str(path), lock_obj=_JournalLock(path)))
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged. Delete it to start the sweep again.") from error
+    try:
+        with FileLock(folder / f".{JOURNAL_FILE}.lock"):  # workers that start together would both create the tables
+            return optuna.storages.RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
+    except Exception as error:  # each database driver has its own; their messages may quote the password
+        raise InputError(
+            f"Cannot open the --storage database ({type(error).__name__}). Give a URL such as sqlite:///study.db or "
+            "postgresql://user@host/name, check that the database is up, and install its Python driver."
+        ) from error
+
+
+class _JournalLock:
+    """Unlike Optuna's own lock, this one dies with its process, and mends the line that a kill has cut short."""
+
+    def __init__(self, journal: Path) -> None:
+        self.journal, self.lock = journal, FileLock(journal.with_name(f".{journal.name}.lock"))
+
+    def acquire(self) -> bool:
+        self.lock.acquire()
+        with self.journal.open("rb+") as file:
+            size = file.seek(0, 2)
+            file.seek(max(size - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1)
+        return True
+
+    def release(self) -> None:
+        self.lock.release()
+
+
+class SharedStudy:
+    """Only finished runs become Optuna trials, so a kill leaves nothing to clean up but a claim that lapses."""
+
+    def __init__(self, storage: Any, identity: str, rules: Sequence[str]) -> None:
+        self.rules, self._worker = rules, WORKER_PREFIX + uuid.uuid4().hex
+        self.study = optuna.create_study(
+            storage=storage,
+            study_name=f"hf-margctrl-{STUDY_FORMAT}-{identity}",
+            directions=["maximize"] * len(rules),
+            load_if_exists=True,
+        )
+
+    def records(self) -> dict[str, Record]:
+        """By run key. Where a worker that seemed dead finished a run too, the first record counts."""
+        stored = (trial.user_attrs for trial in reversed(self.study.get_trials(deepcopy=False)))
+        return {entry["key"]: entry["record"] for entry in stored if "record" in entry}
+
+    def add(self, run: Run, record: Record) -> None:
+        outcomes = [record["rules"][rule] for rule in self.rules]
+        states = {outcome["state"] for outcome in outcomes}
+        state = TrialState.FAIL if "failed" in states else TrialState.COMPLETE
+        state = TrialState.PRUNED if states == {"pruned"} else state
+        described = {"method": run.trial.method, "parameters": run.trial.parameters, "seed": run.seed}
+        self.study.add_trial(
+            optuna.trial.create_trial(
+                state=state,
+                values=[outcome["validation"] for outcome in outcomes] if state == TrialState.COMPLETE else None,
+                user_attrs={**described, "key": run.key, "record": record},
+            )
+        )
+
+    @contextmanager
+    def claim(self, runs: Sequence[Run], take: Callable[[list[Run]], list[Run]]) -> Iterator[list[Run]]:
+        """Reserve what `take` picks from the runs that are neither finished nor another worker's. It may be none."""
+        while chosen := take(self._available(runs)):
+            self._announce(chosen)
+            # Each worker writes before it reads, so of two that want the same run at least one sees the other.
+            if len(self._available(chosen)) == len(chosen):
+                break
+            self._announce([])
+            time.sleep(random.SystemRandom().uniform(0, 0.5))
+        if not chosen:
+            yield []
+            return
+        done = threading.Event()
+        heart = threading.Thread(target=self._beat, args=(chosen, done), daemon=True)
+        heart.start()
+        try:
+            yield chosen
+        finally:
+            done.set()
+            heart.join()
+            self._announce([])
+
+    def _available(self, runs: Sequence[Run]) -> list[Run]:
+        # Claims are read first: a run that finishes between the two reads is then seen in one or the other.
+        others = [
+            claim
+            for name, claim in self.study.user_attrs.items()
+            if name.startswith(WORKER_PREFIX) and name != self._worker and claim["runs"] and _is_alive(claim)
+        ]
+        taken = {key for claim in others for key in claim["runs"]} | self.records().keys()
+        return [run for run in runs if run.key not in taken]
+
+    def _announce(self, runs: Sequence[Run]) -> None:
+        process = {"host": _host(), "pid": psutil.Process().pid}
+        self.study.set_user_attr(self._worker, process | {"time": time.time(), "runs": [run.key for run in runs]})
+
+    def _beat(self, runs: Sequence[Run], done: threading.Event) -> None:
+        while not done.wait(HEARTBEAT_SECONDS):
+            self._announce(runs)
+
+
+def _host() -> str:
+    """Containers can share a host name, and yet not see each other's processes."""
+    with suppress(OSError):
+        return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
+
+
+def _is_alive(claim: Mapping[str, Any]) -> bool:
+    if time.time() - claim["time"] > SILENT_SECONDS_UNTIL_DEAD:
+        return False
+    try:
+        return claim["host"] != _host() or psutil.Process(claim["pid"]).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

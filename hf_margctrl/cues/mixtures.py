@@ -1,0 +1,119 @@
+"""Inferring cues: things with a few values, such as a background, that move the features of every class alike.
+
+A row's features are modelled as its class's mean + its cue value's mean + Gaussian noise, and fitted by EM. Plain
+clustering would mostly find the classes again. Here they are explained away, so only what varies within them is left.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
+
+# How many principal components a cue is sought in. Which works best depends on the backbone, so each is tried.
+WIDTHS = (64, 16, 128, 32)
+ROWS_PER_COMPONENT = 15
+MOST_VALUES = 32
+MOST_ROWS = 20_000
+EM_STEPS = 30
+RIDGE = 1e-4
+# EM splits even one Gaussian in two, but gains only about 0.01 by it.
+LEAST_DISTINCTNESS = 0.05
+AGREEMENT_OF_ONE_CUE = 0.99
+
+
+@dataclass(frozen=True)
+class Cue:
+    name: str
+    class_means: np.ndarray
+    value_means: np.ndarray
+    precision: np.ndarray
+    log_shares: np.ndarray  # of each value (columns) within each class (rows)
+    # Log-likelihood a row, in nats, above a model with no cue, less what chance would give. 0 means no clusters.
+    distinctness: float
+
+    @property
+    def favoured(self) -> np.ndarray:
+        """(classes, values): whether the value is more common in that class than in the average class."""
+        shares = np.exp(self.log_shares)
+        return shares >= shares.mean(axis=0)
+
+    def values_of(self, components: np.ndarray) -> np.ndarray:
+        """Each row's most likely value. No label is used, so a group is truly a label crossed with an attribute."""
+        points = _directions(components, len(self.precision))
+        of_class, of_value = (means @ self.precision for means in (self.class_means, self.value_means))
+        overlap = self.log_shares - of_class @ self.value_means.T
+        by_class = points @ of_class.T - (of_class * self.class_means).sum(axis=1) / 2
+        by_value = points @ of_value.T - (of_value * self.value_means).sum(axis=1) / 2
+        return np.argmax([by_value[:, value] + logsumexp(by_class + own, 1) for value, own in enumerate(overlap.T)], 0)
+
+
+def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed: int) -> list[Cue]:
+    """`components` are principal components, the largest first. Only cues that form real clusters are returned."""
+    chosen = np.random.default_rng(seed).permutation(len(labels))[:MOST_ROWS]
+    components, classes = components[chosen], labels[chosen]
+    widest = min(components.shape[1], len(classes) // ROWS_PER_COMPONENT)
+    widths = [width for width in dict.fromkeys(min(width, widest) for width in WIDTHS) if width >= 2]
+    cues = []
+    for width in widths:
+        points = _directions(components, width)
+        starts = [_nearest_class(points[:, :n_classes], classes)] if n_classes <= MOST_VALUES else []
+        leading = points[:, : 4 * n_classes]
+        n_clusters = min(2 * n_classes, MOST_VALUES, len(np.unique(leading.round(6), axis=0)))
+        starts.append(KMeans(n_clusters, n_init=1, random_state=seed).fit_predict(leading))
+        cues += [_fit(points, classes, n_classes, start, EM_STEPS) for start in starts]
+    kept: list[tuple[Cue, np.ndarray]] = []
+    for cue in (cue for cue in cues if cue.distinctness >= LEAST_DISTINCTNESS):
+        values = cue.values_of(components)
+        if all(adjusted_rand_score(values, earlier) < AGREEMENT_OF_ONE_CUE for _, earlier in kept):
+            kept.append((cue, values))
+    return [cue for cue, _ in kept]
+
+
+def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> Cue:
+    """The same model, fitted where the cue is known, so that it can label the other rows."""
+    width = max(min(WIDTHS[0], components.shape[1], len(labels) // ROWS_PER_COMPONENT), 1)
+    return replace(
+        _fit(_directions(components, width), labels, n_classes, values, 1), name="learnt from the validation groups"
+    )
+
+
+def _directions(components: np.ndarray, width: int) -> np.ndarray:
+    """At unit length, a strong and a faint instance of one cue fall into one cluster."""
+    points = components[:, :width].astype(np.float64)
+    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12)
+
+
+def _nearest_class(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A classifier that sees only the few largest components is the one most likely to follow a shortcut."""
+    means = np.stack([points[classes == label].mean(axis=0) for label in np.unique(classes)])
+    return (points @ means.T - np.square(means).sum(axis=1) / 2).argmax(axis=1)
+
+
+def _fit(points: np.ndarray, classes: np.ndarray, n_classes: int, start: np.ndarray, steps: int) -> Cue:
+    (n_rows, width), n_values = points.shape, start.max() + 1
+    in_class, has_value = np.eye(n_classes)[classes], np.eye(n_values)[start]
+    class_sizes, class_sums, scatter = in_class.sum(axis=0) + 1e-9, in_class.T @ points, points.T @ points
+
+    def noise(means: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        return (scatter - means.T @ sums) / n_rows + RIDGE / width * np.eye(width)
+
+    for _ in range(steps):
+        counts = in_class.T @ has_value
+        design = np.block([[np.diag(class_sizes), counts], [counts.T, np.diag(counts.sum(axis=0) + 1e-3)]])
+        sums = np.vstack([class_sums, has_value.T @ points])
+        means = np.linalg.solve(design, sums)
+        class_means, value_means = means[:n_classes], means[n_classes:]
+        precision = np.linalg.inv(noise(means, sums))
+        log_shares = np.log((counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True))
+        residuals, of_value = points - class_means[classes], value_means @ precision
+        scores = residuals @ of_value.T - (of_value * value_means).sum(axis=1) / 2 + log_shares[classes]
+        has_value = softmax(scores, axis=1)
+
+    with_cue = logsumexp(scores, axis=1).mean() - np.vdot(precision, residuals.T @ residuals) / (2 * n_rows)
+    without = np.linalg.slogdet(noise(class_sums / class_sizes[:, None], class_sums))[1] + width
+    gain = with_cue + (np.linalg.slogdet(precision)[1] + without) / 2
+    by_chance = (n_values - 1) * (width + n_classes) / n_rows
+    name = f"{n_values} values in {width} components"
+    return Cue(name, class_means, value_means, precision, log_shares, float(gain - by_chance))

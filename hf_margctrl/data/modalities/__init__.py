@@ -1,0 +1,1 @@
+"""What differs between kinds of input, in one file each."""

@@ -1,0 +1,1 @@
+"""Labels, groups, splits and checks: from a `Source` to a `Task`."""

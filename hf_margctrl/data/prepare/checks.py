@@ -1,0 +1,165 @@
+"""The check before training: refusals of what cannot work, and warnings of what would spoil the result."""
+
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_margctrl.data.columns import listing
+from hf_margctrl.data.limits import MOST_GROUPS
+from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
+from hf_margctrl.data.task import Task
+from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, to_numpy
+from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.attributes import Attributes
+
+FEWEST_ROWS_TO_MEASURE = 20  # under it, a 95% interval can be wider than 40 points
+LEAKING_SHARE = 0.99
+FEWEST_ROWS_FOR_A_LEAK = 20
+ROWS_SEARCHED_FOR_LEAKS = 5000
+MOST_CLASS_NAMES_SEARCHED = 20
+
+Splits = Mapping[str, np.ndarray]
+
+
+def refuse_untrainable(labels: np.ndarray, splits: Splits, names: list[str], *, are_declared: bool) -> None:
+    """A class that was declared may lack training rows; one that only turns up elsewhere is likelier a slip."""
+    trained = np.unique(labels[splits["train"]])
+    if len(trained) < 2:
+        raise InputError(
+            f"Every training row has the class {names[trained[0]]!r}. Training needs two classes: check --label_column."
+        )
+    for split, rows in splits.items():
+        if not are_declared and len(strangers := np.setdiff1d(labels[rows], trained)):
+            raise InputError(
+                f"The {split} split has classes with no training rows: {listing([repr(names[i]) for i in strangers])}. "
+                "Correct the spelling, add training rows, or name every class in --label_names to go on regardless."
+            )
+
+
+def refuse_too_many_groups(task: Task) -> None:
+    for split in task.splits:
+        attributes = task.attributes(split)
+        if attributes and (count := len(attributes.cells) * len(task.label_names)) > MOST_GROUPS:
+            raise InputError(
+                f"{len(task.label_names):,} classes and {listing(task.group_columns)} make {count:,} groups, over the "
+                f"limit of {MOST_GROUPS:,}. Give fewer --group_columns, or bin them with --group_bins."
+            )
+
+
+def content_ids(inputs: Mapping[str, Column]) -> np.ndarray:
+    """A number for each row of text, vectors or paths, equal where the inputs are."""
+    ids = np.zeros(len(next(iter(inputs.values()))), dtype=np.int64)
+    for column in inputs.values():
+        codes = _codes(_vector_bytes(column) if holds_lists(column) else column)
+        ids = ids * (codes.max() + 1) + codes
+    return ids
+
+
+def duplicates(contents: np.ndarray, splits: Splits, row_ids: Column) -> Iterator[str]:
+    for first, second in combinations(splits, 2):
+        if first in STANDARD_SPLITS and (first == "train" or second in STANDARD_SPLITS):
+            repeated = splits[second][np.isin(contents[splits[second]], contents[splits[first]])]
+            if len(repeated):
+                yield (
+                    f"{len(repeated):,} of {len(splits[second]):,} {second} rows repeat an input of the {first} split "
+                    f"(the first is row {row_ids[repeated[0]].as_py()}), which flatters their scores."
+                )
+
+
+def placeholder_classes(names: list[str]) -> Iterator[str]:
+    for name in names:
+        if name.casefold() in MISSING_AMONG_NUMBERS - {"none"}:
+            yield f"{name!r} is trained on as a class. If it means that a row has no label, empty those cells."
+
+
+def thin_groups(task: Task, labels: np.ndarray, splits: Splits) -> Iterator[str]:
+    """Classes and groups that a split lacks, or has too few rows of to measure."""
+    sizes = {split: _group_sizes(task.attributes(split), labels[rows]) for split, rows in splits.items()}
+    grouped = [split for split in splits if task.group_columns and task.group_columns[0] in task.splits[split].features]
+    everywhere = dict.fromkeys(group for split in grouped for group in sizes[split])
+
+    def describe(group: tuple[int, str]) -> str:
+        return " / ".join(filter(None, [task.label_names[group[0]], group[1]]))
+
+    for split in (split for split in splits if split in STANDARD_SPLITS):
+        absent = set(range(len(task.label_names))) - set(np.unique(labels[splits[split]]).tolist())
+        if absent:
+            names = [task.label_names[label] for label in sorted(absent)]
+            yield f"The {split} split has no rows of these classes: {listing(names, 8)}."
+        empty = [describe(group) for group in everywhere if group not in sizes[split] and group[0] not in absent]
+        if empty and split in grouped:
+            yield f"The {split} split has no rows of these groups: {listing(empty, 8)}."
+        by_size = sorted(sizes[split].items(), key=lambda item: item[1])
+        small = [f"{describe(group)} ({size})" for group, size in by_size if size < FEWEST_ROWS_TO_MEASURE]
+        if small and split != "train":
+            yield (
+                f"The {split} split has too few rows (under {FEWEST_ROWS_TO_MEASURE}) to measure these "
+                f"{'groups' if split in grouped else 'classes'} well: {listing(small, 8)}."
+            )
+
+
+def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarray) -> Iterator[str]:
+    """Columns from which the training labels can be read off."""
+    if len(train_rows) < FEWEST_ROWS_FOR_A_LEAK:
+        return
+    rows = np.sort(np.random.default_rng(0).permutation(train_rows)[:ROWS_SEARCHED_FOR_LEAKS])
+    for name in table.column_names:
+        kind = table[name].type
+        if name in ("label", "row_id") or not (pa.types.is_primitive(kind) or kind in (pa.string(), pa.large_string())):
+            continue
+        column, is_input = table[name].take(rows), task.kind == "text" and name in ("text", "text_pair")
+        if is_input and _names_its_class(column, labels[rows], task.label_names):
+            yield f"The {name} of nearly every training row holds its class's name, which the model will read off."
+        elif _determines(_codes(column), labels[rows]):
+            if is_input or name in task.group_columns:
+                effect = "so training sees next to no row on which relying on it fails"
+            else:
+                effect = "so the model may rely on any trace of it in the inputs"
+            yield f"The column {name!r} gives away the label of nearly every training row, {effect}."
+
+
+def _group_sizes(attributes: Attributes | None, labels: np.ndarray) -> dict[tuple[int, str], int]:
+    attributes = attributes or Attributes.none(len(labels))
+    cells = [" ".join(f"{name}={value}" for name, value in cell.items()) for cell in attributes.cells]
+    groups, sizes = np.unique(attributes.groups(labels), return_counts=True)
+    return {
+        (group // len(cells), cells[group % len(cells)]): size
+        for group, size in zip(groups.tolist(), sizes.tolist(), strict=True)
+    }
+
+
+def _codes(column: Column) -> np.ndarray:
+    return to_numpy(pc.index_in(column, pc.unique(column))).astype(np.int64)
+
+
+def _vector_bytes(column: pa.ListArray) -> pa.Array:
+    offsets = column.offsets.to_numpy().astype(np.int64) * column.type.value_type.byte_width
+    return pa.Array.from_buffers(
+        pa.large_binary(), len(column), [None, pa.py_buffer(offsets), column.values.buffers()[1]]
+    )
+
+
+def _determines(codes: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether each value's commonest label is nearly always right, and much more often than a constant guess."""
+    n_values, n_classes = codes.max() + 1, labels.max() + 1
+    if 5 * n_values > len(codes):  # ids determine anything
+        return False
+    pairs, counts = np.unique(codes * n_classes + labels, return_counts=True)
+    right = np.zeros(n_values, dtype=np.int64)
+    np.maximum.at(right, pairs // n_classes, counts)
+    return bool(len(labels) - right.sum() <= (1 - LEAKING_SHARE) * (len(labels) - np.bincount(labels).max()))
+
+
+def _names_its_class(texts: Column, labels: np.ndarray, names: list[str]) -> bool:
+    if len(names) > MOST_CLASS_NAMES_SEARCHED:
+        return False
+    words = pc.binary_join_element_wise("", pc.utf8_lower(texts.cast(pa.string())), "", " ")
+    words = pc.replace_substring_regex(words, r"[^\pL\pN]+", " ")
+    spaced = pc.replace_substring_regex(pa.array([f" {name.lower()} " for name in names]), r"[^\pL\pN]+", " ")
+    found = np.stack([to_numpy(pc.match_substring(words, name)) for name in spaced.to_pylist()], axis=1)
+    # The longest name found counts, since "not spam" also holds "spam".
+    read_off = np.where(found.any(axis=1), np.argmax(found * [len(name) for name in names], axis=1), -1)
+    return bool(np.mean(read_off == labels) >= 0.95)

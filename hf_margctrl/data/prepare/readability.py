@@ -1,0 +1,121 @@
+"""Finding every unreadable image before training. Readable ones are remembered, so the next run only looks them up."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+import xxhash
+from tqdm.auto import tqdm
+
+from hf_margctrl.data.modalities.decoding import image_fault
+from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.values import Column, is_blank
+from hf_margctrl.errors import InputError
+from hf_margctrl.files import atomic_path, cache_folder
+
+logger = logging.getLogger(__name__)
+
+BATCH_ROWS = 64
+MOST_THREADS = 16
+MOST_FAULTS_SHOWN = 50
+
+
+def check_images(images: Column, rows: np.ndarray, source: Source, *, skip: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of each image's content, and which of `rows` are unreadable. Unless `skip`, those are refused."""
+    paths, contents = pc.struct_field(images, "path").to_pylist(), pc.struct_field(images, "bytes")
+    is_file = is_blank(contents)
+    keys = {row: _file_key(paths[row]) if is_file[row] else _hash(f"{source.version} {row}") for row in rows.tolist()}
+    origin = f"{source.name} {sorted(str(folder.resolve()) for folder in source.folders.values())}"
+    memory_file = cache_folder() / "readable" / f"{_hash(origin):016x}.bin"
+    remembered = _recall(memory_file) if source.version or is_file.all() else {}
+
+    def examine(batch: list[int]) -> list[int | str]:
+        return [_hash_or_fault(paths[row] if is_file[row] else contents[row].as_py()) for row in batch]
+
+    unknown = [row for row, key in keys.items() if key not in remembered]
+    batches = [unknown[start : start + BATCH_ROWS] for start in range(0, len(unknown), BATCH_ROWS)]
+    faults = {}
+    pool = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1))
+    try:
+        with tqdm(
+            total=len(unknown), desc="Checking images", unit="image", delay=2, leave=False, disable=None
+        ) as progress:
+            for batch, results in zip(batches, pool.map(examine, batches), strict=True):
+                for row, result in zip(batch, results, strict=True):
+                    if isinstance(result, str):
+                        faults[row] = f"{paths[row] or f'the image in data row {row + 1}'}: {result}"
+                    else:
+                        remembered[keys[row]] = result
+                progress.update(len(batch))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        if unknown:
+            _remember(memory_file, {key: remembered[key] for key in keys.values() if key in remembered})
+
+    if faults:
+        _report(list(faults.values()), len(rows), memory_file.with_suffix(".txt"), skip)
+    hashes, is_unreadable = np.zeros(len(images), dtype=np.uint64), np.zeros(len(images), dtype=bool)
+    hashes[rows] = [remembered.get(key, 0) for key in keys.values()]
+    is_unreadable[list(faults)] = True
+    return hashes, is_unreadable
+
+
+def _hash(content: str | bytes) -> int:
+    return xxhash.xxh3_64_intdigest(os.fsencode(content))
+
+
+def _file_key(path: str) -> int:
+    try:
+        state = os.stat(path)  # noqa: PTH116 (a Path for each row would take longer than the call)
+    except (OSError, ValueError):
+        return 0
+    return _hash(f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}")
+
+
+def _hash_or_fault(image: str | bytes) -> int | str:
+    if isinstance(image, str):
+        try:
+            if not Path(image).is_file():
+                return "there is no such file"
+            image = Path(image).read_bytes()
+        except OSError as error:
+            return str(error.strerror)
+    return image_fault(image) or _hash(image)
+
+
+def _recall(path: Path) -> dict[int, int]:
+    try:
+        pairs = np.fromfile(path, dtype=np.uint64).reshape(-1, 2)
+        return dict(zip(pairs[:, 0].tolist(), pairs[:, 1].tolist(), strict=True))
+    except (OSError, ValueError):
+        return {}
+
+
+def _remember(path: Path, hashes: dict[int, int]) -> None:
+    try:
+        with atomic_path(path) as temporary:
+            np.array(list(hashes.items()), dtype=np.uint64).tofile(temporary)
+    except OSError as error:
+        logger.warning("Cannot write to %s (%s), so the images will be checked again.", path.parent, error)
+
+
+def _report(faults: list[str], n_images: int, list_file: Path, skip: bool) -> None:
+    lines = [f"{len(faults):,} of {n_images:,} images cannot be read:", *faults[:MOST_FAULTS_SHOWN]]
+    if len(faults) > MOST_FAULTS_SHOWN:
+        try:
+            list_file.write_text("\n".join(faults) + "\n", encoding="utf-8")
+            lines.append(f"and {len(faults) - MOST_FAULTS_SHOWN:,} more; all are listed in {list_file}")
+        except OSError:
+            lines += faults[MOST_FAULTS_SHOWN:]
+    message = "\n  ".join(lines)
+    if len(faults) == n_images:
+        raise InputError(
+            f"{message}\nRelative paths start at their table's folder. Check them, or name the input with "
+            "--image_column or --text_column."
+        )
+    if not skip:
+        raise InputError(f"{message}\nReplace or remove them, or pass --skip_unreadable.")
+    logger.warning("%s", message)

@@ -1,0 +1,1 @@
+"""Files, folders, objects and Hub datasets in; a `Source` out."""

@@ -1,0 +1,85 @@
+"""One table file in, Arrow out, with each cell as the user typed it. Imports none of torch, datasets and pandas."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_margctrl.data.read.tables.cells import refuse_long_cells
+from hf_margctrl.data.read.tables.delimited import read_delimited
+from hf_margctrl.data.read.tables.encoding import refuse_bomb, utf8_content
+from hf_margctrl.data.read.tables.layout import column_names
+from hf_margctrl.data.read.tables.records import read_records
+from hf_margctrl.errors import DataTooLarge, InputError
+from hf_margctrl.settings.data import TableSettings
+
+__all__ = ["is_table", "read_table", "table_suffix"]
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *JSON_SUFFIXES, ".parquet", ".xlsx", ".xlsm")
+OTHER_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".pkl", ".pickle", ".npy", ".npz", ".pt", ".arrow")
+FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or XLSX"
+
+
+def read_table(path: str | Path, **options: Any) -> pa.Table:
+    """Read CSV, TSV, JSON, JSON Lines (plain or gzipped), XLSX or Parquet.
+
+    Parquet keeps its types. Elsewhere a cell is a string, or a list of strings in JSON, and an empty cell is `""` or
+    null: `hf_margctrl.data.values` reads such columns as categories or numbers.
+    """
+    path, settings = Path(path).expanduser(), TableSettings(**options)
+    try:
+        table = _read(path, settings)
+    except MemoryError as error:
+        raise DataTooLarge(path) from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Give a {FORMATS} file.") from error
+    if not table.num_rows or not table.num_columns:
+        raise InputError(f"{path} has no data rows. It needs a row of column names, and one row for each example.")
+    refuse_long_cells(table, path)
+    return table
+
+
+def table_suffix(path: Path) -> str:
+    """The suffix in lower case, looking past `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_table(path: Path) -> bool:
+    return table_suffix(path) in TABLE_SUFFIXES
+
+
+def _read(path: Path, settings: TableSettings) -> pa.Table:
+    suffix = table_suffix(path)
+    with path.open("rb") as file:
+        if not (signature := file.peek(4)[:4]):
+            raise InputError(f"{path} is empty. It needs a row of column names, and one row for each example.")
+        if suffix in OTHER_SUFFIXES or signature == b"\xd0\xcf\x11\xe0":
+            raise InputError(f"{path} is in a format that is not read, or has a password. Save it as {FORMATS}.")
+        if suffix == ".parquet":
+            return _read_parquet(path)
+        if suffix in (".xlsx", ".xlsm") or signature == b"PK\x03\x04":
+            from hf_margctrl.data.read.tables.workbook import read_workbook
+
+            return read_workbook(file, path, settings)
+        content = utf8_content(file, path, settings.encoding)
+    if suffix in JSON_SUFFIXES or content.startswith((b'{"', b"[{")):
+        return read_records(content, path)
+    return read_delimited(content, path, settings, usual="\t" if suffix in (".tsv", ".tab") else ",")
+
+
+def _read_parquet(path: Path) -> pa.Table:
+    try:
+        with path.open("rb") as file:
+            parquet = pq.ParquetFile(file)
+            row_groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            refuse_bomb(sum(group.total_byte_size for group in row_groups), path.stat().st_size, path)
+            table = parquet.read(use_threads=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"{path} is not a whole Parquet file ({error}). Export it again.") from error
+    plain = [
+        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        for column in table.columns
+    ]
+    return pa.Table.from_arrays(plain, names=column_names(table.column_names), metadata=table.schema.metadata)

@@ -1,1 +1,0 @@
-"""Finding what a classifier leans on, without group labels. Numpy, scipy and scikit-learn only."""

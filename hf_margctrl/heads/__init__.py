@@ -1,0 +1,1 @@
+"""Many linear heads, fitted at once on fixed features."""

@@ -1,0 +1,1 @@
+"""Typed records, and the formats in which they are stored."""

@@ -1,0 +1,184 @@
+"""What a run leaves in its folder: `results.json` and each row's predictions."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from hf_margctrl.data.task import Task
+from hf_margctrl.errors import InputError
+from hf_margctrl.files import atomic_path, write_json
+from hf_margctrl.metrics.attributes import Attributes, GroupMode
+from hf_margctrl.metrics.calibration import probability_scores
+from hf_margctrl.metrics.groups import GroupKey, group_table
+
+FORMAT_VERSION = 1
+RESULTS_FILE = "results.json"
+PREDICTIONS_FILE = "predictions.parquet"
+RECORDED_PACKAGES = ("hf-margctrl", "torch", "transformers", "datasets", "timm", "peft")
+
+
+@dataclass(kw_only=True)
+class SplitPredictions:
+    """One split's rows. `labels` and `predictions` index `label_names`; `logits` has a column for each class."""
+
+    row_ids: pa.Array
+    labels: np.ndarray
+    predictions: np.ndarray
+    logits: np.ndarray | None
+    label_names: Sequence[str]
+    group_columns: Mapping[str, pa.Array]
+    group_mode: GroupMode = "intersection"
+
+    def attributes(self) -> Attributes | None:
+        return Attributes.from_columns(self.group_columns, self.group_mode) if self.group_columns else None
+
+    def fingerprint(self) -> str:
+        """Equal for two runs that scored the same rows with the same labels, in the same order."""
+        digest = xxhash.xxh3_128("\0".join(self.row_ids.to_pylist()).encode())
+        digest.update("\0".join(self.label_names).encode())
+        digest.update(self.labels.astype("<i8").tobytes())
+        return digest.hexdigest()
+
+    def summary(self, train_sizes: Mapping[GroupKey, int] | None = None) -> dict[str, Any]:
+        """This split's entry in `results.json`."""
+        table = group_table(
+            labels=self.labels,
+            label_names=self.label_names,
+            logits=self.logits,
+            predictions=self.predictions,
+            attributes=self.attributes(),
+            train_sizes=train_sizes,
+        )
+        scores = {} if self.logits is None else probability_scores(self.logits, self.labels)
+        return {"fingerprint": self.fingerprint(), **scores, **table}
+
+
+def predictions_of(task: Task, split: str, logits: np.ndarray) -> SplitPredictions:
+    """`logits` has a column for each of the task's classes."""
+    present = [name for name in task.group_columns if name in task.splits[split].column_names]
+    group_columns = present if present == task.group_columns else []
+    table = task.splits[split].select_columns(["row_id", "label", *group_columns]).with_format("arrow")[:]
+    return SplitPredictions(
+        row_ids=table["row_id"].combine_chunks(),
+        labels=table["label"].to_numpy().astype(np.int64),
+        predictions=logits.argmax(axis=1),
+        logits=logits,
+        label_names=task.label_names,
+        group_columns={name: table[name].combine_chunks() for name in group_columns},
+        group_mode=task.group_mode,
+    )
+
+
+def refuse_finished_run(folder: Path, overwrite: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--output_dir {folder} is a file. Choose a folder.")
+    if (folder / RESULTS_FILE).exists() and not overwrite:
+        raise InputError(
+            f"{folder} holds a finished run. Choose another --output_dir, or replace it with --overwrite_output_dir."
+        )
+
+
+def write_results(folder: Path, results: Mapping[str, Any]) -> dict[str, Any]:
+    """Write `results.json`. Its presence marks a finished run, so write it after the files that it describes."""
+    versions = {package: _installed_version(package) for package in RECORDED_PACKAGES}
+    stored = {"format_version": FORMAT_VERSION, **results, "versions": versions}
+    write_json(folder / RESULTS_FILE, stored)
+    return stored
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    path = folder / RESULTS_FILE
+    if not path.is_file():
+        raise InputError(f"{folder} has no {RESULTS_FILE}. Name the --output_dir of a finished run.")
+    try:
+        results = json.loads(path.read_text(encoding="utf-8-sig"))
+        newer = results["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or hf-margctrl did not write it. Repeat the run.") from error
+    if newer:
+        raise InputError(f"{path} has format version {results['format_version']}. Upgrade hf-margctrl to read it.")
+    return results
+
+
+def write_predictions(folder: Path, splits: Mapping[str, SplitPredictions]) -> None:
+    first = next(iter(splits.values()))
+    description = {
+        "format_version": FORMAT_VERSION,
+        "label_names": list(first.label_names),
+        "group_mode": first.group_mode,
+        "fingerprints": {name: split.fingerprint() for name, split in splits.items()},
+    }
+    table = pa.concat_tables([_as_table(name, split) for name, split in splits.items()], promote_options="default")
+    with atomic_path(folder / PREDICTIONS_FILE) as temporary:
+        pq.write_table(table.replace_schema_metadata({"hf_margctrl": json.dumps(description)}), temporary)
+
+
+def read_predictions(folder: Path) -> dict[str, SplitPredictions]:
+    path = folder / PREDICTIONS_FILE
+    try:
+        table = pq.read_table(path)
+        description = json.loads(table.schema.metadata[b"hf_margctrl"])
+    except (OSError, pa.ArrowInvalid, KeyError, TypeError) as error:
+        raise InputError(f"{path} is missing or damaged. Name the --output_dir of a finished run.") from error
+    return {
+        name: _from_table(table.filter(pa.compute.field("split") == name), description)
+        for name in description["fingerprints"]
+    }
+
+
+OWN_COLUMNS = ("split", "row_id", "label", "prediction", "logits")
+
+
+def _as_table(name: str, split: SplitPredictions) -> pa.Table:
+    names = pa.array(split.label_names, pa.string())
+    columns = {
+        "split": pa.repeat(name, len(split.labels)),
+        "row_id": split.row_ids,
+        "label": names.take(split.labels),
+        # A prediction of a class that the data does not have is -1, and is stored as null.
+        "prediction": names.take(pa.array(split.predictions, mask=split.predictions < 0)),
+    }
+    if split.logits is not None:
+        values = pa.array(split.logits.astype(np.float32).ravel())
+        columns["logits"] = pa.FixedSizeListArray.from_arrays(values, split.logits.shape[1])
+    for column, attribute in split.group_columns.items():
+        columns[f"group:{column}" if column in OWN_COLUMNS or column.startswith("group:") else column] = attribute
+    return pa.table(columns)
+
+
+def _from_table(table: pa.Table, description: dict[str, Any]) -> SplitPredictions:
+    def class_ids(column: str) -> np.ndarray:
+        ids = pa.compute.index_in(table[column], pa.array(description["label_names"], pa.string()))
+        return ids.fill_null(-1).to_numpy().astype(np.int64)
+
+    logits = None
+    if "logits" in table.column_names:
+        logits = table["logits"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+    return SplitPredictions(
+        row_ids=table["row_id"].combine_chunks(),
+        labels=class_ids("label"),
+        predictions=class_ids("prediction"),
+        logits=logits,
+        label_names=description["label_names"],
+        group_columns={
+            column.removeprefix("group:"): table[column].combine_chunks()
+            for column in table.column_names
+            if column not in OWN_COLUMNS and table[column].null_count < len(table)
+        },
+        group_mode=description["group_mode"],
+    )
+
+
+def _installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None

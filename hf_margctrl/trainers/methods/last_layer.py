@@ -1,0 +1,108 @@
+"""What DFR and AFR share: a head that is fitted again after training, and an honest score for it."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+from accelerate.utils import broadcast
+
+from hf_margctrl.data.batches import Rows
+from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.groups import SELECTION_METRICS, group_table
+from hf_margctrl.models.heads import find_head, set_head
+from hf_margctrl.trainers.base import GroupTrainer
+from hf_margctrl.trainers.methods.balancing import data_generator, shuffled_ranks
+from hf_margctrl.trainers.support.description import describe_grouping
+
+
+class RefitsHead(GroupTrainer):
+    """`after_training` refits the head under the rule in `select`, and may be called again for another rule.
+
+    Validation data shapes the head, so evaluating on it flatters. `held_out_scores` has, by rule, a score in which
+    each half of the validation split is predicted by a head that the other half shaped.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.held_out_scores: dict[str, float] = {}
+        self.refit_choices: dict[str, dict[str, float]] = {}
+        super().__init__(*args, **kwargs)
+
+    def check_data(self) -> None:
+        super().check_data()
+        if not find_head(self.model).weight.requires_grad:
+            raise InputError(
+                f"{self.method.title} fits the model's last layer, which is frozen or has an adapter. Train it whole: "
+                "with PEFT, list it in modules_to_save."
+            )
+
+    def before_training(self, resuming: bool) -> None:
+        super().before_training(resuming)
+        self.held_out_scores, self.refit_choices = {}, {}
+        if self.validation_rows is None or len(self.validation_rows) < 2:
+            raise InputError(f"{self.method.title} needs labelled validation rows. Give the trainer an eval_dataset.")
+
+    def describe_run(self) -> dict[str, Any]:
+        described = super().describe_run()
+        if self.select in self.held_out_scores:
+            score = self.held_out_scores[self.select]
+            described["selection"] |= {"rule": self.select, "split": "validation", "value": score}
+            described["group_labels"]["selection"] = self.validation_grouping()
+            described["method_details"] = self.refit_choices[self.select] | {"held_out_score": score}
+        return described
+
+    def validation_grouping(self, for_training: bool = False) -> str | None:
+        return describe_grouping(self.refit_validation, for_training)
+
+    @property
+    def refit_validation(self) -> Rows:
+        """The validation rows, without their attributes unless the rule may see them."""
+        rows = cast(Rows, self.validation_rows)
+        return rows if self.select == "worst-group" else replace(rows, attributes=None)
+
+    def validation_categories(self) -> np.ndarray:
+        """Each validation row's group under the worst-group rule, and its class under the others."""
+        rows = self.refit_validation
+        return rows.attributes.disjoint().groups(rows.known_labels) if rows.attributes else rows.known_labels
+
+    def validation_halves(self) -> np.ndarray:
+        """0 or 1 for each validation row, splitting every category evenly."""
+        categories = self.validation_categories()
+        numbers = np.unique(categories, return_inverse=True)[1]
+        return (shuffled_ranks(categories, data_generator(self)) + numbers) % 2
+
+    def scores(self, predictions: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+        """The rule's score for each line of `predictions` (candidates, validation rows), perhaps only `among` some."""
+        among = np.arange(predictions.shape[1]) if among is None else among
+        rows = self.refit_validation.select(among)
+        names = [str(label) for label in range(max(find_head(self.model).weight.shape[0], 2))]
+        tables = (
+            group_table(labels=rows.known_labels, label_names=names, predictions=line, attributes=rows.attributes)
+            for line in predictions[:, among]
+        )
+        return np.array([table[SELECTION_METRICS[self.select]] for table in tables])
+
+    def features_of(self, rows: Rows) -> torch.Tensor:
+        return torch.as_tensor(self.logits_and_features(rows)[1], device=self.args.device)
+
+    @property
+    def fits_bias(self) -> bool:
+        bias = find_head(self.model).bias
+        return bias is not None and bias.requires_grad
+
+    def current_head(self) -> torch.Tensor:
+        """(logits, width + 1), with the bias last."""
+        head = find_head(self.model)
+        weight = head.weight.detach().flatten(1).float()
+        bias = weight.new_zeros(len(weight)) if head.bias is None else head.bias.detach().float()
+        return torch.cat([weight, bias.unsqueeze(1)], dim=1)
+
+    def replace_head(self, head: torch.Tensor) -> None:
+        if not head.isfinite().all():
+            raise self.divergence("the refitted head is not finite")
+        head = broadcast(head.to(self.args.device).contiguous())
+        set_head(self.model, head[:, :-1], head[:, -1])
+
+
+def predicted_classes(logits: torch.Tensor) -> np.ndarray:
+    return ((logits[..., 0] > 0).long() if logits.shape[-1] == 1 else logits.argmax(dim=-1)).cpu().numpy()

@@ -1,0 +1,44 @@
+"""Logit adjustment by group."""
+
+from typing import Any, cast
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.attributes import Attributes
+from hf_margctrl.metrics.odds import log_odds_from
+from hf_margctrl.models.heads import logits_of
+from hf_margctrl.trainers.base import Batch, GroupTrainer
+
+
+class LogitAdjustmentTrainer(GroupTrainer):
+    """The loss is told what the attribute says of the label, so the model gains nothing by learning it.
+
+    Unlike reweighting, this repeats no rare row. See `LogitAdjustmentConfig`.
+    """
+
+    method_name = "logit-adjustment"
+
+    def check_data(self) -> None:
+        super().check_data()
+        if self.balance != "none":
+            raise InputError("Logit adjustment balances classes and groups itself. Set balance to none.")
+
+    def before_training(self, resuming: bool) -> None:
+        super().before_training(resuming)
+        labels, values = self.train_rows.known_labels, cast(Attributes, self.train_rows.attributes).disjoint().members
+        n_classes = max(len(self.class_names or []), labels.max() + 1)
+        log_odds = log_odds_from(values, labels, np.zeros_like(labels), n_classes, self.method_config.strength)
+        self._log_odds = torch.as_tensor(log_odds, dtype=torch.float32, device=self.args.device)
+
+    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+        outputs = model(**batch.inputs)
+        logits = logits_of(outputs).float()
+        logits = F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+        adjusted = F.cross_entropy(logits + self._log_odds[batch.rows], batch.labels)
+        # A margin loss acts on the model's own margins. On adjusted ones it would teach the shortcut's reverse.
+        margin_penalty = self.example_losses(logits, batch.labels).mean() - F.cross_entropy(logits, batch.labels)
+        return adjusted + margin_penalty, outputs

@@ -1,0 +1,1 @@
+"""The parts that trainers hold or share."""

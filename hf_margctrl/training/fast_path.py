@@ -1,0 +1,47 @@
+"""The training arguments that make a run faster without changing what it learns."""
+
+import ctypes
+import os
+import platform
+from typing import Any
+
+import torch
+
+from hf_margctrl.data.modalities.image import ImageInputs
+from hf_margctrl.training.preparation import Prepared
+
+# An estimate, from a minute to compile an image model and up to a third saved on each step.
+IMAGES_THAT_REPAY_COMPILING = 750_000
+MOST_LOADER_PROCESSES = 8
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def fast_arguments(prepared: Prepared, rows_to_train: float) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    if prepared.regime == "text":
+        arguments["train_sampling_strategy"] = "group_by_length"
+    if prepared.device.type != "cuda" or prepared.regime == "head" or prepared.task.kind == "vector":
+        return arguments
+    arguments["accelerator_config"] = {"non_blocking": True}
+    arguments["bf16"] = torch.cuda.is_bf16_supported(including_emulation=False)
+    if prepared.task.kind == "image":
+        torch.backends.cudnn.benchmark = True
+        if rows_to_train >= IMAGES_THAT_REPAY_COMPILING:
+            arguments["torch_compile"] = True
+    return arguments
+
+
+def loader_processes(prepared: Prepared) -> int:
+    """On a CPU the cores are better spent on the model, and images that are on the GPU need no loading."""
+    inputs = prepared.splits["train"].inputs
+    if prepared.device.type == "cpu" or not (isinstance(inputs, ImageInputs) and inputs.needs_loader_processes):
+        return 0
+    return min(MOST_LOADER_PROCESSES, (os.cpu_count() or 2) // 2)
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each large tensor to the system, and every step then faults its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

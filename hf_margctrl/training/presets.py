@@ -1,0 +1,106 @@
+"""The commands' defaults, suited to what is trained. `results.json` records those that a run used."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from hf_margctrl.methods.choice import Choice
+from hf_margctrl.methods.declaration import ByFrequency
+from hf_margctrl.models.networks import NETWORKS
+from hf_margctrl.training.preparation import Prepared
+
+REGIME_PRESETS: dict[str, dict[str, Any]] = {
+    # A high constant rate keeps the decision threshold moving, and frequent evaluations let validation pick one.
+    "head": {
+        "optim": "adam",
+        "learning_rate": 1e-2,
+        "weight_decay": 2e-3,
+        "lr_scheduler_type": "constant",
+        "max_grad_norm": 0.0,
+        "per_device_train_batch_size": 128,
+        "per_device_eval_batch_size": 4096,
+        "num_train_epochs": 20,
+        "eval_strategy": "steps",
+        "eval_steps": 0.01,
+        "balance": "none",
+    },
+    "image": {
+        "weight_decay": 0.05,
+        "lr_scheduler_type": "cosine",
+        "warmup_steps": 0.1,
+        "per_device_train_batch_size": 64,
+        "per_device_eval_batch_size": 64,
+        "num_train_epochs": 10,
+        "eval_strategy": "epoch",
+        "balance": "class",
+        "augment": True,
+    },
+    "text": {
+        "weight_decay": 0.01,
+        "warmup_steps": 0.06,
+        "per_device_train_batch_size": 32,
+        "per_device_eval_batch_size": 64,
+        "num_train_epochs": 3,
+        "eval_strategy": "steps",
+        "eval_steps": 0.2,
+        "balance": "none",
+    },
+    # The paper's setting for its linear task: full batches of up to 1,024 rows.
+    "scratch": {
+        "optim": "adam",
+        "learning_rate": 1e-2,
+        "lr_scheduler_type": "constant",
+        "max_grad_norm": 0.0,
+        "per_device_train_batch_size": 1024,
+        "per_device_eval_batch_size": 4096,
+        "num_train_epochs": 20,
+        "eval_strategy": "steps",
+        "eval_steps": 0.025,
+        "balance": "none",
+    },
+}
+# A small dataset gets more epochs, so that it has at least this many steps.
+FEWEST_STEPS = {"head": 600, "image": 100, "text": 150, "scratch": 1500}
+# Behind BatchNorm only a step's size relative to the weights matters, and checkpoints differ tenfold in weight scale.
+STEP_PER_WEIGHT_SCALE = 0.005
+LORA_LEARNING_RATE = 5e-4
+# Past this ratio of largest to smallest class, unbalanced training risks never predicting the smallest.
+SEVERE_IMBALANCE = 5
+
+
+def preset_for(prepared: Prepared, choice: Choice) -> dict[str, Any]:
+    """TrainingArguments, `balance`, `augment` and hyperparameters, in one mapping."""
+    regime = prepared.regime
+    preset = dict(REGIME_PRESETS[regime])
+    if regime in ("image", "text"):
+        preset["learning_rate"] = _fine_tuning_rate(prepared)
+    sizes = [size for size in prepared.class_sizes if size]
+    if max(sizes) > SEVERE_IMBALANCE * min(sizes):
+        preset["balance"] = "class"
+    steps_per_epoch = math.ceil(sum(sizes) / preset["per_device_train_batch_size"])
+    preset["num_train_epochs"] = max(preset["num_train_epochs"], math.ceil(FEWEST_STEPS[regime] / steps_per_epoch))
+    if network := NETWORKS.get(prepared.blueprint.name):
+        preset |= network.presets
+    for part in reversed(choice.parts):
+        preset |= part.presets.get(regime, {})
+        preset |= network.method_presets.get(part.name, {}) if network else {}
+    return {
+        name: value.resolve(prepared.class_sizes) if isinstance(value, ByFrequency) else value
+        for name, value in preset.items()
+    }
+
+
+def _fine_tuning_rate(prepared: Prepared) -> float:
+    model = prepared.example_model
+    if prepared.settings.lora:
+        return LORA_LEARNING_RATE
+    if prepared.task.kind == "text":
+        return 1e-4 if getattr(model.config, "hidden_size", 768) < 512 else 3e-5
+    if not any(hasattr(module, "running_mean") for module in model.modules()):
+        return 2e-5
+    scales = [
+        module.weight.detach().square().mean().sqrt() for module in model.modules() if isinstance(module, nn.Conv2d)
+    ]
+    return float(f"{STEP_PER_WEIGHT_SCALE * torch.stack(scales).median():.1g}")

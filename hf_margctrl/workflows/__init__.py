@@ -1,1 +1,0 @@
-"""The commands: the only code that joins the layers."""
