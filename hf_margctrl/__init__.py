@@ -6,10 +6,18 @@ from typing import Any
 
 from hf_margctrl.methods import METHODS
 
+__version__ = "0.2.0"
+
 WORST_GROUP_METRIC = str(Path(__file__).parent / "metrics" / "worst_group_accuracy")
 
 # Imported on first use, so that the command line and an audit of stored predictions never wait for torch.
+# __init__.pyi gives editors their types.
 _PUBLIC = {
+    **{name: f"hf_margctrl.api:{name}" for name in ("audit", "repair", "train", "load_result")},
+    **{f"{kind}Result": f"hf_margctrl.api:{kind}Result" for kind in ("", "Audit", "Repair", "Train")},
+    **{name: f"hf_margctrl.results.records:{name}" for name in ("Shortcut", "SplitScores", "Verdict")},
+    **{name: f"hf_margctrl.errors:{name}" for name in ("GateFailed", "InputError")},
+    "Cue": "hf_margctrl.cues:Cue",
     "load_model": "hf_margctrl.models.loading:load_model",
     **{method.trainer_name: method.trainer for method in METHODS.values()},
     **{method.config.__name__: f"{method.config.__module__}:{method.config.__name__}" for method in METHODS.values()},

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 MOST_CHOICES_LISTED = 40
 
@@ -12,6 +13,10 @@ class InputError(ValueError):
 
 class GateFailed(Exception):
     """The work is done and stored, but its result is under a bar that the user set."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class TrainingDiverged(RuntimeError):

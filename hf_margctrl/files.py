@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,3 +36,9 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("HF_MARGCTRL_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hf_margctrl"
+
+
+def scratch_folder() -> Path:
+    """A new folder in the cache, for what the user has not asked to keep."""
+    (parent := cache_folder() / "scratch").mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=parent))

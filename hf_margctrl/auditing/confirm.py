@@ -2,61 +2,37 @@
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from hf_margctrl.auditing.search import Finding
-from hf_margctrl.cues.edits import insert_colour, insert_word, remove_colour, remove_word
-from hf_margctrl.cues.evidence import Evidence
+from hf_margctrl.auditing.classifiers import Inputs
+from hf_margctrl.auditing.pushes import Push
+from hf_margctrl.auditing.search import LEVEL, UNPROVEN, Finding
+from hf_margctrl.cues.edits import insert_colour, insert_text, occurrence_in, remove_colour, remove_text
+from hf_margctrl.cues.evidence import WORD, Evidence
 from hf_margctrl.cues.pictures import ColourCue
-from hf_margctrl.cues.words import WordCue
+from hf_margctrl.cues.words import TextCue
 from hf_margctrl.data.modalities.decoding import open_reduced
-from hf_margctrl.data.task import Task
 from hf_margctrl.metrics.intervals import wilson_interval
-from hf_margctrl.metrics.logits import per_class
+from hf_margctrl.results.records import Confirmation, EditTrial, Flips
 
 # Each edited row costs a forward pass, and so does its control.
 MOST_WORDS, MOST_TEXTS_EDITED = 8, 50
 MOST_COLOURS, MOST_IMAGES_EDITED = 1, 30
-LEAST_FLIPS = 0.05  # as a share of the edited rows, beyond those of the control
+# As shares of the edited rows, beyond the control's: to keep a cue that goes with mistakes, and to prove one alone.
+LEAST_FLIPS, FLIPS_THAT_PROVE = 0.05, 0.2
 NO_EFFECT = "editing it changes next to nothing"
 LONGEST_SIDE = 768
-
-Inputs = dict[str, Any]  # one row's, named as in a Task
-Classifier = Callable[[list[Inputs]], np.ndarray]
-
-
-def classifier_for(
-    task: Task, model: Any, processor: Any, max_length: int | None, targets: np.ndarray | None = None
-) -> Classifier:
-    """Predicts edited rows as the task's own are predicted. `targets` has the data's class for each of the model's."""
-    # Imported here, since stored predictions are searched without torch.
-    from datasets import Dataset, DatasetDict
-    from datasets import Image as ImageFeature
-
-    from hf_margctrl.data.rows import rows_of
-    from hf_margctrl.models.inference import predict_logits
-
-    def classify(inputs: list[Inputs]) -> np.ndarray:
-        edited = Dataset.from_list([row | {"label": 0} for row in inputs])
-        if task.kind == "image":
-            edited = edited.cast_column("image", ImageFeature())
-        alone = replace(task, splits=DatasetDict(edited=edited), group_columns=[])
-        classes = per_class(predict_logits(model, rows_of(alone, "edited", processor, max_length=max_length))).argmax(1)
-        return classes if targets is None else targets[classes]
-
-    return classify
 
 
 @dataclass(frozen=True, kw_only=True)
 class Confirmer:
     """Rows are numbered as in the search. Only held-out rows are edited."""
 
-    classify: Classifier
+    classify: Callable[[np.ndarray, list[Inputs]], np.ndarray]  # these rows' classes, given these inputs
     inputs_of: Callable[[np.ndarray], pa.Table]
     evidence: Evidence
     labels: np.ndarray
@@ -64,17 +40,18 @@ class Confirmer:
     is_held_out: np.ndarray
     generator: np.random.Generator
 
-    def confirm(self, findings: Sequence[Finding]) -> list[dict[str, Any] | None]:
-        """An outcome for the first few findings that can be edited, and None for the others."""
-        left = {WordCue: MOST_WORDS, ColourCue: MOST_COLOURS}
-        outcomes: list[dict[str, Any] | None] = [None] * len(findings)
+    def confirm(self, findings: Sequence[Finding]) -> list[Confirmation | None]:
+        """An outcome for the named and the first few findings that can be edited, and None for the others."""
+        left = {"word": MOST_WORDS, "cue": MOST_COLOURS}
+        outcomes: list[Confirmation | None] = [None] * len(findings)
         for index, finding in enumerate(findings):
-            if isinstance(cue := finding.cue, WordCue | ColourCue) and not finding.rival and left[type(cue)]:
-                left[type(cue)] -= 1
+            cue, is_open = finding.cue, finding.rival in (None, UNPROVEN)
+            if isinstance(cue, TextCue | ColourCue) and is_open and (finding.is_named or left[cue.kind] > 0):
+                left[cue.kind] -= 1
                 outcomes[index] = self._both_ways(finding, cue)
         return outcomes
 
-    def _both_ways(self, finding: Finding, cue: WordCue | ColourCue) -> dict[str, Any] | None:
+    def _both_ways(self, finding: Finding, cue: TextCue | ColourCue) -> Confirmation | None:
         """Give the cue to rows that the model gets right, and under `reverse` take it from those that it pushed."""
         in_class = self.is_held_out & (self.labels == finding.label)
         right = in_class & ~finding.has_cue & (self.predictions == finding.label)
@@ -85,45 +62,51 @@ class Confirmer:
             for rows, partner, gives in zip((right, pushed), partners, (True, False), strict=True)
             if rows.any()
         ]
-        return trials[0] | {"reverse": trials[1] if len(trials) > 1 else None} if trials else None
+        return Confirmation(**trials[0], reverse=trials[1] if len(trials) > 1 else None) if trials else None
 
     def _trial(
-        self, cue: WordCue | ColourCue, rows: np.ndarray, partners: np.ndarray, towards: int, *, inserts: bool
-    ) -> dict[str, Any]:
-        rows = self.generator.permutation(rows)[: MOST_TEXTS_EDITED if isinstance(cue, WordCue) else MOST_IMAGES_EDITED]
-        originals = self.inputs_of(rows).to_pylist()
-        if isinstance(cue, WordCue):
-            pairs = self._edited_texts(cue.word, originals, inserts)
+        self, cue: TextCue | ColourCue, rows: np.ndarray, partners: np.ndarray, towards: int, *, inserts: bool
+    ) -> EditTrial:
+        rows = self.generator.permutation(rows)[: MOST_TEXTS_EDITED if isinstance(cue, TextCue) else MOST_IMAGES_EDITED]
+        others = self.inputs_of(self.generator.choice(partners, len(rows))).to_pylist()
+        originals = list(zip(self.inputs_of(rows).to_pylist(), others, strict=True))
+        if isinstance(cue, TextCue):
+            pairs = self._edited_texts(cue, originals, inserts)
             verb = "insert" if inserts else "remove"
-            edit, control = f'{verb} "{cue.word}"', f"{verb} another word"
+            edit, control = f"{verb} {cue.subject.partition(' ')[2]}", f"{verb} as many other words"
         else:
-            others = self.inputs_of(self.generator.choice(partners, len(rows))).to_pylist()
-            pairs = [_edited_image(cue, row, other, inserts) for row, other in zip(originals, others, strict=True)]
+            pairs = [_edited_image(cue, row, other, inserts) for row, other in originals]
             edit = f"{'paste in' if inserts else 'paint over'} the {cue.colour} pixels of the {cue.region}"
             control = "give the same pixels their own median colour"
-        after = self.classify([version for pair in pairs for version in pair]).reshape(-1, 2)
+        after = self.classify(rows.repeat(2), [version for pair in pairs for version in pair]).reshape(-1, 2)
         flipped, flipped_by_control = ((after == towards) != (self.predictions[rows, None] == towards)).sum(axis=0)
-        return _counted(edit, flipped, len(rows)) | {"control": _counted(control, flipped_by_control, len(rows))}
+        return EditTrial(**_counted(edit, flipped, len(rows)), control=_counted(control, flipped_by_control, len(rows)))
 
-    def _edited_texts(self, word: str, originals: list[Inputs], inserts: bool) -> list[tuple[Inputs, Inputs]]:
+    def _edited_texts(
+        self, cue: TextCue, originals: list[tuple[Inputs, Inputs]], inserts: bool
+    ) -> list[tuple[Inputs, Inputs]]:
+        if not inserts:
+            return [remove_text(row, cue, self.generator) for row, _ in originals]
         # Control words are drawn as often as they occur, so they are ordinary for this data.
         drawn = self.generator.permutation(self.evidence.n_rows)[:500]
-        others = [other for row in drawn for other in self.evidence.words[row] if other != word] or [""]
-        pairs = []
-        for row in originals:
-            if inserts:
-                last = list(row)[-1]
-                edits = {last: insert_word(row[last], word, others, self.generator)}
-            else:
-                edits = {name: remove_word(text, word, self.generator) for name, text in row.items()}
-            edited, control = (row | {name: texts[version] for name, texts in edits.items()} for version in (0, 1))
-            pairs.append((edited, control))
-        return pairs
+        found = [occurrence_in(partner, cue) for _, partner in originals]
+        own = {word for one in found if one for word in WORD.findall(one.text.lower())}
+        others = [word for row in drawn for word in self.evidence.words[row] if word not in own] or [""]
+        return [
+            insert_text(row, one, others, self.generator) if one else (row, row)
+            for (row, _), one in zip(originals, found, strict=True)
+        ]
 
 
-def refutes(outcome: dict[str, Any]) -> bool:
-    trials = [trial for trial in (outcome, outcome["reverse"]) if trial]
-    return all(trial["flipped"] - trial["control"]["flipped"] < LEAST_FLIPS * trial["n"] for trial in trials)
+def refutes(outcome: Confirmation) -> bool:
+    return all(trial.flipped - trial.control.flipped < LEAST_FLIPS * trial.n for trial in outcome.trials)
+
+
+def proof_by(outcome: Confirmation) -> float | None:
+    """The corrected p-value, if the first edit flips so many more rows than its control that it needs no mistakes."""
+    n, flipped, by_control = outcome.n, outcome.flipped, outcome.control.flipped
+    p_value = MOST_WORDS * Push(*np.array([[2 * n], [n], [flipped + by_control], [flipped]])).p_value()
+    return p_value if p_value <= LEVEL and flipped - by_control >= FLIPS_THAT_PROVE * n else None
 
 
 def _edited_image(cue: ColourCue, row: Inputs, partner: Inputs, inserts: bool) -> tuple[Inputs, Inputs]:
@@ -142,6 +125,6 @@ def _as_inputs(pixels: np.ndarray) -> Inputs:
     return {"image": {"bytes": file.getvalue(), "path": None}}
 
 
-def _counted(edit: str, flipped: np.ndarray, n_rows: int) -> dict[str, Any]:
+def _counted(edit: str, flipped: np.ndarray, n_rows: int) -> Flips:
     interval = [float(end) for end in wilson_interval(flipped, np.array(n_rows))]
-    return {"edit": edit, "n": n_rows, "flipped": int(flipped), "interval": interval}
+    return Flips(edit=edit, n=n_rows, flipped=int(flipped), interval=interval)

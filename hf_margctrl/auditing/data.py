@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.columns import find_column
-from hf_margctrl.data.task import InputKind, Task
-
-INPUT_COLUMNS = {"text": ("text", "text_pair"), "image": ("image",), "vector": ("inputs",), "video": ("video",)}
+from hf_margctrl.data.modalities import MODALITIES, Modality
+from hf_margctrl.data.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,11 +18,11 @@ class SearchedData:
     take: Callable[[str, np.ndarray, Sequence[str]], pa.Table]
     sizes: dict[str, int]
     label_names: Sequence[str]
-    kind: InputKind | None = None
+    modality: Modality = MODALITIES["table"]
     inputs: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)  # the others
     ignored: list[str] = field(default_factory=list)  # those of them that are not searched
-    most_images: int = 20_000
+    most_inputs: int = 20_000  # of images or vectors
 
     def ignoring(self, names: Sequence[str] | None) -> "SearchedData":
         more = [find_column(self.columns, name, "column in --ignore_columns") for name in names or []]
@@ -36,13 +35,13 @@ def data_of_task(task: Task) -> SearchedData:
         return task.splits[split].select_columns(present).with_format("arrow")[rows] if present else pa.table({})
 
     names = list(dict.fromkeys(name for rows in task.splits.values() for name in rows.column_names))
-    inputs = [name for name in INPUT_COLUMNS[task.kind] if name in names]
+    inputs = [name for name in task.modality.columns if name in names]
     columns = [name for name in names if name not in ("row_id", "label", *inputs)]
     return SearchedData(
         take=take,
         sizes={split: len(rows) for split, rows in task.splits.items()},
         label_names=task.label_names,
-        kind=task.kind,
+        modality=task.modality,
         inputs=inputs,
         columns=columns,
         ignored=columns if task.hides_columns else [],

@@ -23,6 +23,10 @@ class LabelMatch:
     targets: np.ndarray
     by_position: bool = False
 
+    @classmethod
+    def same(cls, names: Sequence[str]) -> "LabelMatch":
+        return cls(names, names, np.arange(len(names)))
+
     def pairs(self) -> dict[str, str]:
         matched = zip(self.model_names, self.targets, strict=True)
         return {name: self.data_names[target] for name, target in matched if target != NO_CLASS}
@@ -34,6 +38,16 @@ class LabelMatch:
         """The logits with a column for each of the data's classes. None unless the classes pair off one to one."""
         one_to_one = sorted(self.targets.tolist()) == list(range(len(self.data_names)))
         return logits[:, np.argsort(self.targets)] if one_to_one else None
+
+    def data_names_in_model_order(self) -> list[str]:
+        """A class that the data lacks keeps the model's name. Each of the data's must be exactly one of the model's."""
+        counts = np.bincount(self.targets[self.targets != NO_CLASS], minlength=len(self.data_names))
+        if unpaired := [name for name, count in zip(self.data_names, counts, strict=True) if count != 1]:
+            raise InputError(
+                f"Repair keeps the model's classes ({listing(self.model_names, 10)}), and {listing(unpaired, 5)} is not "
+                "exactly one of them. Pair them with --label_map, or use `hf-margctrl train` for a new head."
+            )
+        return [self.pairs().get(name, name) for name in self.model_names]
 
     def warnings(self) -> list[str]:
         warnings = []
@@ -70,6 +84,11 @@ def match_labels(
         f"The predicted classes {listing(unmatched, 10)} could not be matched by name to the data's "
         f"{listing(free, 10)}. Say what each one means, in the form --label_map '{unmatched[0]}={free[0]}' ..."
     )
+
+
+def check_map(label_map: Sequence[str] | None, data_names: Sequence[str]) -> None:
+    """The part of `--label_map` that can be checked before the model is loaded."""
+    _read_map(label_map or [], [], data_names, complete=False)
 
 
 def _by_name(model_names: Sequence[str], data_names: Sequence[str]) -> np.ndarray:

@@ -26,7 +26,6 @@ MOST_ROWS = 200_000
 MOST_CELLS = 600_000
 MOST_TEXTS = 30_000
 MOST_CHARACTERS = 4_000_000
-MOST_VECTORS = 20_000
 FEWEST_ROWS_SAMPLED = 2000
 
 IMAGES_AT_ONCE = 256
@@ -36,12 +35,12 @@ ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$|^unnamed)|[a-z](Id|ID)$")
 
 def rows_to_search(data: SearchedData, split: str, labels: np.ndarray, seed: int) -> np.ndarray:
     most = min(MOST_ROWS, MOST_CELLS // max(1, len(data.columns) - len(data.ignored)))
-    if data.kind == "text":
+    if "word" in data.modality.cue_kinds:
         probed = data.take(split, sample_rows(labels, CELLS_PROBED, seed), data.inputs)
         length = np.mean([min(len(text), MOST_CHARACTERS_READ) for text in texts_of(probed)])
         most = min(most, MOST_TEXTS, int(MOST_CHARACTERS / (length + 1)))
-    elif data.kind:
-        most = min(most, data.most_images if data.kind == "image" else MOST_VECTORS)
+    elif data.inputs:
+        most = min(most, data.most_inputs)
     return sample_rows(labels, max(most, FEWEST_ROWS_SAMPLED), seed)
 
 
@@ -52,12 +51,12 @@ def read_evidence(
     known: dict[str, Any] = {}
     if "column" in kinds:
         known |= _read_columns(data.take(split, rows, [name for name in data.columns if name not in data.ignored]))
-    if data.kind == "text":
-        if {"word", "length"} & set(kinds):
-            known["texts"] = texts_of(data.take(split, rows, data.inputs))
-    elif "slice" in kinds:
+    readable = set(kinds) & set(data.modality.cue_kinds)
+    if {"word", "length"} & readable:
+        known["texts"] = texts_of(data.take(split, rows, data.inputs))
+    if "slice" in readable:
         known["features"] = _stored_vectors(data, split, rows) if features is None else np.asarray(features[rows])
-    if data.kind == "image" and "cue" in kinds:
+    if "cue" in readable:
         known |= _read_images(data, split, rows)
     return Evidence(n_rows=len(rows), **known)
 
@@ -68,7 +67,7 @@ def texts_of(inputs: pa.Table) -> list[str]:
 
 def _stored_vectors(data: SearchedData, split: str, rows: np.ndarray) -> np.ndarray | None:
     """Without a model's features, vectors are their own embedding."""
-    if data.kind != "vector":
+    if "inputs" not in data.inputs:
         return None
     try:
         values = to_numpy(pc.list_flatten(data.take(split, rows, data.inputs)["inputs"]))

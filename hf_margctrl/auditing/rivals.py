@@ -3,7 +3,8 @@
 import numpy as np
 
 from hf_margctrl.auditing.pushes import separation
-from hf_margctrl.cues.evidence import FEWEST_ROWS, Cue, Evidence
+from hf_margctrl.cues import Cue
+from hf_margctrl.cues.evidence import FEWEST_ROWS, Evidence
 from hf_margctrl.cues.words import WordCue
 from hf_margctrl.metrics.intervals import Z_95
 
@@ -79,19 +80,23 @@ def _looks_mislabelled(
     has_cue = cue.holds(evidence)
     if has_cue[is_favoured].mean() < 2 * has_cue[is_harmed].mean():
         return False
-    scores = _scores_of_other_words(cue.word, evidence, is_favoured, is_harmed)
-    overall = separation(scores[is_favoured], scores[is_harmed])
+    scores = _scores_of_other_words(cue.phrases[0], evidence, is_favoured, is_harmed)
+    overall, readings = separation(scores[is_favoured], scores[is_harmed]), [scores]
     if leaning is not None:  # the model may read what a count of words cannot
-        scores = scores / (scores[has_cue].std() or 1) + leaning / (leaning[has_cue].std() or 1)
-    high, low = scores[is_favoured & has_cue], scores[is_harmed & has_cue]
-    by_chance = CHANCE_ERRORS * np.sqrt((len(high) + len(low) + 1) / (12 * len(high) * len(low)))
-    return bool(overall >= INFORMATIVE and separation(high, low) < 0.5 + by_chance)
+        readings.append(scores / (scores[has_cue].std() or 1) + leaning / (leaning[has_cue].std() or 1))
+    high, low = is_favoured & has_cue, is_harmed & has_cue
+    among_cued = max(separation(reading[high], reading[low]) for reading in readings)
+    by_chance = CHANCE_ERRORS * np.sqrt((high.sum() + low.sum() + 1) / (12 * high.sum() * low.sum()))
+    # The stronger a shortcut, the fewer rows go against it, and so few could never beat chance by that much.
+    return bool(overall >= INFORMATIVE and among_cued < min(0.5 + by_chance, (0.5 + overall) / 2))
 
 
-def _scores_of_other_words(word: str, evidence: Evidence, is_high: np.ndarray, is_low: np.ndarray) -> np.ndarray:
+def _scores_of_other_words(
+    phrase: list[str], evidence: Evidence, is_high: np.ndarray, is_low: np.ndarray
+) -> np.ndarray:
     """Naive Bayes, where each half of the rows is scored by the other half's counts."""
     rows, words = evidence.word_pairs
-    kept = words != list(evidence.rows_with_word).index(word)
+    kept = ~np.isin(words, [list(evidence.rows_with_word).index(word) for word in phrase])
     rows, words = rows[kept], words[kept]
     scores = np.zeros(evidence.n_rows)
     fold = np.random.default_rng(0).permutation(evidence.n_rows) % 2

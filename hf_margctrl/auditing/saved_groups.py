@@ -1,7 +1,6 @@
 """`--save_groups`: one table of every split, with a model-labelled column for each shortcut, ready for `train`."""
 
 import json
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -13,7 +12,7 @@ import pyarrow.parquet as pq
 
 from hf_margctrl.auditing.data import SearchedData
 from hf_margctrl.auditing.reading import read_evidence
-from hf_margctrl.cues.evidence import Cue
+from hf_margctrl.cues import Cue
 from hf_margctrl.data.columns import column_key
 from hf_margctrl.data.read.source import UNSPLIT
 from hf_margctrl.files import atomic_path
@@ -36,25 +35,11 @@ def save_groups(path: Path, data: SearchedData, cues: Sequence[Cue], features_of
     with atomic_path(path) as temporary, pq.ParquetWriter(temporary, schema) as writer:
         for part in _labelled_parts(data, columns, features_of):
             writer.write_table(pa.concat_tables([schema.empty_table(), part], promote_options="default"))
-    input_flags = {"text": ["--text_column", *data.inputs], "image": ["--image_column", *data.inputs]}
     return {
         "file": path.name,
         "columns": {name: cue.name for name, cue in columns.items()},
-        "flags": input_flags.get(data.kind or "", []),
+        "flags": [data.modality.flag, *data.inputs] if data.modality.flag else [],
     }
-
-
-def how_to_train(shortcuts: Mapping[str, Any], folder: Path) -> str:
-    if not (saved := shortcuts.get("saved_groups")):
-        return "No shortcut was found, so no groups were saved."
-    found, index = shortcuts["found"], 0
-    if found[0]["kind"] == "slice":  # the sharpest slice is often a corner of a wider one, which makes the better group
-        mistakes = [
-            item["n"] * (item["rest_accuracy"] - item["accuracy"]) * (item["kind"] == "slice") for item in found
-        ]
-        index = int(np.argmax(mistakes))
-    flags = ["--dataset", str(folder / saved["file"]), *saved["flags"], "--group_columns", f"{PREFIX}{index + 1}"]
-    return f"Saved model-labelled groups, numbered by rank. To train on one: hf-margctrl train {shlex.join(flags)}"
 
 
 def _labelled_parts(data: SearchedData, columns: Mapping[str, Cue], features_of: FeaturesOf) -> Iterator[pa.Table]:

@@ -1,17 +1,21 @@
 """The search itself: candidates are chosen on one half of the rows, and tested and measured on the other."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from hf_margctrl.auditing.pushes import Push, Screen, holm
 from hf_margctrl.auditing.rivals import rival_explanation
+from hf_margctrl.cues import Cue
 from hf_margctrl.cues.columns import column_cues
-from hf_margctrl.cues.evidence import Cue, Evidence
+from hf_margctrl.cues.evidence import Evidence
+from hf_margctrl.cues.overlap import repeats
 from hf_margctrl.cues.pictures import picture_cues
+from hf_margctrl.cues.ranges import range_cues
 from hf_margctrl.cues.slices import slice_cues
-from hf_margctrl.cues.words import length_cues, word_cues
+from hf_margctrl.cues.words import WordCue, word_cues
 
 KINDS = ("column", "word", "length", "cue", "slice")
 LEVEL = 0.05
@@ -21,6 +25,9 @@ MOST_CONSIDERED = 400
 MOST_TESTED = 25
 SLICE_DISCOUNT = 0.8  # of two cues for the same rows, one with a name is more use
 CONTAINED = 0.7
+# A word gives a class away if this much more of the class has it than of the other rows. Honest words seldom do.
+TELLING_LEAD = 0.5
+UNPROVEN = "no clear effect"
 
 
 @dataclass(frozen=True)
@@ -28,12 +35,14 @@ class Candidate:
     cue: Cue
     towards: int  # the class that it pushes predictions to
     has_cue: np.ndarray  # of every row
+    # Either of these is tested even if the model makes no mistake, as on rows that it has learnt by heart.
+    is_named: bool = field(default=False, kw_only=True)
+    is_telling: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Finding(Candidate):
     label: int  # the class that it harms most
-    gap: float
     least_gap: float
     p_value: float
     rival: str | None  # why it is only a weak spot
@@ -55,39 +64,57 @@ def search(
     *,
     kinds: Collection[str] = KINDS,
     seed: int = 0,
+    named: Sequence[Cue] = (),
+    honest: Sequence[np.ndarray] = (),
 ) -> Search:
+    """`named` cues are always tested. None is proposed that repeats the values of one that is `honest`."""
     is_held_out = _halve(labels, seed)
     searched, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
     screen = Screen(labels[searched], predictions[searched])
     cues = list(_cues(evidence, searched, labels, kinds, seed))
-    shortlist = _shortlist(_ranked(cues, screen, evidence, searched), searched, labels, predictions)
+    parts = [part for cue in named for part in cue.alternatives(evidence, searched)]
+    proposed = chain(_telling(cues, evidence, searched, labels), _ranked(cues, screen, evidence, searched))
+    allowed = (one for one in proposed if not any(repeats(one.has_cue, values, labels) for values in honest))
+    shortlist = _shortlist(_named(parts, screen, evidence, searched, labels), allowed, searched, labels, predictions)
 
     pushes = [_push(candidate, held_out, labels, predictions) for candidate in shortlist]
     p_values = holm(np.array([push.p_value() for push in pushes]))
     findings = []
     for candidate, push, p_value in zip(shortlist, pushes, p_values, strict=True):
         gap, least_gap = push.gap()
-        label = _most_harmed(candidate, searched, held_out, labels, predictions)
-        if p_value > LEVEL or gap < LEAST_GAP or label is None:
+        if (label := _most_harmed(candidate, searched, held_out, labels, predictions)) is None:
             continue
         in_class = held_out[labels[held_out] == label]
         is_right, has_cue = predictions[in_class] == label, candidate.has_cue[in_class]
-        if is_right[~has_cue].mean() - is_right[has_cue].mean() < LEAST_GAP:
-            continue  # it only decides which mistake is made
-        cue, towards = candidate.cue, candidate.towards
-        rival = rival_explanation(cue, evidence, labels, predictions, logits, towards=towards, harmed=label, gap=gap)
+        # A cue that costs no accuracy only decides which mistake is made.
+        cost = is_right[~has_cue].mean() - is_right[has_cue].mean()
+        is_proven = p_value <= LEVEL and min(gap, cost) >= LEAST_GAP
+        if not (is_proven or candidate.is_named or candidate.is_telling):
+            continue
+        cue, towards, rival = candidate.cue, candidate.towards, None
+        if not candidate.is_named:
+            rival = rival_explanation(
+                cue, evidence, labels, predictions, logits, towards=towards, harmed=label, gap=max(gap, LEAST_GAP)
+            )
         # Every model has slices that are merely hard, and they have no name to act on.
-        if rival is None or cue.kind != "slice":
-            findings.append(Finding(cue, towards, candidate.has_cue, label, gap, least_gap, float(p_value), rival))
-    return Search(len(cues), len(shortlist), is_held_out, _in_order(findings))
+        if rival is None or (is_proven and cue.kind != "slice"):
+            scores = {"label": label, "least_gap": least_gap, "p_value": float(p_value)}
+            findings.append(Finding(**vars(candidate), **scores, rival=rival if is_proven else UNPROVEN))
+    return Search(len(cues) + len(parts), len(shortlist), is_held_out, _in_order(findings))
 
 
 def _in_order(findings: list[Finding]) -> list[Finding]:
-    """By the gap that each surely has. A cue and its absence are one shortcut, named by the cue where both hold up."""
+    """Telling cues first, and then by the gap that each surely has.
+
+    A cue and its absence are one shortcut, named by the cue where both hold up.
+    """
     by_subject: dict[str, list[Finding]] = {}
-    for finding in sorted(findings, key=lambda finding: -finding.least_gap):
+    for finding in sorted(findings, key=lambda finding: (not finding.is_telling, -finding.least_gap)):
         by_subject.setdefault(finding.cue.subject, []).append(finding)
-    return [min(sides, key=lambda side: (side.rival is not None, side.cue.is_absence)) for sides in by_subject.values()]
+    return [
+        min(sides, key=lambda side: (side.rival not in (None, UNPROVEN), side.cue.is_absence))
+        for sides in by_subject.values()
+    ]
 
 
 def sample_rows(labels: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
@@ -116,11 +143,47 @@ def _cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, kinds: Colle
     if "word" in kinds and evidence.texts is not None:
         yield from word_cues(evidence, rows, labels)
     if "length" in kinds and evidence.texts is not None:
-        yield from length_cues(evidence, rows)
+        yield from range_cues("length", "length", evidence, rows, " words")
     if "cue" in kinds and evidence.colours is not None:
         yield from picture_cues(evidence, rows)
     if "slice" in kinds and evidence.features is not None:
         yield from slice_cues(evidence, rows, labels, seed)
+
+
+def _named(
+    cues: list[Cue], screen: Screen, evidence: Evidence, rows: np.ndarray, labels: np.ndarray
+) -> list[Candidate]:
+    """Each towards the class that it pushes to most or, where it pushes to none, that has it most."""
+    scored = []
+    for cue in cues:
+        has_cue = cue.holds(evidence)
+        scores = screen.scores(has_cue[rows])
+        best = scores.max(initial=0)
+        towards = (
+            screen.targets[scores.argmax()] if best >= LEAST_SCORE else _leads(has_cue[rows], labels[rows]).argmax()
+        )
+        scored.append((best, Candidate(cue, int(towards), has_cue, is_named=True)))
+    return [candidate for _, candidate in sorted(scored, key=lambda entry: -entry[0])[:MOST_TESTED]]
+
+
+def _telling(cues: list[Cue], evidence: Evidence, rows: np.ndarray, labels: np.ndarray) -> Iterator[Candidate]:
+    """Words that all but give a class away, the most telling first, each as the whole phrase that it stands in."""
+    if not cues or evidence.texts is None:
+        return
+    fewest = TELLING_LEAD * np.unique(labels[rows], return_counts=True)[1].min()
+    words = (cue for cue in cues if isinstance(cue, WordCue) and not cue.is_absence)
+    common = [cue for cue in words if len(evidence.rows_with_word[cue.words[0]]) >= fewest]
+    leads = [_leads(cue.holds(evidence)[rows], labels[rows]) for cue in common]
+    for cue, lead in sorted(zip(common, leads, strict=True), key=lambda pair: -pair[1].max()):
+        if lead.max() >= TELLING_LEAD:
+            phrase = cue.whole_phrase(evidence, evidence.mask(rows))
+            yield Candidate(phrase, int(lead.argmax()), phrase.holds(evidence), is_telling=True)
+
+
+def _leads(has_cue: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each class, the share of its rows that have the cue, less that of all other rows."""
+    sizes, having = np.bincount(labels), np.bincount(labels, has_cue)
+    return having / np.maximum(sizes, 1) - (having.sum() - having) / np.maximum(len(labels) - sizes, 1)
 
 
 def _ranked(cues: list[Cue], screen: Screen, evidence: Evidence, rows: np.ndarray) -> Iterator[Candidate]:
@@ -134,22 +197,35 @@ def _ranked(cues: list[Cue], screen: Screen, evidence: Evidence, rows: np.ndarra
             promising.append((best * (SLICE_DISCOUNT if cue.kind == "slice" else 1), cue, scores.argmax()))
     subjects: set[tuple[str, bool]] = set()
     for _, cue, target in sorted(promising, key=lambda entry: -entry[0]):
-        if (cue.subject, cue.is_absence) not in subjects and len(subjects) < MOST_CONSIDERED:
+        if len(subjects) == MOST_CONSIDERED:
+            return
+        cue = cue.whole_phrase(evidence, evidence.mask(rows)) if isinstance(cue, WordCue) else cue
+        if (cue.subject, cue.is_absence) not in subjects:
             subjects.add((cue.subject, cue.is_absence))
             yield Candidate(cue, int(screen.targets[target]), cue.holds(evidence))
 
 
 def _shortlist(
-    ranked: Iterator[Candidate], rows: np.ndarray, labels: np.ndarray, predictions: np.ndarray
+    named: list[Candidate], ranked: Iterator[Candidate], rows: np.ndarray, labels: np.ndarray, predictions: np.ndarray
 ) -> list[Candidate]:
-    kept: list[Candidate] = []
+    kept = list(named)
     for candidate in ranked:
         earlier = (other for other in kept if other.towards == candidate.towards)
-        if not any(_restates(candidate, other, rows, labels, predictions) for other in earlier):
+        if not any(_is_part_of(candidate, other) for other in kept) and (
+            candidate.is_telling or not any(_restates(candidate, other, rows, labels, predictions) for other in earlier)
+        ):
             kept.append(candidate)
-        if len(kept) == MOST_TESTED:
+        if len(kept) == len(named) + MOST_TESTED:
             break
     return kept
+
+
+def _is_part_of(candidate: Candidate, stronger: Candidate) -> bool:
+    """Whether it is the same cue, or words of the stronger one's phrase. A cue's own absence is tested apart."""
+    cue, other = candidate.cue, stronger.cue
+    if cue.subject == other.subject:
+        return cue.is_absence == other.is_absence
+    return isinstance(cue, WordCue) and isinstance(other, WordCue) and bool(cue.spans(other.words[0]))
 
 
 def _restates(

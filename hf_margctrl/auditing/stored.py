@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,120 +12,116 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hf_margctrl.auditing.labels import match_labels
-from hf_margctrl.auditing.rows import AuditedRows, choose_split
+from hf_margctrl.auditing.shortcuts import Audited
 from hf_margctrl.auditing.table import data_of_run, data_of_table, examples_of_split
 from hf_margctrl.data.columns import find_column, find_label_column, guess_column, listing, match_column
 from hf_margctrl.data.limits import MOST_CLASSES
 from hf_margctrl.data.prepare.grouping import read_groups
+from hf_margctrl.data.prepare.inputs import chosen_inputs
 from hf_margctrl.data.prepare.labels import read_labels
 from hf_margctrl.data.prepare.splits import find_split_column, rows_by_split
 from hf_margctrl.data.read.source import UNSPLIT
-from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, as_text, categories, holds_lists, numbers
 from hf_margctrl.errors import InputError
-from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, SplitPredictions, read_predictions, read_results
-from hf_margctrl.settings.audit import AuditSettings
+from hf_margctrl.results.stored import (
+    PREDICTIONS_FILE,
+    SplitPredictions,
+    choose_split,
+    read_predictions,
+)
 
 PREDICTION_COLUMNS = ("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "predicted_label", "y_hat")
 SAMPLED_CELLS = 1000
 
 
-def stored_rows(settings: AuditSettings) -> AuditedRows:
-    path = Path(str(settings.predictions)).expanduser()
+def run_folder_at(path: Path) -> Path | None:
+    """The run whose predictions these are. None for a table."""
     if not path.exists():
         raise InputError(f"--predictions {path} does not exist. Name a table, or the --output_dir of a finished run.")
-    if path.is_dir() or _is_own_file(path):
-        return _rows_of_run(path if path.is_dir() else path.parent, settings)
-    return _rows_of_table(path, settings)
-
-
-def _is_own_file(path: Path) -> bool:
+    if path.is_dir():
+        return path
     try:
-        return path.name == PREDICTIONS_FILE and b"hf_margctrl" in (pq.read_schema(path).metadata or {})
+        is_ours = path.name == PREDICTIONS_FILE and b"hf_margctrl" in (pq.read_schema(path).metadata or {})
     except pa.ArrowInvalid:
-        return False  # the table reader says what is wrong with it
+        return None  # the table reader says what is wrong with it
+    return path.parent if is_ours else None
 
 
-def _rows_of_run(folder: Path, settings: AuditSettings) -> AuditedRows:
-    if settings.label_map:
-        raise InputError(f"The predictions in {folder} are stored as the data's own classes. Leave out --label_map.")
+def rows_of_run(
+    folder: Path, split: str | None, group_columns: list[str] | None, group_bins: list[str] | None
+) -> Audited:
     splits = read_predictions(folder)
-    split = choose_split(splits, settings.split)
-    rows = splits[split]
-    wanted = list(rows.group_columns) if settings.group_columns is None else _wanted_groups(settings)
-    if settings.group_columns is not None or settings.group_bins:
-        rows = replace(rows, group_columns=read_groups(pa.table(rows.group_columns), wanted, settings.group_bins))
-    run = read_results(folder) if (folder / RESULTS_FILE).exists() else {}
-    searched = None
-    if settings.discovers(has_groups=bool(rows.group_columns)):
-        if settings.save_groups:
-            raise InputError(f"{folder} holds no inputs for --save_groups to save. Audit with --model and --dataset.")
-        searched = data_of_run(split, rows).ignoring(settings.ignore_columns)
-    return AuditedRows(
-        split=split,
-        searched=searched,
-        rows=replace(rows, group_mode=settings.group_mode or rows.group_mode),
-        match=None,
-        model=run.get("model") or {"name": folder.resolve().name},
-        dataset=run.get("dataset") or {"name": folder.resolve().name},
-    )
+    rows = splits[split := choose_split(splits, split)]
+    if group_columns is not None or group_bins:
+        wanted = list(rows.group_columns) if group_columns is None else _wanted_groups(group_columns)
+        rows = replace(rows, group_columns=read_groups(pa.table(rows.group_columns), wanted, group_bins))
+    return Audited(split=split, rows=rows, data=data_of_run(split, rows))
 
 
-def _rows_of_table(path: Path, settings: AuditSettings) -> AuditedRows:
-    table = read_table(path, **settings.table_keywords())
-    label_column = find_label_column(table.column_names, settings.label_column)
-    prediction_column = _prediction_column(table.column_names, settings.prediction_column)
-    wanted_groups = _wanted_groups(settings)
+def rows_of_table(
+    table: pa.Table,
+    folder: Path,
+    *,
+    split: str | None,
+    label_column: str | None,
+    label_names: list[str] | None,
+    label_map: list[str] | None,
+    prediction_column: str | None,
+    split_column: str | None,
+    group_columns: list[str] | None,
+    group_bins: list[str] | None,
+    text_column: list[str] | None,
+    image_column: str | None,
+) -> tuple[Audited, str, dict[str, Any]]:
+    """Also the column of predictions, and what to note about the data. Relative image paths start at `folder`."""
+    label_column = find_label_column(table.column_names, label_column)
+    prediction_column = _prediction_column(table.column_names, prediction_column)
+    wanted_groups = _wanted_groups(group_columns)
     others = [prediction_column, *(find_column(table.column_names, name, "group column") for name in wanted_groups)]
     if label_column in others:
         raise InputError(f"{label_column!r} is the label. Name other columns as the predictions and the groups.")
-    split_column = find_split_column(table, settings.split_column)
+    split_column = find_split_column(table, split_column)
     splits = rows_by_split(table[split_column], split_column) if split_column else {UNSPLIT: np.arange(len(table))}
-    split = choose_split(splits, settings.split)
+    split = choose_split(splits, split)
 
-    labels = read_labels(table[label_column], label_column, settings.label_names)
-    kept = splits[split][labels.codes[splits[split]] != MISSING]
-    if not len(kept):
-        raise InputError(f"No row of {path.name} to be scored has a label. Check --label_column and --split.")
+    labels = read_labels(table[label_column], label_column, label_names)
+    labelled = {name: members[labels.codes[members] != MISSING] for name, members in splits.items()}
+    if not len(kept := labelled[split]):
+        raise InputError("No row to be scored has a label. Check --label_column and --split.")
     predicted, notes = _predicted_classes(table[prediction_column].take(kept), prediction_column, labels.names)
     if len(blank := kept[predicted.codes == MISSING]):
         raise InputError(
             f"The column {prediction_column!r} has no prediction in {len(blank):,} of the rows (data row "
             f"{listing(list(blank + 1), 5)}). Fill them in, or remove those rows."
         )
-    match = match_labels(predicted.names, labels.names, settings.label_map, complete=False)
+    match = match_labels(predicted.names, labels.names, label_map, complete=False)
     if unlabelled := len(splits[split]) - len(kept):
         notes.append(f"Rows left out (unlabelled): {unlabelled:,} of {len(splits[split]):,}.")
-    groups = read_groups(table, wanted_groups, settings.group_bins)
+    ids = cache(lambda name: _row_ids(table, labelled[name]))
     rows = SplitPredictions(
-        row_ids=_row_ids(table, kept),
+        row_ids=ids(split),
         labels=labels.codes[kept],
         predictions=match.targets[predicted.codes],
         logits=None,
         label_names=labels.names,
-        group_columns={name: column.take(kept) for name, column in groups.items()},
-        group_mode=settings.group_mode or "intersection",
+        group_columns={name: own.take(kept) for name, own in read_groups(table, wanted_groups, group_bins).items()},
     )
-    dataset = {"name": path.name, "notes": notes, "skipped_rows": {"unlabelled": unlabelled} if unlabelled else {}}
-    audited = AuditedRows(split=split, rows=rows, match=match, model={"name": prediction_column}, dataset=dataset)
-    labelled = {name: members[labels.codes[members] != MISSING] for name, members in splits.items()}
-    ids = cache(lambda name: rows.row_ids if name == split else _row_ids(table, labelled[name]))
     used = [label_column, prediction_column, split_column, match_column(table.column_names, "row_id")]
-    data = data_of_table(table.drop_columns(list({*filter(None, used)})), path.parent, labelled, labels, ids, settings)
-    audited.example_of = examples_of_split(data, split, rows.row_ids)
-    if settings.discovers(has_groups=bool(groups)):
-        audited.searched = data.ignoring(settings.ignore_columns)
-        if settings.save_groups and data.kind is None:
-            raise InputError(
-                f"--save_groups makes a table to train on, but {path.name} has no evident text or images. Name them "
-                "with --text_column or --image_column."
-            )
-    return audited
+    rest = table.drop_columns(list({*filter(None, used)}))
+    chosen = chosen_inputs(rest.column_names, image_column, text_column)
+    data = data_of_table(rest, folder, labelled, labels, ids, chosen, wanted_groups)
+    audited = Audited(
+        split=split, rows=rows, data=data, match=match, example_of=examples_of_split(data, split, ids(split))
+    )
+    return (
+        audited,
+        prediction_column,
+        {"notes": notes, "skipped_rows": {"unlabelled": unlabelled} if unlabelled else {}},
+    )
 
 
-def _wanted_groups(settings: AuditSettings) -> list[str]:
-    wanted = settings.group_columns or []
-    return [] if [name.lower() for name in wanted] == ["none"] else wanted
+def _wanted_groups(group_columns: list[str] | None) -> list[str]:
+    return [] if [name.lower() for name in group_columns or ["none"]] == ["none"] else group_columns or []
 
 
 def _prediction_column(columns: Sequence[str], wanted: str | None) -> str:

@@ -8,20 +8,33 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.auditing.data import INPUT_COLUMNS, SearchedData
-from hf_margctrl.data.examples import thumbnail_of
-from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, chosen_inputs, guess_inputs, input_columns
+from hf_margctrl.auditing.data import SearchedData
+from hf_margctrl.data.examples import Example, ExampleOf
+from hf_margctrl.data.modalities import MODALITIES
+from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, guess_inputs, input_columns
+from hf_margctrl.data.prepare.labels import named_indices
+from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.read.stacking import stack, with_column
 from hf_margctrl.data.task import InputKind
 from hf_margctrl.data.values import NUMBER, TRUTH, Categories, Column
 from hf_margctrl.errors import InputError
-from hf_margctrl.report.page import Example, ExampleOf
 from hf_margctrl.results.stored import SplitPredictions
-from hf_margctrl.settings.data import DataSettings
 
-MOST_IMAGES = 4000  # decoding more would make this the slow part of a quick command
+MOST_INPUTS = 4000  # decoding more images would make this the slow part of a quick command
 MODEL_OUTPUT = re.compile(
     r"(pred(iction|icted)?|proba?|probabilit(y|ie)|p|logit|score|conf(idence)?|loss|correct|output)s?"
 )
+
+
+def as_one_table(source: Source) -> pa.Table:
+    """With a column for the splits, if it has any, and the names of classes in place of their numbers."""
+    parts = source.tables.items()
+    table = stack(
+        part if split == UNSPLIT else with_column(part, "split", pa.repeat(split, len(part))) for split, part in parts
+    )
+    for name, names in source.value_names.items():
+        table = with_column(table, name, named_indices(table[name], name, names).as_text())
+    return table
 
 
 def data_of_table(
@@ -30,12 +43,13 @@ def data_of_table(
     splits: dict[str, np.ndarray],
     labels: Categories,
     row_ids: Callable[[str], pa.Array],
-    settings: DataSettings,
+    chosen: tuple[InputKind, list[str]] | None,
+    group_columns: Sequence[str],
 ) -> SearchedData:
-    """`table` has the columns that are not the label, the prediction, the split or the id."""
+    """`table` has the columns that are not the label, the prediction, the split or the id. `chosen` are inputs."""
     outputs = [name for name in table.column_names if _is_model_output(name, table[name], labels.names)]
-    kind, sources = _inputs(table, outputs, folder, settings)
-    inputs = list(INPUT_COLUMNS[kind][: len(sources)]) if kind else []
+    kind, sources = _inputs(table, chosen, {*outputs, *group_columns}, folder)
+    inputs = list(MODALITIES[kind].columns[: len(sources)])
     others = {
         f"source_{name}" if name in ("label", "row_id", *inputs) else name: name
         for name in table.column_names
@@ -45,7 +59,7 @@ def data_of_table(
     def take(split: str, rows: np.ndarray, names: Sequence[str]) -> pa.Table:
         members = splits[split][rows]
         columns = {name: table[others[name]].take(members) for name in names if name in others}
-        if kind and set(inputs) & set(names):
+        if set(inputs) & set(names):
             columns |= input_columns(table.select(sources).take(members), kind, sources, [(len(rows), folder)])[0]
         if "label" in names:
             columns |= {"row_id": row_ids(split).take(rows), "label": pa.array(labels.codes[members])}
@@ -55,11 +69,11 @@ def data_of_table(
         take=take,
         sizes={split: len(members) for split, members in splits.items()},
         label_names=labels.names,
-        kind=kind,
+        modality=MODALITIES[kind],
         inputs=inputs,
         columns=list(others),
         ignored=[name for name, source in others.items() if source in outputs],
-        most_images=MOST_IMAGES,
+        most_inputs=MOST_INPUTS,
     )
 
 
@@ -76,26 +90,23 @@ def data_of_run(split: str, rows: SplitPredictions) -> SearchedData:
 def examples_of_split(data: SearchedData, split: str, row_ids: pa.Array) -> ExampleOf | None:
     def example_of(row_id: str) -> Example | None:
         (row,) = data.take(split, np.array([pc.index(row_ids, row_id).as_py()]), data.inputs).to_pylist()
-        if data.kind == "text":
-            return Example(text="\n".join(row.values()))
-        return thumbnail_of(row["image"]["bytes"] or row["image"]["path"] or b"")
+        return data.modality.example(row)
 
-    return example_of if data.kind in ("text", "image") else None
+    return example_of if data.inputs else None
 
 
 def _inputs(
-    table: pa.Table, outputs: list[str], folder: Path, settings: DataSettings
-) -> tuple[InputKind | None, list[str]]:
+    table: pa.Table, chosen: tuple[InputKind, list[str]] | None, taken: set[str], folder: Path
+) -> tuple[InputKind, list[str]]:
     """Unlike a dataset, a table of predictions need not have any."""
-    chosen = chosen_inputs(table.column_names, settings.image_column, settings.text_column)
     try:
-        kind, names = chosen or guess_inputs(table, {*outputs, *(settings.group_columns or [])})
+        kind, names = chosen or guess_inputs(table, taken)
         first = table.slice(0, ROWS_SAMPLED)
         input_columns(first, kind, names, [(len(first), folder)])
     except InputError:
         if chosen:
             raise
-        return None, []
+        return "table", []
     return kind, names
 
 

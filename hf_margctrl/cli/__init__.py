@@ -16,6 +16,7 @@ from typing import Any, Literal, NoReturn
 
 from hf_margctrl.cli.stops import explain_stop, release_quietly
 from hf_margctrl.errors import GateFailed, InputError, TrainingDiverged, unknown
+from hf_margctrl.settings.flags import assignments, without_none
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +50,18 @@ COMMANDS = {
         "hf_margctrl.settings.audit:AuditSettings",
         "hf_margctrl.commands.audit:audit",
         "To need less, lower --max_length, or score fewer rows.",
+    ),
+    "repair": Command(
+        "train a shortcut out of a classifier that you have, and say whether that worked",
+        "hf_margctrl.settings.repair:RepairSettings",
+        "hf_margctrl.commands.train:repair",
+        SMALLER_TRAINING.replace(", --image_size", ""),
+    ),
+    "predict": Command(
+        "add a classifier's prediction and probabilities to each row",
+        "hf_margctrl.settings.predict:PredictSettings",
+        "hf_margctrl.commands.predict:predict",
+        "To need less, lower --max_length, or predict fewer rows.",
     ),
     "compare": Command(
         "put runs side by side, with an interval on each difference in worst-group accuracy",
@@ -139,16 +152,15 @@ def _parser_for(name: str, settings_class: type) -> Parser:
 
 
 def _help_for(field: dataclasses.Field) -> str:
-    has_default = field.default not in (None, dataclasses.MISSING) and field.default is not False
+    has_default = field.default not in (None, "", dataclasses.MISSING) and field.default is not False
     return (field.metadata["help"] + (f" (default: {field.default})" if has_default else "")).replace("%", "%%")
 
 
 def _argument_options(key: str, annotation: Any) -> dict[str, Any]:
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        annotation = next(option for option in typing.get_args(annotation) if option is not type(None))
+    annotation = without_none(annotation)
     if typing.get_origin(annotation) is list:
-        # Only --hp adds up when repeated, so that one value in a --config file can be overridden alone.
-        repeated = {"action": "extend"} if key == "hp" else {}
+        # Other lists are replaced when repeated, so that a flag overrides a --config file.
+        repeated = {"action": "extend"} if key in ("hp", "shortcut", "not_shortcut") else {}
         return {**_argument_options("", typing.get_args(annotation)[0]), "nargs": "+", **repeated}
     if typing.get_origin(annotation) is Literal:
         return {"choices": typing.get_args(annotation)}
@@ -176,16 +188,10 @@ def _flags_in_file(path: Path) -> list[str]:
     flags = []
     for key, value in content.items():
         if isinstance(value, dict):
-            value = [f"{name}={_hyperparameter_text(item)}" for name, item in value.items()]
+            value = assignments(value)
         if value not in ("", "null", "~", []):
             flags += [f"--{key}", *map(str, value)] if isinstance(value, list) else [f"--{key}={value}"]
     return flags
-
-
-def _hyperparameter_text(value: Any) -> str:
-    if isinstance(value, dict):
-        return ",".join(f"{label}:{number}" for label, number in value.items())
-    return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _log_to_terminal() -> None:

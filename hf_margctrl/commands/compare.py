@@ -1,20 +1,17 @@
 """`hf-margctrl compare`: runs side by side, from their stored predictions."""
 
-import dataclasses
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.attributes import Attributes
-from hf_margctrl.metrics.groups import group_name
-from hf_margctrl.metrics.paired import worst_group_difference
 from hf_margctrl.report.comparison import print_comparison
 from hf_margctrl.report.page import REPORT_FILE, write_report
+from hf_margctrl.results.records import ComparedRun, Results, SplitScores
 from hf_margctrl.results.stored import (
     RESULTS_FILE,
     SplitPredictions,
@@ -28,38 +25,34 @@ from hf_margctrl.settings.compare import CompareSettings
 logger = logging.getLogger(__name__)
 
 SMALL_GROUP = 30
+LEAST_SHARED = 0.5  # of the smaller run's rows
 
 
 @dataclass(frozen=True)
 class StoredRun:
     name: str
-    results: Mapping[str, Any]
+    results: Results
     split: str
     rows: SplitPredictions
 
-    @property
-    def correct(self) -> np.ndarray:
-        return self.rows.predictions == self.rows.labels
 
-
-def compare(settings: CompareSettings) -> dict[str, Any]:
+def compare(settings: CompareSettings) -> None:
     folder = Path(settings.output_dir).expanduser()
     if (folder / RESULTS_FILE).exists() and read_results(folder).get("kind") != "compare":
         raise InputError(f"{folder} holds a run, whose results would be lost. Choose another --output_dir.")
     refuse_finished_run(folder, overwrite=True)
-    runs = [_read_run(name, settings.split) for name in settings.runs]
-    _refuse_different_rows(runs)
-    grouped = _shared_grouping(runs)
-    described = [_describe(run, runs[0], grouped) for run in runs]
-    results = {"kind": "compare", "reference": runs[0].name, "runs": described, "warnings": _warnings(runs, described)}
+    runs, remarks = _on_shared_rows([_read_run(name, settings.split) for name in settings.runs])
+    runs, more = _in_shared_groups(runs)
+    described = [_describe(run, runs[0]) for run in runs]
+    warnings = [*remarks, *more, *_warnings(runs, described[0].scores)]
+    results = Results.of({"kind": "compare", "reference": runs[0].name, "runs": described, "warnings": warnings})
     try:
-        write_report(folder, results, {run.name: _regrouped(run.rows, grouped) for run in runs})
-        results = write_results(folder, results)
+        write_report(folder, results, {run.name: run.rows for run in runs})
+        write_results(folder, results)
     except (PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot write to {folder} ({error.strerror}). Choose another --output_dir.") from error
     print_comparison(results)
     logger.info("Results are in %s and %s", folder / RESULTS_FILE, folder / REPORT_FILE)
-    return results
 
 
 def _read_run(name: str, split: str | None) -> StoredRun:
@@ -77,32 +70,45 @@ def _read_run(name: str, split: str | None) -> StoredRun:
     return StoredRun(name, results, split, splits[split])
 
 
-def _refuse_different_rows(runs: list[StoredRun]) -> None:
-    first, *others = runs
-    for run in others:
-        if run.rows.fingerprint() != first.rows.fingerprint():
+def _on_shared_rows(runs: list[StoredRun]) -> tuple[list[StoredRun], list[str]]:
+    """Made splits follow --group_columns, so two training runs on one dataset may hold out slightly different rows."""
+    first = runs[0]
+    if len({run.rows.fingerprint() for run in runs}) == 1:
+        return runs, []
+    shared = first.rows.row_ids
+    for run in runs:
+        shared = shared.filter(pc.is_in(shared, run.rows.row_ids))
+    cut = [replace(run, rows=run.rows.of_ids(shared, first.rows.label_names)) for run in runs]
+    fewest = min(len(run.rows.labels) for run in runs)
+    for run, own in zip(runs, cut, strict=True):
+        has_made_splits = "train" in (first.results.kind, run.results.kind)
+        is_same_data = sorted(run.rows.label_names) == sorted(first.rows.label_names) and np.array_equal(
+            own.rows.labels, cut[0].rows.labels
+        )
+        is_whole = run.rows.fingerprint() == first.rows.fingerprint()
+        if not is_whole and not (has_made_splits and is_same_data and len(shared) >= LEAST_SHARED * fewest):
             ours, theirs = (f"{one.name} ({one.split}, {len(one.rows.labels):,} rows)" for one in (first, run))
             raise InputError(
-                f"{ours} and {theirs} did not score the same rows with the same labels. Made splits follow "
-                "--split_seed, --group_columns and --group_bins, so give both runs the same (--select label-balanced "
-                "keeps groups out of a run), or score both models on one split with `hf-margctrl audit`."
+                f"{ours} and {theirs} did not score the same rows with the same labels. Give both runs the same data "
+                "and --split_seed, or score both models on one split with `hf-margctrl audit`."
             )
+    return cut, [f"The runs held out different rows, so they are compared on the {len(shared):,} that all of them did."]
 
 
-def _shared_grouping(runs: list[StoredRun]) -> SplitPredictions:
-    """The rows are the same, so a run that was made without groups can be scored by those of the others."""
+def _in_shared_groups(runs: list[StoredRun]) -> tuple[list[StoredRun], list[str]]:
+    """The rows are the same, so every run can be scored by the groups of the first that has any."""
     first, *others = [run for run in runs if run.rows.group_columns] or runs[:1]
     attributes = first.rows.attributes()
-    for run in others:
-        if _members(run.rows.attributes()) != _members(attributes):
-            ours, theirs = (f"{one.name} ({', '.join(one.rows.group_columns)})" for one in (first, run))
-            raise InputError(
-                f"{ours} and {theirs} put the rows into different groups. Score both models with the same "
-                "--group_columns, using `hf-margctrl audit`."
-            )
     if attributes and not len(attributes.rows):
         raise InputError(f"No row of {first.name} is in any group. Audit the models with other --group_columns.")
-    return first.rows
+    remarks = [
+        f"{run.name} has other groups ({', '.join(run.rows.group_columns)}). All runs are scored by those of the first "
+        f"that has any ({', '.join(first.rows.group_columns)})."
+        for run in others
+        if _members(run.rows.attributes()) != _members(attributes)
+    ]
+    groups = {"group_columns": first.rows.group_columns, "group_mode": first.rows.group_mode}
+    return [replace(run, rows=replace(run.rows, **groups)) for run in runs], remarks  # type: ignore[arg-type]
 
 
 def _members(attributes: Attributes | None) -> set[bytes]:
@@ -113,39 +119,25 @@ def _members(attributes: Attributes | None) -> set[bytes]:
     return {rows.tobytes() for rows in np.split(by_cell, np.bincount(attributes.members).cumsum())}
 
 
-def _regrouped(rows: SplitPredictions, grouped: SplitPredictions) -> SplitPredictions:
-    return dataclasses.replace(rows, group_columns=grouped.group_columns, group_mode=grouped.group_mode)
-
-
-def _describe(run: StoredRun, reference: StoredRun, grouped: SplitPredictions) -> dict[str, Any]:
-    rows = _regrouped(run.rows, grouped)
-    difference = None
+def _describe(run: StoredRun, reference: StoredRun) -> ComparedRun:
+    scores, difference = run.rows.summary(), None
     if run is not reference:
-        found = worst_group_difference(
-            correct=run.correct, reference_correct=reference.correct, labels=rows.labels, attributes=rows.attributes()
-        )
-        metric = "worst_group_accuracy" if rows.group_columns else "worst_class_accuracy"
-        difference = {"metric": metric, "value": found.value, "interval": list(found.interval)}
-    return {
-        "name": run.name,
-        "method": run.results.get("method_title"),
-        "model": run.results.get("model", {}).get("name"),
-        "split": run.split,
-        "scores": rows.summary(),
-        "difference": difference,
-    }
+        difference = run.rows.difference_from(reference.rows)
+        difference.metric = f"worst_{scores.unit}_accuracy"
+    method, model = run.results.get("method_title"), run.results.get("model", {}).get("name")
+    return ComparedRun(name=run.name, method=method, model=model, split=run.split, scores=scores, difference=difference)
 
 
-def _warnings(runs: list[StoredRun], described: list[dict[str, Any]]) -> list[str]:
+def _warnings(runs: list[StoredRun], scores: SplitScores) -> list[str]:
     warnings = [
         f"{run.name} was selected on these rows, which flatters it."
         for run in runs
         if (run.results.get("selection") or {}).get("split") == run.split
     ]
-    smallest = min((group for group in described[0]["scores"]["groups"] if group["n"]), key=lambda group: group["n"])
-    if smallest["n"] < SMALL_GROUP:
+    smallest = min(scores.groups.worst_first(), key=lambda group: group.n)
+    if smallest.n < SMALL_GROUP:
         warnings.append(
-            f"The smallest group ({group_name(smallest)}) has only {smallest['n']} of the {SMALL_GROUP} or more rows "
+            f"The smallest group ({smallest.name}) has only {smallest.n} of the {SMALL_GROUP} or more rows "
             "that it needs, so only a large difference can show."
         )
     return warnings

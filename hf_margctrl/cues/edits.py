@@ -1,37 +1,66 @@
-"""Putting a word or a colour into an input, or taking it out. Each edit comes with a control of the same size."""
+"""Putting words or a colour into an input, or taking it out. Each edit comes with a control of the same size."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from hf_margctrl.cues.evidence import WORD
 from hf_margctrl.cues.pictures import ColourCue
+from hf_margctrl.cues.words import Span, TextCue
 
 FIRST_WORDS = 30  # an insertion stays among these, where truncation cannot cut it off
 
+Texts = dict[str, str]  # one row's: its text, and the second of a pair
 
-def insert_word(text: str, word: str, others: Sequence[str], generator: np.random.Generator) -> tuple[str, str]:
-    """The text with `word` at a random place, and with one of `others` there instead."""
+
+@dataclass(frozen=True)
+class Occurrence:
+    """A cue as one row has it. A greeting or a signature put anywhere else would not be the same cue."""
+
+    text: str
+    column: str
+    place: Literal["start", "inside", "end"]
+
+
+def occurrence_in(row: Texts, cue: TextCue) -> Occurrence | None:
+    for column, text in row.items():
+        for start, end in cue.spans(text):
+            if end > start:
+                opens, closes = (not any(map(str.isalnum, side)) for side in (text[:start], text[end:]))
+                return Occurrence(text[start:end], column, "start" if opens else "end" if closes else "inside")
+    return None
+
+
+def insert_text(
+    row: Texts, found: Occurrence, others: Sequence[str], generator: np.random.Generator
+) -> tuple[Texts, Texts]:
+    """The row with `found` in it, and with as many words of `others` there instead."""
+    text = row[found.column]
     starts = [match.start() for match in WORD.finditer(text)][:FIRST_WORDS] or [0]
-    place, other = starts[generator.integers(len(starts))], others[int(generator.integers(len(others)))]
-    before = text[:place] + " " * bool(text[:place][-1:].strip())
-    return f"{before}{word} {text[place:]}", f"{before}{other} {text[place:]}"
+    place = {"start": 0, "end": len(text), "inside": starts[generator.integers(len(starts))]}[found.place]
+    before, after = text[:place] + " " * bool(text[:place][-1:].strip()), " " * (place < len(text)) + text[place:]
+    control = " ".join(others[index] for index in generator.integers(len(others), size=len(WORD.findall(found.text))))
+    return row | {found.column: before + found.text + after}, row | {found.column: before + control + after}
 
 
-def remove_word(text: str, word: str, generator: np.random.Generator) -> tuple[str, str]:
-    """The text without `word`, and without as many of its other words."""
-    matches = list(WORD.finditer(text))
-    own = [match.span() for match in matches if match[0].lower() == word]
-    others = [match.span() for match in matches if match[0].lower() != word]
-    chosen = np.sort(generator.permutation(len(others))[: len(own)])
-    return _without(text, own), _without(text, [others[index] for index in chosen])
+def remove_text(row: Texts, cue: TextCue, generator: np.random.Generator) -> tuple[Texts, Texts]:
+    """The row without the cue, and without as many of its other words."""
+    edited, control = {}, {}
+    for column, text in row.items():
+        own, words = cue.spans(text), [match.span() for match in WORD.finditer(text)]
+        others = [word for word in words if not any(start < word[1] and word[0] < end for start, end in own)]
+        chosen = np.sort(generator.permutation(len(others))[: len(words) - len(others)])
+        edited[column], control[column] = _without(text, own), _without(text, [others[index] for index in chosen])
+    return edited, control
 
 
-def _without(text: str, spans: Sequence[tuple[int, int]]) -> str:
+def _without(text: str, spans: Sequence[Span]) -> str:
     for start, end in reversed(spans):
         before, after = text[:start], text[end:]
         text = before + (after.removeprefix(" ") if not before or before.endswith(" ") else after)
-    return text
+    return text.rstrip() if spans else text
 
 
 def insert_colour(pixels: np.ndarray, donor: np.ndarray, cue: ColourCue) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""What is known of some rows besides their labels, and what a cue is."""
+"""What is known of some rows besides their labels."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -37,6 +37,7 @@ class Evidence:
     colours: np.ndarray | None = None  # rows x regions x colours: the share of the region that has the colour
     measures: Mapping[str, np.ndarray] = field(default_factory=dict)  # of images: brightness, size and the like
     features: np.ndarray | None = None
+    clusters: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # slices' work, to share it
 
     @cached_property
     def words(self) -> list[list[str]]:
@@ -64,20 +65,3 @@ class Evidence:
         mask = np.zeros(self.n_rows, dtype=bool)
         mask[rows] = True
         return mask
-
-
-@dataclass(frozen=True, eq=False)
-class Cue:
-    """Something that a row has or lacks, decided without its label, so that it applies to any split."""
-
-    kind: str
-    name: str
-    subject: str  # of the cues with one subject, only the strongest is reported
-    is_absence: bool = field(default=False, kw_only=True)  # of a word or a colour
-
-    def holds(self, evidence: Evidence) -> np.ndarray:
-        raise NotImplementedError
-
-    def may_be_evidence(self, evidence: Evidence) -> bool:
-        """Whether it could just describe the shape of the thing that is being classified."""
-        return False

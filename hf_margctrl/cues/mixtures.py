@@ -7,9 +7,9 @@ clustering would mostly find the classes again. Here they are explained away, so
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
-from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_rand_score
+
+from hf_margctrl.cues.cue import Cue
+from hf_margctrl.cues.evidence import Evidence
 
 # How many principal components a cue is sought in. Which works best depends on the backbone, so each is tried.
 WIDTHS = (64, 16, 128, 32)
@@ -23,9 +23,10 @@ LEAST_DISTINCTNESS = 0.05
 AGREEMENT_OF_ONE_CUE = 0.99
 
 
-@dataclass(frozen=True)
-class Cue:
-    name: str
+@dataclass(frozen=True, eq=False, repr=False)
+class MixtureCue(Cue, stored_as="mixture"):
+    """It reads principal components as its features."""
+
     class_means: np.ndarray
     value_means: np.ndarray
     precision: np.ndarray
@@ -39,6 +40,10 @@ class Cue:
         shares = np.exp(self.log_shares)
         return shares >= shares.mean(axis=0)
 
+    def values(self, evidence: Evidence) -> np.ndarray:
+        assert evidence.features is not None
+        return self.values_of(evidence.features).astype(str)
+
     def values_of(self, components: np.ndarray) -> np.ndarray:
         """Each row's most likely value. No label is used, so a group is truly a label crossed with an attribute."""
         points = _directions(components, len(self.precision))
@@ -46,11 +51,17 @@ class Cue:
         overlap = self.log_shares - of_class @ self.value_means.T
         by_class = points @ of_class.T - (of_class * self.class_means).sum(axis=1) / 2
         by_value = points @ of_value.T - (of_value * self.value_means).sum(axis=1) / 2
-        return np.argmax([by_value[:, value] + logsumexp(by_class + own, 1) for value, own in enumerate(overlap.T)], 0)
+        return np.argmax(
+            [by_value[:, value] + np.logaddexp.reduce(by_class + own, 1) for value, own in enumerate(overlap.T)], 0
+        )
 
 
-def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed: int) -> list[Cue]:
+def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed: int) -> list[MixtureCue]:
     """`components` are principal components, the largest first. Only cues that form real clusters are returned."""
+    # Imported here, since it takes a second that an audit of stored predictions need not spend.
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import adjusted_rand_score
+
     chosen = np.random.default_rng(seed).permutation(len(labels))[:MOST_ROWS]
     components, classes = components[chosen], labels[chosen]
     widest = min(components.shape[1], len(classes) // ROWS_PER_COMPONENT)
@@ -63,7 +74,7 @@ def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed:
         n_clusters = min(2 * n_classes, MOST_VALUES, len(np.unique(leading.round(6), axis=0)))
         starts.append(KMeans(n_clusters, n_init=1, random_state=seed).fit_predict(leading))
         cues += [_fit(points, classes, n_classes, start, EM_STEPS) for start in starts]
-    kept: list[tuple[Cue, np.ndarray]] = []
+    kept: list[tuple[MixtureCue, np.ndarray]] = []
     for cue in (cue for cue in cues if cue.distinctness >= LEAST_DISTINCTNESS):
         values = cue.values_of(components)
         if all(adjusted_rand_score(values, earlier) < AGREEMENT_OF_ONE_CUE for _, earlier in kept):
@@ -71,12 +82,21 @@ def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed:
     return [cue for cue, _ in kept]
 
 
-def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> Cue:
+def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:
     """The same model, fitted where the cue is known, so that it can label the other rows."""
     width = max(min(WIDTHS[0], components.shape[1], len(labels) // ROWS_PER_COMPONENT), 1)
     return replace(
         _fit(_directions(components, width), labels, n_classes, values, 1), name="learnt from the validation groups"
     )
+
+
+def cue_from_marked_rows(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:
+    """The same model where only some rows have a value, and the others -1. The marked rows start it, and all refine it."""
+    is_known = values >= 0
+    first = cue_from_known_values(components[is_known], labels[is_known], n_classes, values[is_known])
+    start = np.where(is_known, values, first.values_of(components))
+    width = max(min(WIDTHS[0], components.shape[1], len(labels) // ROWS_PER_COMPONENT), 1)
+    return _fit(_directions(components, width), labels, n_classes, start, EM_STEPS, is_known)
 
 
 def _directions(components: np.ndarray, width: int) -> np.ndarray:
@@ -91,7 +111,17 @@ def _nearest_class(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return (points @ means.T - np.square(means).sum(axis=1) / 2).argmax(axis=1)
 
 
-def _fit(points: np.ndarray, classes: np.ndarray, n_classes: int, start: np.ndarray, steps: int) -> Cue:
+def _fit(
+    points: np.ndarray,
+    classes: np.ndarray,
+    n_classes: int,
+    start: np.ndarray,
+    steps: int,
+    is_known: np.ndarray | None = None,
+) -> MixtureCue:
+    """Rows that `is_known` marks keep their values of `start`."""
+    from scipy.special import logsumexp, softmax
+
     (n_rows, width), n_values = points.shape, start.max() + 1
     in_class, has_value = np.eye(n_classes)[classes], np.eye(n_values)[start]
     class_sizes, class_sums, scatter = in_class.sum(axis=0) + 1e-9, in_class.T @ points, points.T @ points
@@ -109,11 +139,12 @@ def _fit(points: np.ndarray, classes: np.ndarray, n_classes: int, start: np.ndar
         log_shares = np.log((counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True))
         residuals, of_value = points - class_means[classes], value_means @ precision
         scores = residuals @ of_value.T - (of_value * value_means).sum(axis=1) / 2 + log_shares[classes]
-        has_value = softmax(scores, axis=1)
+        guessed = softmax(scores, axis=1)
+        has_value = guessed if is_known is None else np.where(is_known[:, None], has_value, guessed)
 
     with_cue = logsumexp(scores, axis=1).mean() - np.vdot(precision, residuals.T @ residuals) / (2 * n_rows)
     without = np.linalg.slogdet(noise(class_sums / class_sizes[:, None], class_sums))[1] + width
     gain = with_cue + (np.linalg.slogdet(precision)[1] + without) / 2
     by_chance = (n_values - 1) * (width + n_classes) / n_rows
     name = f"{n_values} values in {width} components"
-    return Cue(name, class_means, value_means, precision, log_shares, float(gain - by_chance))
+    return MixtureCue("slice", name, name, class_means, value_means, precision, log_shares, float(gain - by_chance))

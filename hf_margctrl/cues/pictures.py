@@ -1,12 +1,12 @@
 """Simple cues in images: a colour in a region, brightness, contrast and size."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
-from hf_margctrl.cues.evidence import Cue, Evidence
+from hf_margctrl.cues.cue import Cue
+from hf_margctrl.cues.evidence import Evidence
 from hf_margctrl.cues.ranges import range_cues
 
 SIDE = 48  # images are measured at this size
@@ -24,8 +24,8 @@ SHARES = (0.6, 0.3, 0.1, 0.02, 0.004)  # of equally good cues, the first is repo
 UNITS = {"brightness": "%", "contrast": "%", "width": " pixels", "height": " pixels", "width over height": ""}
 
 
-@dataclass(frozen=True, eq=False)
-class ColourCue(Cue):
+@dataclass(frozen=True, eq=False, repr=False)
+class ColourCue(Cue, stored_as="colour"):
     colour: str
     region: str
     share: float
@@ -87,12 +87,7 @@ def picture_cues(evidence: Evidence, rows: np.ndarray) -> Iterator[Cue]:
                 yield ColourCue("cue", f"{colour} on at least {amount}", colour, colour, region, share)
                 yield ColourCue("cue", f"{colour} on under {amount}", colour, colour, region, share, is_absence=True)
     for measure, unit in UNITS.items():
-        for cue in range_cues("cue", measure, partial(_measure, measure), evidence, rows, unit):
-            yield replace(cue, follows_shape=measure in ("brightness", "contrast"))
-
-
-def _measure(name: str, evidence: Evidence) -> np.ndarray:
-    return evidence.measures[name]
+        yield from range_cues("cue", measure, evidence, rows, unit)
 
 
 def _cell_of_pixel(height: int, width: int) -> np.ndarray:

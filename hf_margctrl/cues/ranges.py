@@ -1,44 +1,40 @@
 """Cues that a number is low or high: a numeric column, a text's length, an image's brightness."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from hf_margctrl.cues.evidence import Cue, Evidence
+from hf_margctrl.cues.cue import Cue
+from hf_margctrl.cues.evidence import Evidence
 
 CUTS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 CLEAR_GAP = 0.2  # of the range
 TWO_HEAPS = 0.75  # of the variance, explained by a cut. With a bell curve it is at most 0.64
 
-Reader = Callable[[Evidence], np.ndarray]
 
-
-@dataclass(frozen=True, eq=False)
-class RangeCue(Cue):
-    read: Reader
+@dataclass(frozen=True, eq=False, repr=False)
+class RangeCue(Cue, stored_as="range"):
+    quantity: str
     cut: float
     is_high: bool
-    follows_shape: bool = False
 
     def holds(self, evidence: Evidence) -> np.ndarray:
-        values = self.read(evidence)
+        values = _read(self.kind, self.quantity, evidence)
         return values >= self.cut if self.is_high else values < self.cut
 
     def may_be_evidence(self, evidence: Evidence) -> bool:
         """A larger or paler thing makes a brighter image. Two kinds of lighting show as two separate heaps."""
-        if not self.follows_shape:
+        if self.kind != "cue" or self.quantity not in ("brightness", "contrast"):
             return False
-        values = self.read(evidence)
+        values = _read(self.kind, self.quantity, evidence)
         known = np.isfinite(values)
         return bool(np.corrcoef(values[known], self.holds(evidence)[known])[0, 1] ** 2 < TWO_HEAPS)
 
 
-def range_cues(
-    kind: str, title: str, read: Reader, evidence: Evidence, rows: np.ndarray, unit: str = ""
-) -> Iterator[RangeCue]:
+def range_cues(kind: str, title: str, evidence: Evidence, rows: np.ndarray, unit: str = "") -> Iterator[RangeCue]:
     """Both sides of a few cuts through `rows`. Each cut is rounded, so that its name says exactly what it does."""
-    known = read(evidence)[rows]
+    known = _read(kind, title, evidence)[rows]
     known = known[np.isfinite(known)]
     if not len(known) or known.min() == known.max():
         return
@@ -48,8 +44,15 @@ def range_cues(
     decimals = max(0, 2 - int(np.floor(np.log10(np.ptp(cuts) or np.ptp(known)))))
     for cut in np.unique(np.floor(cuts * 10.0**decimals + 1e-6) / 10.0**decimals):
         shown = np.format_float_positional(cut, precision=decimals, trim="-") + unit
-        yield RangeCue(kind, f"{title} under {shown}", f"{title} low", read, float(cut), is_high=False)
-        yield RangeCue(kind, f"{title} {shown} or more", f"{title} high", read, float(cut), is_high=True)
+        yield RangeCue(kind, f"{title} under {shown}", f"{title} low", title, float(cut), is_high=False)
+        yield RangeCue(kind, f"{title} {shown} or more", f"{title} high", title, float(cut), is_high=True)
+
+
+def _read(kind: str, quantity: str, evidence: Evidence) -> np.ndarray:
+    if kind == "length":
+        return evidence.lengths
+    known = evidence.numbers if kind == "column" else evidence.measures
+    return known.get(quantity, np.full(evidence.n_rows, np.nan))  # a split may lack the column
 
 
 def _clear_gap(values: np.ndarray) -> list[float]:

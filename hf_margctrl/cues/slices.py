@@ -7,12 +7,13 @@ taken out: a background or a style, which rows of any class can share.
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
-from hf_margctrl.cues.evidence import Cue, Evidence
+from hf_margctrl.cues.cue import Cue
+from hf_margctrl.cues.evidence import Evidence
 
 N_COMPONENTS = 32
 CLUSTER_COUNTS = (2, 3, 4, 8, 16, 32)
@@ -20,28 +21,23 @@ FEWEST_ROWS_A_CLUSTER = 20
 MAIN_AXIS, APART = 2.0, 1.15
 
 
-@dataclass(eq=False)
-class Clustering:
+@dataclass(frozen=True, eq=False, repr=False)
+class SliceCue(Cue, stored_as="slice"):
+    """The rows that are nearest to one of `centres`, among the features of the model that was audited."""
+
     origin: np.ndarray
     axes: np.ndarray
     centres: np.ndarray
-    _last: tuple[Evidence, np.ndarray] | None = field(default=None, repr=False)
-
-    def nearest(self, evidence: Evidence) -> np.ndarray:
-        if self._last is None or self._last[0] is not evidence:  # each of its clusters asks in turn
-            assert evidence.features is not None
-            points = evidence.features @ self.axes - self.origin @ self.axes
-            self._last = evidence, np.argmax(points @ self.centres.T - (self.centres**2).sum(axis=1) / 2, axis=1)
-        return self._last[1]
-
-
-@dataclass(frozen=True, eq=False)
-class SliceCue(Cue):
-    clustering: Clustering
     cluster: int
+    model: str | None = None  # where that model is, if known
 
     def holds(self, evidence: Evidence) -> np.ndarray:
-        return self.clustering.nearest(evidence) == self.cluster
+        if id(self.centres) not in evidence.clusters:  # each of its clusters asks in turn
+            assert evidence.features is not None
+            points = evidence.features @ self.axes - self.origin @ self.axes
+            nearest = np.argmax(points @ self.centres.T - (self.centres**2).sum(axis=1) / 2, axis=1)
+            evidence.clusters[id(self.centres)] = self.centres, nearest
+        return evidence.clusters[id(self.centres)][1] == self.cluster
 
 
 def slice_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, seed: int) -> Iterator[Cue]:
@@ -67,11 +63,11 @@ def slice_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, seed: i
             return
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than that
             fitted = KMeans(count, n_init=4, random_state=seed).fit(points)
-        clustering = Clustering(origin, axes, fitted.cluster_centers_)
+        clustering = origin, axes, fitted.cluster_centers_
         for cluster in range(count):
             if _is_coherent(points, fitted.labels_ == cluster, usual_variance):
                 number += 1
-                yield SliceCue("slice", f"embedding slice {number}", f"slice {number}", clustering, cluster)
+                yield SliceCue("slice", f"embedding slice {number}", f"slice {number}", *clustering, cluster)
 
 
 def _is_coherent(points: np.ndarray, is_member: np.ndarray, usual_variance: float) -> bool:

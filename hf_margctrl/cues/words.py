@@ -1,24 +1,111 @@
-"""Cues in text: a word, its absence, and length."""
+"""Cues in text: words and phrases, their absence, and patterns."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from hf_margctrl.cues.evidence import FEWEST_ROWS, Cue, Evidence
-from hf_margctrl.cues.ranges import range_cues
+from hf_margctrl.cues.cue import Cue
+from hf_margctrl.cues.evidence import FEWEST_ROWS, MOST_CHARACTERS_READ, WORD, Evidence
 
 MOST_WORDS = 10_000  # the commonest
 LONGEST_WORD = 40
 EXPECTED_SHARE = 0.25  # a word can only be missed if this much of some class has it
+LONGEST_PHRASE = 24  # in words
+# The share of a phrase's rows that must go on with the same word. Full stops surround any sentence, so they need more.
+SAME_NEIGHBOUR, SAME_MARK_AT_AN_END = 0.85, 0.98
+NO_WORD = "none of them"
+
+Span = tuple[int, int]
 
 
-@dataclass(frozen=True, eq=False)
-class WordCue(Cue):
-    word: str
+class TextCue(Cue):
+    """A cue that is part of a text, so it can be taken out of one and put into another."""
+
+    def spans(self, text: str) -> list[Span]:
+        """Where it stands, in order and without overlaps."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WordCue(TextCue, stored_as="words"):
+    """Whole words or phrases, in any case. With several, a row's value is the first of them that it holds."""
+
+    words: tuple[str, ...]
+
+    @classmethod
+    def of(cls, *words: str, is_absence: bool = False) -> "WordCue":
+        quoted = " or ".join(f'"{word}"' for word in words)
+        name = f"{'lacks' if is_absence else 'contains'} {quoted}"
+        return cls("word", name, f"word {quoted}", words, is_absence=is_absence)
+
+    @cached_property
+    def phrases(self) -> list[list[str]]:
+        return [WORD.findall(word.lower()) for word in self.words]
 
     def holds(self, evidence: Evidence) -> np.ndarray:
-        return evidence.mask(evidence.rows_with_word.get(self.word, [])) != self.is_absence
+        rows = [row for phrase in self.phrases for row in _rows_with(phrase, evidence)]
+        return evidence.mask(rows) != self.is_absence
+
+    def values(self, evidence: Evidence) -> np.ndarray:
+        if len(self.words) == 1:
+            return super().values(evidence)
+        held = [evidence.mask(_rows_with(phrase, evidence)) for phrase in self.phrases]
+        return np.array([*self.words, NO_WORD])[np.argmax([*held, np.ones(evidence.n_rows)], axis=0)]
+
+    def alternatives(self, evidence: Evidence, rows: np.ndarray) -> Iterator[Cue]:
+        return (WordCue.of(word, is_absence=self.is_absence) for word in self.words)
+
+    def spans(self, text: str) -> list[Span]:
+        matches = list(WORD.finditer(text))
+        words = [match[0].lower() for match in matches]
+        spans: list[Span] = []
+        for start, length in sorted((at, -len(phrase)) for phrase in self.phrases for at in _places(phrase, words)):
+            if not spans or matches[start].start() >= spans[-1][1]:
+                spans.append((matches[start].start(), matches[start - length - 1].end()))
+        return spans
+
+    @property
+    def spec(self) -> str:
+        return "words:" + ",".join(re.sub(r"[\\,]", r"\\\g<0>", word) for word in self.words)
+
+    def whole_phrase(self, evidence: Evidence, is_searched: np.ndarray) -> "WordCue":
+        """A single word with the neighbours that it nearly always has. Edited alone, it would leave them to push."""
+        (phrase,) = self.phrases
+        rows = [row for row in _rows_with(phrase, evidence) if is_searched[row]]
+        for side in (-1, 1):
+            longer = phrase
+            while len(longer) < LONGEST_PHRASE:
+                word, count = _commonest_neighbour(longer, side, [evidence.words[row] for row in rows])
+                if count < max(SAME_NEIGHBOUR * len(rows), 2 * FEWEST_ROWS):
+                    break
+                longer = [word, *longer] if side < 0 else [*longer, word]
+                rows, n_before = [row for row in rows if _places(longer, evidence.words[row])], len(rows)
+                if word[0].isalnum() or count >= SAME_MARK_AT_AN_END * n_before:
+                    phrase = longer
+        if len(phrase) == 1 or evidence.texts is None:
+            return self
+        text = evidence.texts[rows[0]].lower()
+        start, end = WordCue.of(" ".join(phrase)).spans(text)[0]
+        return WordCue.of(" ".join(text[start:end].split()), is_absence=self.is_absence)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PatternCue(TextCue, stored_as="regex"):
+    pattern: str
+
+    def holds(self, evidence: Evidence) -> np.ndarray:
+        return np.array([bool(self.spans(text)) for text in evidence.texts or []], dtype=bool)
+
+    def spans(self, text: str) -> list[Span]:
+        return [match.span() for match in re.finditer(self.pattern, text[:MOST_CHARACTERS_READ])]
+
+    @property
+    def spec(self) -> str:
+        return f"regex:{self.pattern}"
 
 
 def word_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray) -> Iterator[Cue]:
@@ -30,11 +117,25 @@ def word_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray) -> Itera
     }
     for word in sorted(having, key=lambda word: -len(having[word]))[:MOST_WORDS]:
         if FEWEST_ROWS <= len(having[word]) < len(rows):
-            yield WordCue("word", f'contains "{word}"', f"word {word}", word)
+            yield WordCue.of(word)
             counts = np.bincount(labels[having[word]], minlength=len(class_sizes))
             if (counts >= np.maximum(EXPECTED_SHARE * class_sizes, FEWEST_ROWS)).any():
-                yield WordCue("word", f'lacks "{word}"', f"word {word}", word, is_absence=True)
+                yield WordCue.of(word, is_absence=True)
 
 
-def length_cues(evidence: Evidence, rows: np.ndarray) -> Iterator[Cue]:
-    return range_cues("length", "length", lambda known: known.lengths, evidence, rows, " words")
+def _places(phrase: list[str], words: list[str]) -> list[int]:
+    return [at for at, word in enumerate(words) if word == phrase[0] and words[at : at + len(phrase)] == phrase]
+
+
+def _rows_with(phrase: list[str], evidence: Evidence) -> list[int]:
+    rows = min((evidence.rows_with_word.get(word, []) for word in phrase), key=len)
+    return rows if len(phrase) == 1 else [row for row in rows if _places(phrase, evidence.words[row])]
+
+
+def _commonest_neighbour(phrase: list[str], side: int, texts: Sequence[list[str]]) -> tuple[str, int]:
+    """The word before (-1) or after (1) the phrase in the most texts, and their number."""
+    counts: Counter[str] = Counter()
+    for words in texts:
+        beside = (at - 1 if side < 0 else at + len(phrase) for at in _places(phrase, words))
+        counts.update(dict.fromkeys((words[at] for at in beside if 0 <= at < len(words)), 1))
+    return counts.most_common(1)[0] if counts else ("", 0)

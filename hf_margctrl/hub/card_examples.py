@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from hf_margctrl.files import atomic_path
-from hf_margctrl.metrics.groups import group_name
 from hf_margctrl.report.page import Example, ExampleOf
 from hf_margctrl.report.page.example import excerpt
 from hf_margctrl.report.page.mistakes import worst_group_mistakes
 from hf_margctrl.report.page.scored import scored_models
+from hf_margctrl.results.records import Results
 from hf_margctrl.results.stored import SplitPredictions
 
 MOST_SHORTCUTS_LISTED = 5
@@ -20,13 +20,14 @@ def choose_examples(
     results: Mapping[str, Any], predictions: Mapping[str, SplitPredictions], example_of: ExampleOf
 ) -> dict[str, list[Example]]:
     """By title: a few mistakes in the worst group, and a few rows with each suspected shortcut."""
-    (model,) = scored_models(results, predictions)
+    record = Results.of(results)
+    (model,) = scored_models(record, predictions)
     wanted: dict[str, tuple[list[str], str | None]] = {}
     if mistakes := worst_group_mistakes(model):
-        title = f"Mistakes in the worst {model.unit}: {group_name(model.worst_first[0])}"
+        title = f"Mistakes in the worst {model.unit}: {model.worst_first[0].name}"
         wanted[title] = [mistake.row_id for mistake in mistakes], None
-    for found in (results.get("shortcuts") or {}).get("found", [])[:MOST_SHORTCUTS_LISTED]:
-        wanted[f"Class {found['label']}: {found['cue']}"] = found.get("examples", []), found.get("word")
+    for found in record.shortcuts.found[:MOST_SHORTCUTS_LISTED] if record.shortcuts else []:
+        wanted[f"Class {found.label}: {found.name}"] = list(found.examples), found.word
     return {
         title: [_shortened(example, word) for example in map(example_of, row_ids[:EXAMPLES_OF_EACH]) if example]
         for title, (row_ids, word) in wanted.items()

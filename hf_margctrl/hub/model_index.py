@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi
+from huggingface_hub import CommitInfo, HfApi
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import write_text
@@ -15,17 +15,19 @@ from hf_margctrl.hub.upload import Destination, explaining_refusal, require_toke
 
 def check_card(location: str) -> None:
     """Refuse a card that could not be updated, before any work is done for it."""
-    parse_card(_read(location))
+    parse_card(_text_of(path, location) if (path := _local_card(location)) else _hub_card(Destination(location)))
 
 
 def add_to_card(location: str, results: Mapping[str, Any]) -> None:
-    path = _local_card(location)
-    model_name = path.resolve().parent.name if path else location.rpartition("/")[2]
-    card = with_index_results(_read(location), results, model_name)
-    if path:
-        write_text(path, card)
+    if path := _local_card(location):
+        write_text(path, with_index_results(_text_of(path, location), results, path.resolve().parent.name))
     else:
-        upload(Destination(location), {CARD_FILE: card.encode()}, "Add per-group scores to the model card")
+        add_to_hub_card(Destination(location), results)
+
+
+def add_to_hub_card(destination: Destination, results: Mapping[str, Any]) -> CommitInfo:
+    card = with_index_results(_hub_card(destination), results, destination.repo_id.rpartition("/")[2])
+    return upload(destination, {CARD_FILE: card.encode()}, "Add per-group scores to the model card")
 
 
 def _local_card(location: str) -> Path | None:
@@ -39,17 +41,19 @@ def _local_card(location: str) -> Path | None:
     return None
 
 
-def _read(location: str) -> str:
-    """The card's text, which is empty where the model has no card yet."""
-    path = _local_card(location)
-    if path is None:
-        require_token(None)
-        api = HfApi()
-        with explaining_refusal(location):
-            api.auth_check(location, write=True)
-            if CARD_FILE not in api.list_repo_files(location):
-                return ""
-            path = Path(api.hf_hub_download(location, CARD_FILE, force_download=True))
+def _hub_card(destination: Destination) -> str:
+    require_token(destination.token)
+    api, repo_id, revision = HfApi(token=destination.token), destination.repo_id, destination.revision
+    with explaining_refusal(repo_id):
+        api.auth_check(repo_id, write=True)
+        if CARD_FILE not in api.list_repo_files(repo_id, revision=revision):
+            return ""
+        path = Path(api.hf_hub_download(repo_id, CARD_FILE, revision=revision, force_download=True))
+    return _text_of(path, repo_id)
+
+
+def _text_of(path: Path, location: str) -> str:
+    """Empty where the model has no card yet."""
     try:
         return path.read_bytes().decode("utf-8-sig") if path.exists() else ""
     except UnicodeDecodeError as error:

@@ -8,7 +8,7 @@ UNNAMED = {"word": "a word", "column": "a column's value"}
 
 
 def publishable(results: Mapping[str, Any]) -> dict[str, Any]:
-    """Ids of rows, which may be file names or a table's own keys, are always left out."""
+    """Ids of rows, which may be file names or a table's own keys, and cues' rules are always left out."""
     names_cues = "card_examples" in results
 
     def cleaned(value: Any, is_private: bool = False) -> Any:
@@ -16,9 +16,9 @@ def publishable(results: Mapping[str, Any]) -> dict[str, Any]:
             return [cleaned(item, is_private) for item in value]
         if not isinstance(value, dict):
             return value
-        hidden: dict[str, Any] = {"examples": []}
+        hidden: dict[str, Any] = {"examples": [], "rule": None, "spec": None}
         if not names_cues and value.get("kind") in UNNAMED:
-            is_private, hidden = True, hidden | {"cue": UNNAMED[value["kind"]], "word": None}
+            is_private, hidden = True, hidden | dict.fromkeys(("cue", "name"), UNNAMED[value["kind"]]) | {"word": None}
         if is_private:
             hidden["edit"] = "an edit"
         return {key: hidden[key] if key in hidden else cleaned(item, is_private) for key, item in value.items()}

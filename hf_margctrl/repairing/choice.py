@@ -8,22 +8,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from hf_margctrl.metrics.attributes import Attributes
+from hf_margctrl.metrics.groups import Groups
 
 ROWS_FOR_A_GROUP, FEWEST_POOLED_ROWS = 30, 10
 # Without a true shortcut, the worst group keeps less than this share of the average's lead over chance.
 EVENNESS = 0.7
 GAIN_PER_PRICE, LEAST_GAIN = 2.0, 0.04
 STANDARD_ERRORS_OF_A_WIN = 2.0
-AS_GOOD = 0.003
+AS_GOOD, AS_GOOD_AND_CLOSER = 0.003, 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     name: str
-    is_erm: bool
+    is_erm: bool  # or whatever else is the reference
     predictions: np.ndarray  # for each held-out row
     correct: np.ndarray
     cue: int | None = None  # the one that it was adjusted for
@@ -32,37 +32,43 @@ class Trial:
         return replace(self, predictions=self.predictions[-n_rows:], correct=self.correct[-n_rows:])
 
 
-class Groups:
-    """Sets of rows, which may overlap or leave rows out."""
+class Judge(Groups):
+    """The groups by which trials are scored. `keeps_all` is false where some were left out for having too few rows."""
 
-    def __init__(self, rows: np.ndarray, groups: np.ndarray, n_rows: int) -> None:
-        numbers = np.unique(groups, return_inverse=True)[1]
-        self.sizes = np.bincount(numbers)
-        self._members = sparse.csr_array((np.ones(len(rows)), (numbers, rows)), (len(self.sizes), n_rows))
+    keeps_all = True
 
     @classmethod
-    def of_classes(cls, labels: np.ndarray) -> "Groups":
-        return cls(np.arange(len(labels)), labels, len(labels))
+    def of_classes(cls, labels: np.ndarray) -> "Judge":
+        """Rows with the label -1 are left out."""
+        return cls(np.flatnonzero(labels >= 0), labels[labels >= 0], len(labels))
 
     @classmethod
-    def of_last_rows(cls, attributes: Attributes, labels: np.ndarray) -> "Groups":
+    def of_last_rows(cls, attributes: Attributes, labels: np.ndarray) -> "Judge":
         first = len(labels) - attributes.n_rows
         return cls(first + attributes.rows, attributes.groups(labels[first:]), len(labels))
 
     @classmethod
-    def of_cue(cls, labels: np.ndarray, agrees: np.ndarray) -> "Groups":
-        """Each class's rows that agree with the cue, and those that do not. Small groups of one kind are pooled."""
-        groups = 2 * labels + agrees
-        groups = np.where(np.bincount(groups)[groups] < ROWS_FOR_A_GROUP, agrees.astype(int), groups + 2)
-        kept = np.flatnonzero(np.bincount(groups)[groups] >= FEWEST_POOLED_ROWS)
-        return cls(kept, groups[kept], len(labels)) if len(kept) else cls.of_classes(labels)
+    def of_cue(cls, labels: np.ndarray, *agreements: np.ndarray, is_dealt: np.ndarray | None = None) -> "Judge":
+        """Each class's rows that agree with a cue, and those that do not. Small groups of one kind are pooled.
 
-    @property
-    def is_whole(self) -> bool:
-        return self.sizes.sum() >= self._members.shape[1]
-
-    def means(self, values: np.ndarray) -> np.ndarray:
-        return self._members @ values.astype(np.float64) / self.sizes
+        Dealt rows make groups of their own, and stand in for the others where those are few.
+        """
+        is_dealt = np.zeros(len(labels), dtype=bool) if is_dealt is None else is_dealt
+        is_needed = is_dealt | ~is_dealt.any()
+        rows, groups, keeps_all = [], [], True
+        for number, agrees in enumerate(agreements):
+            kinds = 2 * is_dealt + agrees
+            own = 4 * labels + kinds
+            own = np.where(np.bincount(own)[own] < ROWS_FOR_A_GROUP, kinds, own + 4)
+            is_kept = np.bincount(own)[own] >= np.where(is_needed, FEWEST_POOLED_ROWS, ROWS_FOR_A_GROUP)
+            rows.append(np.flatnonzero(is_kept))
+            groups.append(own[is_kept] * len(agreements) + number)
+            keeps_all &= bool(is_kept[is_needed].all())
+        if not sum(map(len, rows)):
+            return cls.of_classes(labels)
+        judge = cls(np.concatenate(rows), np.concatenate(groups), len(labels))
+        judge.keeps_all = keeps_all
+        return judge
 
     def score(self, correct: np.ndarray) -> float:
         """Halfway between the worst group and the mean of groups, which is steadier than the worst alone."""
@@ -83,27 +89,27 @@ class Decision:
     scores: dict[Trial, float]  # by the measure that chose
 
 
-def best_erm(trials: Sequence[Trial], classes: Groups, worst: bool = False) -> Trial:
+def best_erm(trials: Sequence[Trial], classes: Judge, worst: bool = False) -> Trial:
     return max((trial for trial in trials if trial.is_erm), key=lambda trial: _class_score(trial, classes, worst))
 
 
-def about_as_good_as_the_best_erm(trials: Sequence[Trial], classes: Groups) -> list[Trial]:
+def about_as_good_as_the_best_erm(trials: Sequence[Trial], classes: Judge) -> list[Trial]:
     bar = _class_score(best_erm(trials, classes), classes) - AS_GOOD
     return [trial for trial in trials if trial.is_erm and _class_score(trial, classes) >= bar]
 
 
-def proven_shortcuts(trials: Sequence[Trial], labels: np.ndarray, by_cue: Mapping[int, Groups]) -> list[int]:
+def proven_shortcuts(trials: Sequence[Trial], labels: np.ndarray, by_cue: Mapping[int, Judge]) -> list[int]:
     """The cues for which some trial does about equally well in every group, and gains far more than it costs.
 
     There are none unless one of those gains is large, since most data has some cue that is worth a point or two.
     """
-    classes = Groups.of_classes(labels)
+    classes = Judge.of_classes(labels)
     erm, chance = best_erm(trials, classes), 1 / len(classes.sizes)
 
-    def surplus(trial: Trial, groups: Groups) -> float:
+    def surplus(trial: Trial, groups: Judge) -> float:
         before, after = groups.means(erm.correct), groups.means(trial.correct)
         average = _class_score(trial, classes)
-        if not groups.is_whole or after.min() - chance < EVENNESS * (average - chance):
+        if not groups.keeps_all or after.min() - chance < EVENNESS * (average - chance):
             return 0.0
         error = groups.errors_of_change(erm.correct, trial.correct)[before.argmin()]
         price = max(_class_score(erm, classes) - average, 0)
@@ -117,10 +123,10 @@ def proven_shortcuts(trials: Sequence[Trial], labels: np.ndarray, by_cue: Mappin
 
 
 def decide(
-    trials: Sequence[Trial], labels: np.ndarray, given: Groups | None, shortcuts: Sequence[Groups], worst_class: bool
+    trials: Sequence[Trial], labels: np.ndarray, given: Judge | None, shortcuts: Sequence[Judge], worst_class: bool
 ) -> Decision:
     """By the user's groups, else by those of the proven shortcuts, else by class. Ties go to ERM."""
-    classes = Groups.of_classes(labels)
+    classes = Judge.of_classes(labels)
     judges = [given] if given else shortcuts
     scores = {
         trial: min(groups.score(trial.correct) for groups in judges)
@@ -133,7 +139,7 @@ def decide(
     if given:
         return Decision(ranked[0], erm, "It did best on the validation groups.", scores)
     if shortcuts:
-        reason = "A shortcut was inferred, and this did best on the held-out rows with and against it."
+        reason = "It did best on the held-out rows with and against the shortcut."
         return Decision(ranked[0], ranked[0] if ranked[0].is_erm else erm, reason, scores)
     errors = classes.errors_of_change(erm.correct, ranked[0].correct)
     error = errors.max() if worst_class else np.linalg.norm(errors) / len(errors)
@@ -143,6 +149,21 @@ def decide(
     return Decision(erm, erm, f"No shortcut was proven, and nothing clearly beat its held-out {rule} accuracy.", scores)
 
 
-def _class_score(trial: Trial, classes: Groups, worst: bool = False) -> float:
+def decide_repair(trials: Sequence[Trial], judges: Sequence[Judge], needs_clear_win: bool) -> Decision:
+    """The first trial is the given model, and each later one is further from it. The closest that does as well wins."""
+    given = trials[0]
+    scores = {trial: min(judge.score(trial.correct) for judge in judges) for trial in trials}
+    rivals = trials if needs_clear_win else trials[1:]
+    bar = max(scores[trial] for trial in rivals) - AS_GOOD_AND_CLOSER
+    chosen = next(trial for trial in rivals if scores[trial] >= bar)
+    judge = min(judges, key=lambda judge: judge.score(given.correct))
+    before, after = judge.means(given.correct), judge.means(chosen.correct)
+    error = judge.errors_of_change(given.correct, chosen.correct)[before.argmin()]
+    if needs_clear_win and after.min() - before.min() <= STANDARD_ERRORS_OF_A_WIN * error:
+        return Decision(given, given, "No repair did clearly better on the held-out rows.", scores)
+    return Decision(chosen, given, "It is the smallest change of those that did best on the held-out rows.", scores)
+
+
+def _class_score(trial: Trial, classes: Judge, worst: bool = False) -> float:
     accuracies = classes.means(trial.correct)
     return float(accuracies.min() if worst else accuracies.mean())

@@ -1,22 +1,22 @@
-"""Whether a model's worst group is better than ERM's, in plain words."""
+"""Whether a model's worst group is better than its reference's, in plain words."""
 
 from collections.abc import Mapping
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from hf_margctrl.metrics.groups import GroupKey
-from hf_margctrl.metrics.paired import worst_group_difference
 from hf_margctrl.report.terminal import percent
+from hf_margctrl.report.wording import REFERENCES, headline_of
+from hf_margctrl.results.records import Outcome, Verdict
 from hf_margctrl.results.stored import SplitPredictions
 
 WORTH_SAYING = 0.01
 MOST_CLASSES_SHOWN, EXAMPLES_OF_EACH = 3, 6
-OPENINGS = {
-    "better": "The worst {0} got better",
-    "worse": "The worst {0} got worse",
-    "indistinguishable": "The worst {0} cannot be told apart from ERM's",
+KEPT = {
+    "erm": "ERM was best, so the model that was saved is a plainly trained one, with a new head.",
+    "given": "The model that you gave was saved unchanged.",
 }
 CAVEATS = {
     "model-labelled": "The groups are model-labelled by the inferred cue, whose rows the report shows.",
@@ -26,63 +26,64 @@ CAVEATS = {
 
 def verdict_on(
     chosen: SplitPredictions,
-    erm: SplitPredictions,
-    is_erm: bool,
+    other: SplitPredictions,
+    *,
+    reference: Literal["erm", "given"],
+    is_unchanged: bool,
     split: str,
-    groups: str,
-    train_sizes: Mapping[GroupKey, int] | None,
-) -> dict[str, Any]:
-    """The `verdict` entry of `results.json`. `groups` is "given", "model-labelled" or "classes"."""
-    attributes = chosen.attributes()
-    attributes = attributes if attributes and len(attributes.rows) else None
-    unit = "group" if attributes else "class"
-    ours, theirs = chosen.summary(train_sizes), erm.summary(train_sizes)
-    after, before = (percent(summary[f"worst_{unit}_accuracy"]) for summary in (ours, theirs))
-    difference = worst_group_difference(
-        correct=chosen.predictions == chosen.labels,
-        reference_correct=erm.predictions == erm.labels,
-        labels=chosen.labels,
-        attributes=attributes,
-    )
-    (low, high), change = difference.interval, ours["accuracy"] - theirs["accuracy"]
-    outcome = "erm" if is_erm else "better" if low > 0 else "worse" if high < 0 else "indistinguishable"
-    if is_erm:
+    groups: Literal["given", "model-labelled", "classes"],
+    train_sizes: Mapping[GroupKey, int] | None = None,
+    unedited: tuple[float, float] | None = None,
+) -> Verdict:
+    """For rows that were edited, `unedited` has the reference's and the chosen model's accuracy on their own."""
+    ours, theirs, difference = chosen.summary(train_sizes), other.summary(train_sizes), chosen.difference_from(other)
+    (low, high), change = difference.interval, ours.accuracy - theirs.accuracy
+    outcome: Outcome = "erm" if is_unchanged and reference == "erm" else difference.outcome
+    if is_unchanged:
         sentences = [
-            "ERM was best, so it is the model that was kept.",
-            f"On the {split} split its worst {unit} scores {after}%, and its average accuracy is "
-            f"{percent(ours['accuracy'])}%.",
+            KEPT[reference],
+            f"On the {split} split its worst {ours.unit} scores {percent(ours.worst_accuracy)}%, and its average "
+            f"accuracy is {percent(ours.accuracy)}%.",
         ]
     else:
         sentences = [
-            f"{OPENINGS[outcome].format(unit)}: {after}% on the {split} split, against {before}% for ERM on the same "
-            f"budget ({100 * difference.value:+.1f} points; 95% interval {100 * low:+.1f} to {100 * high:+.1f}).",
-            f"Average accuracy went from {percent(theirs['accuracy'])}% to {percent(ours['accuracy'])}% "
+            f"{headline_of(outcome, ours.unit, reference)}: {percent(ours.worst_accuracy)}% on the {split} split, "
+            f"against {percent(theirs.worst_accuracy)}% for {REFERENCES[reference]}"
+            f"{' on the same budget' * (reference == 'erm')} ({100 * difference.value:+.1f} points; 95% interval "
+            f"{100 * low:+.1f} to {100 * high:+.1f}).",
+            f"Average accuracy went from {percent(theirs.accuracy)}% to {percent(ours.accuracy)}% "
             f"({100 * change:+.1f} points).",
         ]
-        as_trained = theirs["train_weighted_accuracy"], ours["train_weighted_accuracy"]
-        # A test set with other group shares than training can hide the price.
-        if None not in as_trained and abs(as_trained[1] - as_trained[0] - change) > WORTH_SAYING:
-            sentences.append(
-                "With the groups mixed as in training, it goes from {}% to {}%.".format(*map(percent, as_trained))
-            )
+    if unedited:
+        sentences.append(
+            f"Few {split} rows go against the shortcut, so it was dealt to them at random for these scores."
+        )
+    # Test rows with other group shares than the training rows can hide the price.
+    before, after = unedited or (theirs.train_weighted_accuracy, ours.train_weighted_accuracy)
+    if before is not None and after is not None and abs(after - before - change) > WORTH_SAYING:
+        mix = "On the rows as they are, accuracy" if unedited else "With the groups mixed as in training, it"
+        sentences.append(f"{mix} goes from {percent(before)}% to {percent(after)}%.")
     sentences += [CAVEATS[groups]] if groups in CAVEATS else []
     sentences += ["These rows also chose the model, which flatters it."] if split == "validation" else []
-    return {
-        "outcome": outcome,
-        "text": " ".join(sentences),
-        "split": split,
-        "groups": groups,
-        "difference": {"value": difference.value, "interval": [low, high]},
-        "accuracy_change": change,
-        "chosen": ours,
-        "erm": theirs,
-        "examples": _examples(chosen) if groups == "model-labelled" else [],
-    }
+    return Verdict(
+        outcome=outcome,
+        text=" ".join(sentences),
+        split=split,
+        groups=groups,
+        difference=difference,
+        accuracy_change=change,
+        chosen=ours,
+        erm=theirs,
+        reference=reference,
+        is_unchanged=is_unchanged,
+        edited=unedited is not None,
+        examples=_examples(chosen) if groups == "model-labelled" and not unedited else [],
+    )
 
 
 def _examples(rows: SplitPredictions) -> list[dict[str, Any]]:
     """A few rows of each inferred group, since only looking at them tells what the cue is."""
-    ((column, values),) = rows.group_columns.items()
+    column, values = next(iter(rows.group_columns.items()))
     values, order = values.to_numpy(zero_copy_only=False), np.random.default_rng(0).permutation(len(rows.labels))
     examples = []
     for label, value in product(np.unique(rows.labels)[:MOST_CLASSES_SHOWN], np.unique(values)[::-1]):

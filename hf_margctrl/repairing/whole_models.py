@@ -1,8 +1,8 @@
-"""The whole-model trials of `AutoTrainer`. Each is a stored stage, so a stopped run does not repeat it."""
+"""The whole-model trials of a search. Each is a stored stage, so a stopped run does not repeat it."""
 
 import copy
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -28,30 +28,31 @@ class Recipe:
     method: str | None = None
     balance: str = "none"
     times_the_rate: float = 1.0
+    is_dealt: bool = field(default=False, repr=False)  # a stage's key has this in its rows
 
     @property
     def title(self) -> str:
         details = ["class-balanced"] * (self.balance == "class")
         details += [f"at {self.times_the_rate:g} times the learning rate"] * (self.times_the_rate != 1)
+        details += ["with the shortcut dealt at random"] * self.is_dealt
         return ", ".join([choose(self.loss, self.method).title, *details])
 
 
 @dataclass(frozen=True)
 class Trained:
-    predictions: np.ndarray  # on the validation split
     weights: Weights
     step: int
     curves: dict[str, Any]
 
 
-def rounds_of_recipes(balance: str, has_cue: bool) -> list[tuple[Recipe, Recipe]]:
-    """ERM and a rival, the likeliest first."""
+def rounds_of_recipes(balance: str, has_cue: bool, can_deal: bool, repairs: bool) -> list[list[Recipe]]:
+    """ERM and a rival, the likeliest first. A repair has the given model in ERM's place."""
     balances = (balance, "none" if balance == "class" else "class")
     plain = [Recipe(balance=own, times_the_rate=times) for times, own in product(TIMES_THE_RATE, balances)]
-    rivals = [Recipe("sd", balance=balance), Recipe("sigma-damp", balance=balance)]
-    rivals = [Recipe(method="logit-adjustment"), rivals[0]] if has_cue else rivals
+    adjusted = [Recipe(method="logit-adjustment", is_dealt=deals) for deals in [True] * can_deal + [False] * has_cue]
+    rivals = adjusted if repairs else [*adjusted, *(Recipe(loss, balance=balance) for loss in ("sd", "sigma-damp"))][:2]
     rivals = [replace(rival, times_the_rate=times) for times, rival in product(TIMES_THE_RATE, rivals)]
-    return list(zip(plain, rivals, strict=True))
+    return [[rival] if repairs else [erm, rival] for erm, rival in zip(plain, rivals, strict=False)]
 
 
 def train_recipe(owner: GroupTrainer, recipe: Recipe, train: Rows, validation: Rows, select: str) -> Trained:
@@ -89,11 +90,16 @@ def train_recipe(owner: GroupTrainer, recipe: Recipe, train: Rows, validation: R
         for name, array in stored.items()
         if name.startswith(WEIGHT_PREFIX)
     }
-    return Trained(stored["predictions"], weights, stored["step"].item(), json.loads(stored["curves"].tobytes()))
+    return Trained(weights, stored["step"].item(), json.loads(stored["curves"].tobytes()))
 
 
 def weights_of(model: torch.nn.Module) -> Weights:
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in changing_tensors(model).items()}
+
+
+def halfway(start: Weights, end: Weights) -> Weights:
+    """Between a model and its fine-tuned self, much of what each knows is kept (Wortsman et al. 2022)."""
+    return {name: (start[name] + own) / 2 if own.is_floating_point() else own for name, own in end.items()}
 
 
 def _read(trainer: GroupTrainer) -> dict[str, np.ndarray]:
@@ -102,7 +108,6 @@ def _read(trainer: GroupTrainer) -> dict[str, np.ndarray]:
         for name, tensor in weights_of(trainer.model).items()
     }
     return weights | {
-        "predictions": trainer.logits(trainer.eval_dataset).argmax(axis=1),
         "step": np.array(trainer.describe_run()["selection"]["step"]),
         "curves": np.frombuffer(json.dumps(trainer.history.curves).encode(), np.uint8),
     }

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from hf_margctrl.files import write_text
 from hf_margctrl.metrics.groups import AVERAGES
-from hf_margctrl.report.terminal import AVERAGE_TITLES, percent, printable
+from hf_margctrl.report.terminal import AVERAGE_TITLES, percent, printable, show
+from hf_margctrl.report.wording import never_a_formula
 
 Results = Mapping[str, Any]
 
@@ -35,7 +35,6 @@ def write_tables(folder: Path, results: Results) -> None:
 
 
 def print_sweep(results: Results) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
     for rule in results["rules"]:  # side by side they would not fit
         headings, *rows = _cells({**results, "rules": [rule]})
         table = Table(box=box.SIMPLE_HEAD)
@@ -43,9 +42,8 @@ def print_sweep(results: Results) -> None:
             table.add_column(heading.replace(" (", "\n("), justify="right" if index else "left", overflow="fold")
         for row in rows:
             table.add_row(*row)
-        console.print(table)
-    for line in _notes(results):
-        console.print(line, soft_wrap=True)
+        show(table)
+    show(*_notes(results))
 
 
 def as_markdown(results: Results) -> str:
@@ -77,15 +75,9 @@ def as_csv(results: Results) -> str:
             winner = method["winners"][rule] or {"mean": {}, "std": {}}
             row = [results["dataset"]["name"], results["model"]["name"], *(method[key] for key in described)]
             row += [rule, results["reported_split"], *(winner[statistic].get(key) for key, statistic in statistics)]
-            writer.writerow(map(never_a_formula, [*row, *(winner.get(key) for key in of_winner)]))
+            row += [winner.get(key) for key in of_winner]
+            writer.writerow(never_a_formula(printable(cell)) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue()
-
-
-def never_a_formula(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    cell = printable(cell)
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def _markdown_text(text: str) -> str:

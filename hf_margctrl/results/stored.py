@@ -1,8 +1,8 @@
 """What a run leaves in its folder: `results.json` and each row's predictions."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from hf_margctrl.data.columns import listing
+from hf_margctrl.data.prepare.splits import split_name
 from hf_margctrl.data.task import Task
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.files import atomic_path, write_json
 from hf_margctrl.metrics.attributes import Attributes, GroupMode
 from hf_margctrl.metrics.calibration import probability_scores
 from hf_margctrl.metrics.groups import GroupKey, group_table
+from hf_margctrl.results.records import Difference, Results, SplitScores
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
@@ -47,7 +50,34 @@ class SplitPredictions:
         digest.update(self.labels.astype("<i8").tobytes())
         return digest.hexdigest()
 
-    def summary(self, train_sizes: Mapping[GroupKey, int] | None = None) -> dict[str, Any]:
+    def of_ids(self, row_ids: pa.Array, label_names: Sequence[str]) -> "SplitPredictions":
+        """These rows, with the classes numbered as in `label_names`. One that is not among them becomes -1."""
+        rows = pa.compute.index_in(row_ids, self.row_ids).to_numpy()
+        numbers = np.array([*(label_names.index(name) if name in label_names else -1 for name in self.label_names), -1])
+        return replace(
+            self,
+            row_ids=row_ids,
+            labels=numbers[self.labels[rows]],
+            predictions=numbers[self.predictions[rows]],
+            logits=None if self.logits is None else self.logits[rows][:, np.argsort(numbers[:-1])],
+            label_names=label_names,
+            group_columns={name: column.take(rows) for name, column in self.group_columns.items()},
+        )
+
+    def difference_from(self, reference: "SplitPredictions") -> Difference:
+        """In worst-group accuracy on the same rows, by these rows' groups, or by class where they have none."""
+        from hf_margctrl.metrics.paired import worst_group_difference  # late: an audit never needs scipy's part
+
+        attributes = self.attributes()
+        found = worst_group_difference(
+            correct=self.predictions == self.labels,
+            reference_correct=reference.predictions == reference.labels,
+            labels=self.labels,
+            attributes=attributes if attributes and len(attributes.rows) else None,
+        )
+        return Difference(value=found.value, interval=list(found.interval))
+
+    def summary(self, train_sizes: Mapping[GroupKey, int] | None = None) -> SplitScores:
         """This split's entry in `results.json`."""
         table = group_table(
             labels=self.labels,
@@ -58,23 +88,35 @@ class SplitPredictions:
             train_sizes=train_sizes,
         )
         scores = {} if self.logits is None else probability_scores(self.logits, self.labels)
-        return {"fingerprint": self.fingerprint(), **scores, **table}
+        return SplitScores.of({"fingerprint": self.fingerprint(), **scores, **table})
 
 
 def predictions_of(task: Task, split: str, logits: np.ndarray) -> SplitPredictions:
     """`logits` has a column for each of the task's classes."""
-    present = [name for name in task.group_columns if name in task.splits[split].column_names]
-    group_columns = present if present == task.group_columns else []
-    table = task.splits[split].select_columns(["row_id", "label", *group_columns]).with_format("arrow")[:]
+    table = task.splits[split].select_columns(["row_id", "label"]).with_format("arrow")[:]
     return SplitPredictions(
         row_ids=table["row_id"].combine_chunks(),
         labels=table["label"].to_numpy().astype(np.int64),
         predictions=logits.argmax(axis=1),
         logits=logits,
         label_names=task.label_names,
-        group_columns={name: table[name].combine_chunks() for name in group_columns},
+        group_columns=task.groups(split),
         group_mode=task.group_mode,
     )
+
+
+def choose_split(available: Collection[str], wanted: str | None) -> str:
+    """The one that is wanted, or else that which says most about a model."""
+    if wanted is not None:
+        if (name := wanted if wanted in available else split_name(wanted)) not in available:
+            raise unknown("split", wanted, available)
+        return name
+    for name in ("test", "validation"):
+        if name in available:
+            return name
+    if len(available) > 1:
+        raise InputError(f"The data has no test or validation split. Choose with --split: {listing(list(available))}.")
+    return next(iter(available))
 
 
 def refuse_finished_run(folder: Path, overwrite: bool) -> None:
@@ -86,15 +128,15 @@ def refuse_finished_run(folder: Path, overwrite: bool) -> None:
         )
 
 
-def write_results(folder: Path, results: Mapping[str, Any]) -> dict[str, Any]:
+def write_results(folder: Path, results: Mapping[str, Any]) -> Results:
     """Write `results.json`. Its presence marks a finished run, so write it after the files that it describes."""
     versions = {package: _installed_version(package) for package in RECORDED_PACKAGES}
     stored = {"format_version": FORMAT_VERSION, **results, "versions": versions}
     write_json(folder / RESULTS_FILE, stored)
-    return stored
+    return Results.of(stored)
 
 
-def read_results(folder: Path) -> dict[str, Any]:
+def read_results(folder: Path) -> Results:
     path = folder / RESULTS_FILE
     if not path.is_file():
         raise InputError(f"{folder} has no {RESULTS_FILE}. Name the --output_dir of a finished run.")
@@ -105,7 +147,7 @@ def read_results(folder: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged, or hf-margctrl did not write it. Repeat the run.") from error
     if newer:
         raise InputError(f"{path} has format version {results['format_version']}. Upgrade hf-margctrl to read it.")
-    return results
+    return Results.of(results)
 
 
 def write_predictions(folder: Path, splits: Mapping[str, SplitPredictions]) -> None:

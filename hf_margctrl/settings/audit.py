@@ -6,13 +6,14 @@ from typing import Literal
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 from hf_margctrl.settings.flags import flag
+from hf_margctrl.settings.shortcuts import ShortcutSettings
 
 DEFAULT_OUTPUT_DIR = "runs/audit"
 GROUPS_FILE = "groups.parquet"
 
 
 @dataclass(kw_only=True)
-class AuditSettings(DataSettings):
+class AuditSettings(ShortcutSettings, DataSettings):
     """Audit"""
 
     model: str | None = flag(None, "the classifier or adapter to score: a Hub id or a folder")
@@ -23,7 +24,7 @@ class AuditSettings(DataSettings):
     max_length: int | None = flag(None, "text is cut to this many tokens (default: as in training, or 512)")
     fail_under: float | None = flag(None, "exit with status 3 if worst-group accuracy is under this, such as 0.8")
     model_card: str | None = flag(None, "add the scores to this card's model-index: a README.md, a folder or a Hub id")
-    discover: bool | None = flag(None, "search for shortcuts (default: only when there are no group columns)")
+    discover: bool | None = flag(None, "search for shortcuts (default: only without group columns and --shortcut)")
     cue_kinds: list[Literal["column", "word", "length", "cue", "slice"]] | None = flag(
         None, "search only these: columns, words, length, simple cues in images, embedding slices"
     )
@@ -53,7 +54,7 @@ class AuditSettings(DataSettings):
             raise InputError(f"The --predictions table must hold the labels and groups too. Leave out --{source}.")
 
     def discovers(self, *, has_groups: bool) -> bool:
-        return (not has_groups or self._shapes_search()) if self.discover is None else self.discover
+        return (not (has_groups or self.shortcut) or self._shapes_search()) if self.discover is None else self.discover
 
     def _shapes_search(self) -> bool:
         return bool(self.save_groups or self.cue_kinds or self.ignore_columns)

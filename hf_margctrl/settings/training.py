@@ -1,11 +1,13 @@
 """The flags that say what is trained and how. `train` and `sweep` share them."""
 
 from dataclasses import dataclass, field, fields
-from typing import Literal
+from typing import Any, Literal
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.flags import flag
 from hf_margctrl.settings.passed_on import check_flag_names
+
+PLAN_FLAGS = ("balance", "augment", "optim", "lr_drops")
 
 
 @dataclass(kw_only=True)
@@ -27,9 +29,11 @@ class TrainingSettings:
     patience: int | None = flag(None, "stop after this many evaluations without a better validation score")
     fast_path: bool = flag(True, "false turns off the image cache, batching by length, bf16 and compiling")
     training_flags: list[str] = field(default_factory=list)
+    training_values: dict[str, Any] = field(default_factory=dict)  # the same, when given as keywords
 
     def __post_init__(self) -> None:
-        check_flag_names(self.training_flags, [entry.name for entry in fields(self) if "help" in entry.metadata])
+        passed_on = [*self.training_flags, *(f"--{name}" for name in self.training_values)]
+        check_flag_names(passed_on, [entry.name for entry in fields(self) if "help" in entry.metadata])
         if self.freeze_backbone and self.lora:
             raise InputError("--freeze_backbone trains the head alone, and --lora trains adapters. Choose one.")
         if self.freeze_backbone and self.augment:
@@ -39,3 +43,8 @@ class TrainingSettings:
         for name in ("lora_rank", "image_size", "max_length", "patience"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"--{name} must be at least 1, not {value}.")
+
+    @property
+    def plan_flags(self) -> dict[str, Any]:
+        """Those of these flags that override a preset."""
+        return {name: value for name in PLAN_FLAGS if (value := getattr(self, name)) is not None}

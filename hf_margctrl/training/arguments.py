@@ -34,14 +34,14 @@ class _Parser(HfArgumentParser):
         raise InputError(f"{message}.")
 
 
-def given_arguments(settings: Any) -> dict[str, Any]:
-    """Only the arguments that the user gave, so that presets can fill in the rest."""
+def given_arguments(flags: Sequence[str], values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Only the arguments that the user gave, as flags or as values, so that presets can fill in the rest."""
     names = [field.name for field in dataclasses.fields(TrainingArguments) if field.init]
     unset = object()
     parsed = _Parser(TrainingArguments, allow_abbrev=False).parse_args(
-        settings.training_flags, argparse.Namespace(**dict.fromkeys(names, unset))
+        list(flags), argparse.Namespace(**dict.fromkeys(names, unset))
     )
-    given = {name: value for name, value in vars(parsed).items() if value is not unset}
+    given = {name: value for name, value in vars(parsed).items() if value is not unset} | dict(values or {})
     for name, value in given.items():
         if name in REPLACED:
             raise InputError(f"--{name} has no effect here. Use {REPLACED[name]}.")
@@ -67,11 +67,3 @@ def make_arguments(values: Mapping[str, Any]) -> TrainingArguments:
         return TrainingArguments(**values)
     except (ValueError, TypeError) as error:
         raise InputError(f"The training arguments are not valid: {error}") from error
-
-
-def as_flags(values: Mapping[str, Any]) -> Sequence[str]:
-    flags = []
-    for name, value in values.items():
-        items = value if isinstance(value, list) else [] if value is True else [value]
-        flags += [f"--{name}", *(str(item).lower() if isinstance(item, bool) else str(item) for item in items)]
-    return flags

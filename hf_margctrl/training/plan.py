@@ -54,17 +54,14 @@ def plan_run(
     select: str | None = None,
     preset: Mapping[str, Any] | None = None,
 ) -> RunPlan:
-    """Presets, overridden by flags, overridden by `given` (hyperparameters and TrainingArguments, by name).
+    """Presets, overridden by `given`: hyperparameters, TrainingArguments, `balance`, `augment` and `lr_drops`.
 
     Whatever would make the run fail is refused here, before `prepared` does its long work.
     """
-    settings = prepared.settings
-    own = ("balance", "augment", "optim", "lr_drops")
-    flags = {name: value for name in own if (value := getattr(settings, name)) is not None}
-    if "lr_scheduler_type" in given:
-        flags.setdefault("lr_drops", [])  # a preset's drops belong to the schedule that is being replaced
-    values = COMMON_ARGUMENTS | dict(preset or preset_for(prepared, choice)) | flags | dict(given)
-    if settings.fast_path:
+    # A preset's drops belong to the schedule that is being replaced.
+    no_drops: dict[str, Any] = {"lr_drops": []} if "lr_scheduler_type" in given else {}
+    values = COMMON_ARGUMENTS | dict(preset or preset_for(prepared, choice)) | no_drops | dict(given)
+    if prepared.fast_path:
         by_steps = values.get("max_steps", 0) * values["per_device_train_batch_size"]
         fast = fast_arguments(prepared, max(by_steps, 0) or values["num_train_epochs"] * sum(prepared.class_sizes))
         values = fast | ({"bf16": False} if values.get("fp16") else {}) | values
@@ -118,7 +115,7 @@ def build_trainer(prepared: Prepared, plan: RunPlan, output_dir: str) -> GroupTr
     }
     arguments = make_arguments(loading | _stock_arguments(plan) | {"output_dir": output_dir})
     model = prepared.new_model(arguments.seed)
-    if prepared.settings.fast_path and prepared.task.kind == "image" and prepared.device.type == "cuda":
+    if prepared.fast_path and prepared.task.kind == "image" and prepared.device.type == "cuda":
         model.to(memory_format=torch.channels_last)
     trainer = plan.choice.method.trainer_class()(
         model=model,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+from hf_margctrl.training.record import describe_inputs
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from support.output import finish, legend_below, panels
@@ -12,7 +13,6 @@ from support.real_data import parser_for, prepare, run_as_script, setting_title,
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.methods.choice import choose
 from hf_margctrl.training.preparation import Prepared
-from hf_margctrl.training.record import describe_inputs
 
 
 def measure(prepared: Prepared, learning_rate: float, weight_decay: float) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from hf_margctrl.training.record import describe_inputs
 from matplotlib.figure import Figure
 from support.flags import positive_integer
 from support.output import finish, legend_below, panels
@@ -18,7 +19,6 @@ from hf_margctrl.cli import parse_settings
 from hf_margctrl.methods.choice import Choice
 from hf_margctrl.trainers.support.stages import TwoStageTrainer
 from hf_margctrl.training.preparation import Prepared
-from hf_margctrl.training.record import describe_inputs
 
 
 class EpochClock(TrainerCallback):

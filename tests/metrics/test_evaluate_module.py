@@ -10,8 +10,7 @@ import pyarrow as pa
 import pytest
 import torch
 from fairlearn.metrics import MetricFrame
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score
 from transformers import pipeline

@@ -11,6 +11,9 @@ from typing import Any
 import optuna
 from tqdm.auto import tqdm
 
+from hf_margctrl.api.preparing import prepare
+from hf_margctrl.api.record import essential
+from hf_margctrl.commands.memory import keep_freed_memory
 from hf_margctrl.commands.sweep.folder import claim_folder, refuse_other_results, study_identity
 from hf_margctrl.commands.sweep.runner import Runner
 from hf_margctrl.commands.sweep.space import Space, given_spaces, trial_parameters
@@ -23,10 +26,8 @@ from hf_margctrl.report.sweep_tables import print_sweep, write_tables
 from hf_margctrl.results.stored import write_results
 from hf_margctrl.settings.sweep import SweepSettings
 from hf_margctrl.training.arguments import given_arguments, join_processes
-from hf_margctrl.training.fast_path import keep_freed_memory
 from hf_margctrl.training.plan import plan_run
 from hf_margctrl.training.preparation import Prepared
-from hf_margctrl.training.record import describe_inputs, essential
 
 logger = logging.getLogger(__name__)
 
@@ -44,25 +45,25 @@ def sweep(settings: SweepSettings) -> None:
     started = time.monotonic()
     _leave_process_group()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    given, spaces = given_arguments(settings), given_spaces(settings)
+    given, spaces = given_arguments(settings.training_flags), given_spaces(settings)
     _refuse_arguments([*given, *(name for space in spaces.values() for name in space)])
     folder = Path(settings.output_dir).expanduser()
     refuse_other_results(folder, settings.overwrite_output_dir)
     if settings.fast_path:
         keep_freed_memory()
-    prepared = Prepared(settings, join_processes(given).device)
-    search = _plan_search(prepared, given, spaces)
-    identity = study_identity(prepared, search.rules)
+    prepared = prepare(settings, join_processes(given).device)
+    search = _plan_search(settings, prepared, given, spaces)
+    identity = study_identity(settings, prepared, search.rules)
     claim_folder(folder, identity, settings.overwrite_output_dir)
     study = SharedStudy(open_storage(settings.storage, folder), digest(identity), search.rules)
-    runner = Runner(prepared, search.rules, folder / "work" / digest(identity))
+    runner = Runner(prepared, search.rules, folder / "work" / digest(identity), settings.patience)
 
     with _quiet_trainers():
         _finish("search", search.search_runs(), study, runner)
         _finish("winners", search.repeat_runs(study.records()), study, runner)
     results = {
         "kind": "sweep",
-        **describe_inputs(prepared),
+        **prepared.describe(),
         "settings": shared_flags(settings) | essential(given) | {key: getattr(settings, key) for key in RECORDED_FLAGS},
         "rules": sorted(search.rules, key=lambda rule: rule != "worst-group"),
         "reported_split": runner.reported_split,
@@ -106,9 +107,10 @@ def _refuse_arguments(names: Sequence[str]) -> None:
             raise InputError(f"A sweep does not take --{name}. {cure}")
 
 
-def _plan_search(prepared: Prepared, given: Mapping[str, Any], spaces: Mapping[str, Space]) -> Search:
+def _plan_search(
+    settings: SweepSettings, prepared: Prepared, given: Mapping[str, Any], spaces: Mapping[str, Space]
+) -> Search:
     """Every trial is planned before any is trained, so that a bad value is refused at once."""
-    settings = prepared.settings
     has_groups = prepared.raw_splits["validation"].attributes is not None
     wanted = settings.select or ["label-balanced", *(["worst-group"] if has_groups else [])]
     # Trainers run under the first rule, so it is one that reads no groups wherever there is one.
@@ -120,12 +122,21 @@ def _plan_search(prepared: Prepared, given: Mapping[str, Any], spaces: Mapping[s
         )
     trials = {}
     for choice in settings.choices:
-        if choice.name not in settings.loss and "all" in settings.loss and (lack := _lack(prepared, choice, rules[0])):
+        if (
+            choice.name not in settings.loss
+            and "all" in settings.loss
+            and (lack := _lack(prepared, choice, settings.plan_flags, rules[0]))
+        ):
             logger.info("Leaving out %s: %s", choice.name, lack)
             continue
         trials[choice.name] = [
-            Trial(number, values, {**given, **values}, plan_run(prepared, choice, {**given, **values}, rules[0]))
-            for number, values in enumerate(trial_parameters(prepared, choice, spaces[choice.name], given))
+            Trial(
+                number,
+                values,
+                {**given, **values},
+                plan_run(prepared, choice, {**settings.plan_flags, **given, **values}, rules[0]),
+            )
+            for number, values in enumerate(trial_parameters(settings, prepared, choice, spaces[choice.name], given))
         ]
     searched = dict.fromkeys(name for own in trials.values() for name in own[0].given)
     for name in settings.report_by:
@@ -134,10 +145,10 @@ def _plan_search(prepared: Prepared, given: Mapping[str, Any], spaces: Mapping[s
     return Search(settings, rules, trials)
 
 
-def _lack(prepared: Prepared, choice: Choice, rule: str) -> str | None:
+def _lack(prepared: Prepared, choice: Choice, flags: Mapping[str, Any], rule: str) -> str | None:
     """Why a method cannot run on this data and model, if it cannot."""
     try:
-        plan_run(prepared, choice, {}, rule)
+        plan_run(prepared, choice, flags, rule)
     except InputError as error:
         return str(error)
     return None

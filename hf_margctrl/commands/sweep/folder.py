@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hf_margctrl.api.record import PATH_FLAGS, data_digest
 from hf_margctrl.commands.sweep.study import STUDY_FORMAT
 from hf_margctrl.commands.sweep.trials import shared_flags
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import write_json
 from hf_margctrl.results.stored import RESULTS_FILE, read_results, refuse_finished_run
+from hf_margctrl.settings.sweep import SweepSettings
+from hf_margctrl.settings.training import PLAN_FLAGS
 from hf_margctrl.training.preparation import Prepared
-from hf_margctrl.training.record import PATH_FLAGS, data_digest, describe_inputs
 
 IDENTITY_FILE = "study.json"
-# These are part of each run's key instead.
-FLAGS_OF_RUNS = ("balance", "augment", "optim", "lr_drops")
 
 
 def refuse_other_results(folder: Path, overwrite: bool) -> None:
@@ -24,11 +24,12 @@ def refuse_other_results(folder: Path, overwrite: bool) -> None:
         refuse_finished_run(folder, overwrite)
 
 
-def study_identity(prepared: Prepared, rules: Sequence[str]) -> dict[str, Any]:
+def study_identity(settings: SweepSettings, prepared: Prepared, rules: Sequence[str]) -> dict[str, Any]:
     """What all runs of a study share. It holds no path, so that it is the same on every machine."""
-    flags = shared_flags(prepared.settings)
-    return {name: value for name, value in flags.items() if name not in (*PATH_FLAGS, *FLAGS_OF_RUNS)} | {
-        "model": describe_inputs(prepared)["model"]["name"],
+    # The flags that override presets are part of each run's key instead.
+    flags = shared_flags(settings)
+    return {name: value for name, value in flags.items() if name not in (*PATH_FLAGS, *PLAN_FLAGS)} | {
+        "model": prepared.describe()["model"]["name"],
         "data": data_digest(prepared.raw_splits.values()),
         "select": list(rules),
         "format_version": STUDY_FORMAT,

@@ -78,7 +78,7 @@ def _searchable_names(choice: Choice) -> list[str]:
 def _read_axis(settings: SweepSettings, choice: Choice, name: str, text: str) -> list[Any] | Range:
     low, dots, high = text.partition("..")
     texts = [low, high] if dots else list(dict.fromkeys(text.split(",")))
-    values = [_read_value(settings, choice, name, item.strip()) for item in texts]
+    values = [_read_value(choice, name, item.strip()) for item in texts]
     if any(isinstance(value, float) and not math.isfinite(value) for value in values):
         raise InputError(f"--space {name}={text}: the values must be finite numbers.")
     if not dots:
@@ -90,11 +90,11 @@ def _read_axis(settings: SweepSettings, choice: Choice, name: str, text: str) ->
     return Range(*values)
 
 
-def _read_value(settings: SweepSettings, choice: Choice, name: str, text: str) -> Any:
+def _read_value(choice: Choice, name: str, text: str) -> Any:
     if name in choice.hyperparameters:
         return choice.parse([f"{name}={text.replace('/', ',')}"])[name]
     if name not in SEARCHABLE_FLAGS:
-        given = given_arguments(dataclasses.replace(settings, training_flags=[f"--{name}={text}"]))
+        given = given_arguments([f"--{name}={text}"])
         if name not in given:
             raise InputError(f"--space {name}: every trial ends on its best weights. Leave it out.")
         return given[name]
@@ -104,14 +104,15 @@ def _read_value(settings: SweepSettings, choice: Choice, name: str, text: str) -
     return allowed[text.lower()] if allowed else text
 
 
-def trial_parameters(prepared: Prepared, choice: Choice, own: Space, fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
+def trial_parameters(
+    settings: SweepSettings, prepared: Prepared, choice: Choice, own: Space, fixed: Mapping[str, Any]
+) -> list[dict[str, Any]]:
     """One method's trials. `own` is from `--space`, and `fixed` are the training arguments that were given as flags.
 
     They depend on no result, so every worker finds the same ones, and a larger budget only adds to them.
     """
-    settings = prepared.settings
     defaults = _defaults(prepared, choice)
-    declared = _declared_space(prepared, choice, defaults)
+    declared = _declared_space(prepared, choice, defaults, settings.search == "grid")
     space = {name: axis for name, axis in declared.items() if name not in fixed} | own
     budget = settings.trials or RANDOM_TRIALS
     lists = {name: axis for name, axis in space.items() if isinstance(axis, list)}
@@ -135,11 +136,11 @@ def _defaults(prepared: Prepared, choice: Choice) -> dict[str, Any]:
     return stock | declared | preset_for(prepared, choice)
 
 
-def _declared_space(prepared: Prepared, choice: Choice, defaults: Mapping[str, Any]) -> Space:
+def _declared_space(prepared: Prepared, choice: Choice, defaults: Mapping[str, Any], is_grid: bool) -> Space:
     rate, decay = defaults["learning_rate"], defaults["weight_decay"]
     rates: list[Any] | Range = Range(*(rate * factor for factor in LEARNING_RATE_FACTORS))
     decays: list[Any] | Range = Range(*WEIGHT_DECAYS)
-    if prepared.settings.search == "grid":
+    if is_grid:
         rates, decays = [_rounded(rate * factor) for factor in GRID_LEARNING_RATE_FACTORS], list(GRID_WEIGHT_DECAYS)
     elif prepared.regime == "head" and 0 < decay <= MOST_HEAD_DECAY:
         rates = Range(*(rate * factor for factor in HEAD_LEARNING_RATE_FACTORS))

@@ -3,19 +3,18 @@
 import dataclasses
 import json
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NotRequired, TypedDict
 
 import xxhash
 
+from hf_margctrl.api.record import essential
 from hf_margctrl.settings.data import DataSettings
+from hf_margctrl.settings.flags import as_flags, assignments, changed_flags
 from hf_margctrl.settings.sweep import SweepSettings
 from hf_margctrl.settings.training import TrainingSettings
-from hf_margctrl.training.arguments import as_flags
 from hf_margctrl.training.plan import RunPlan
-from hf_margctrl.training.record import essential
 
 # The fast path sets these by the hardware, which workers of one study need not share.
 HARDWARE_ARGUMENTS = ("accelerator_config", "bf16", "torch_compile")
@@ -56,8 +55,8 @@ class Trial:
         if "+" in choice.name:
             flags = {"method": choice.method.name, "loss": choice.loss.name}
         flags |= shared_flags(settings) | essential(self.given)
-        assignments = [f"{name}={_as_typed(flags.pop(name))}" for name in choice.hyperparameters if name in flags]
-        flags |= ({"hp": assignments} if assignments else {}) | {"select": rule, "seed": seed}
+        typed = assignments({name: flags.pop(name) for name in choice.hyperparameters if name in flags})
+        flags |= ({"hp": typed} if typed else {}) | {"select": rule, "seed": seed}
         return shlex.join(["hf-margctrl", "train", *as_flags(flags)])
 
 
@@ -86,16 +85,8 @@ class Run:
 
 def shared_flags(settings: SweepSettings) -> dict[str, Any]:
     """The flags of data and model that `train` has too, where they are not at their defaults."""
-    fields = [field for owner in (DataSettings, TrainingSettings) for field in dataclasses.fields(owner)]
-    values = {field: getattr(settings, field.name) for field in fields if "help" in field.metadata}
-    return {field.name: value for field, value in values.items() if value != field.default}
+    return changed_flags(settings, DataSettings, TrainingSettings)
 
 
 def digest(content: Any) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True, default=str).encode())
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return ",".join(f"{label}:{number}" for label, number in value.items())
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-from huggingface_hub import HfApi
-from huggingface_hub import errors as hub_errors
+from huggingface_hub import HfApi, errors as hub_errors
 
 from hf_margctrl.data.prepare.splits import split_name
 from hf_margctrl.data.read.source import UNSPLIT, Source

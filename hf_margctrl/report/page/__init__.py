@@ -3,6 +3,7 @@
 import base64
 import logging
 from collections.abc import Mapping
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import jinja2
 from hf_margctrl.data.examples import Example, ExampleOf
 from hf_margctrl.files import atomic_path
 from hf_margctrl.metrics.groups import group_name
-from hf_margctrl.report.page import wording
+from hf_margctrl.report import wording
 from hf_margctrl.report.page.example import excerpt
 from hf_margctrl.report.page.groups import group_charts
 from hf_margctrl.report.page.histograms import margin_histograms
@@ -20,9 +21,10 @@ from hf_margctrl.report.page.lines import training_curves
 from hf_margctrl.report.page.mistakes import label_errors, worst_group_mistakes
 from hf_margctrl.report.page.opening import opening_of, warnings_of
 from hf_margctrl.report.page.scored import scored_models
+from hf_margctrl.results.records import Difference, Discovery, Group, Results, SplitScores, Verdict
 from hf_margctrl.results.stored import SplitPredictions
 
-__all__ = ["REPORT_FILE", "Example", "ExampleOf", "write_report"]
+__all__ = ["REPORT_FILE", "Example", "ExampleOf", "render_report", "write_report"]
 
 logger = logging.getLogger(__name__)
 
@@ -39,23 +41,32 @@ def write_report(
 
     `predictions` is by split, or for `compare` by run. `example_of(row_id)` gives a row's text or thumbnail.
     """
-    models = scored_models(results, predictions)
-    template = _environment().get_template("report.html.jinja")
-    page = template.render(
-        run=results,
-        models=models,
-        opening=opening_of(results, models),
-        warnings=warnings_of(results, models),
-        charts=group_charts(results, models),
-        histograms=margin_histograms(models),
-        curves=training_curves(results),
-        mistakes=worst_group_mistakes(models[0]) if example_of else [],
-        label_errors=label_errors(models),
-        example_of=example_of or (lambda row_id: None),
-    )
+    page = render_report(Results.of(results), predictions, example_of)
     _set_aside_if_not_ours(folder / REPORT_FILE)
     with atomic_path(folder / REPORT_FILE) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")  # a file's name may not be valid Unicode
+
+
+def render_report(
+    results: Results, predictions: Mapping[str, SplitPredictions], example_of: ExampleOf | None = None
+) -> str:
+    models = scored_models(results, predictions)
+    return (
+        _environment()
+        .get_template("report.html.jinja")
+        .render(
+            run=results,
+            models=models,
+            opening=opening_of(results, models),
+            warnings=warnings_of(results, models),
+            charts=group_charts(results, models),
+            histograms=margin_histograms(models),
+            curves=training_curves(results),
+            mistakes=worst_group_mistakes(models[0]) if example_of else [],
+            label_errors=label_errors(models),
+            example_of=example_of or (lambda row_id: None),
+        )
+    )
 
 
 def _set_aside_if_not_ours(path: Path) -> None:
@@ -66,6 +77,7 @@ def _set_aside_if_not_ours(path: Path) -> None:
         logger.warning("%s was not written by hf-margctrl, and is now called %s.", path, kept.name)
 
 
+@cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "templates"),

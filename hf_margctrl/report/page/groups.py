@@ -1,12 +1,12 @@
 """Each group's accuracy and interval, for one model or several side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from hf_margctrl.metrics.groups import group_key, group_name
+from hf_margctrl.metrics.groups import group_key
 from hf_margctrl.report.page.axes import Axis
 from hf_margctrl.report.page.scored import Scored
+from hf_margctrl.results.records import Group, Results
 
 MOST_GROUPS_LISTED = 200
 
@@ -14,7 +14,7 @@ MOST_GROUPS_LISTED = 200
 @dataclass(frozen=True)
 class GroupRow:
     name: str
-    scores: list[Mapping[str, Any]]  # one for each model
+    scores: list[Group]  # one for each model
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,21 @@ class GroupChart:
     model_labelled: bool
 
 
-def group_charts(results: Mapping[str, Any], models: Sequence[Scored]) -> list[GroupChart]:
+def group_charts(results: Results, models: Sequence[Scored]) -> list[GroupChart]:
     """The chart that the verdict rests on, and then those of any other splits or groups."""
-    if results["kind"] == "compare":
+    if results.kind == "compare":
         return [_chart(models)]
     main = models[0]
-    alone = [main, *(Scored(main.name, name, own) for name, own in results["splits"].items() if name != main.split)]
-    verdict = results.get("verdict")
+    alone = [main, *(Scored(main.name, name, own) for name, own in results.splits.items() if name != main.split)]
+    verdict = results.verdict
     if not verdict:
         return [_chart([model]) for model in alone]
-    erm = Scored("ERM", verdict["split"], verdict["erm"])
-    chosen = Scored((results.get("auto") or {}).get("chosen", main.name), verdict["split"], verdict["chosen"])
-    paired = _chart([erm] if verdict["outcome"] == "erm" else [erm, chosen], verdict["groups"] == "model-labelled")
-    return [paired, *(_chart([model]) for model in alone if not _is_same_table(model, chosen))]
+    erm = Scored("ERM" if verdict.reference == "erm" else "As given", verdict.split, verdict.erm)
+    chosen = Scored((results.get("auto") or {}).get("chosen", main.name), verdict.split, verdict.chosen)
+    paired = _chart(
+        [erm] if verdict.outcome == "erm" or verdict.is_unchanged else [erm, chosen], verdict.groups == "model-labelled"
+    )
+    return [paired, *(_chart([model]) for model in alone if verdict.edited or not _is_same_table(model, chosen))]
 
 
 def _is_same_table(one: Scored, other: Scored) -> bool:
@@ -50,15 +52,15 @@ def _is_same_table(one: Scored, other: Scored) -> bool:
 def _chart(models: Sequence[Scored], model_labelled: bool = False) -> GroupChart:
     by_key = [{group_key(group): group for group in model.worst_first} for model in models]
     groups = sorted(
-        ([own[key] for own in by_key] for key in by_key[0]), key=lambda same: min(own["accuracy"] for own in same)
+        ([own[key] for own in by_key] for key in by_key[0]), key=lambda same: min(own.accuracy for own in same)
     )
     listed = groups[:MOST_GROUPS_LISTED]
-    drawn = [own["interval"][0] for same in listed for own in same] + [model.scores["accuracy"] for model in models]
+    drawn = [own.interval[0] for same in listed for own in same] + [model.scores.accuracy for model in models]
     return GroupChart(
         models=models,
-        rows=[GroupRow(group_name(same[0]), same) for same in listed],
+        rows=[GroupRow(same[0].name, same) for same in listed],
         n_groups=len(groups),
-        n_empty=len(models[0].scores["groups"]) - len(groups),
+        n_empty=len(models[0].scores.groups) - len(groups),
         axis=Axis.of_accuracies(100 * min(drawn)),
         model_labelled=model_labelled,
     )

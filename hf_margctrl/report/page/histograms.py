@@ -1,15 +1,14 @@
 """Histograms of the margins in each group, on one shared axis."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from hf_margctrl.metrics.groups import group_name
 from hf_margctrl.report.page.axes import Axis
 from hf_margctrl.report.page.scored import Scored
+from hf_margctrl.results.records import Group
 
 WORST_SHOWN, BEST_SHOWN = 6, 2
 BINS = 36
@@ -45,13 +44,13 @@ def margin_histograms(models: Sequence[Scored]) -> Histograms | None:
         return None
     edges = _edges(finite)
     histograms = [
-        Histogram(group_name(group), len(rows), _outlines(same, edges))
+        Histogram(group.name, len(rows), _outlines(same, edges))
         for (group, rows), same in zip(groups, values, strict=True)
     ]
     return Histograms(list(known), Axis(edges[0], edges[-1]), histograms, len(first.worst_first))
 
 
-def _extremes(worst_first: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+def _extremes(worst_first: list[Group]) -> list[Group]:
     return worst_first[:WORST_SHOWN] + worst_first[WORST_SHOWN:][-BEST_SHOWN:]
 
 

@@ -4,36 +4,35 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.logits import margins
+from hf_margctrl.results.records import Group, Results, SplitScores
 from hf_margctrl.results.stored import SplitPredictions
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One model on one split. `scores` is an entry of `results["splits"]`."""
+    """One model on one split. `scores` is an entry of `results.splits`."""
 
     name: str
     split: str
-    scores: Mapping[str, Any]
+    scores: SplitScores
     rows: SplitPredictions | None = None
 
     @property
     def unit(self) -> str:
-        return "group" if self.scores["worst_group"] else "class"
+        return self.scores.unit
 
     @cached_property
-    def worst_first(self) -> list[Mapping[str, Any]]:
-        """The groups that have rows."""
-        return sorted((group for group in self.scores["groups"] if group["n"]), key=lambda group: group["accuracy"])
+    def worst_first(self) -> list[Group]:
+        return self.scores.groups.worst_first()
 
     @property
     def worst_accuracy(self) -> float:
-        return self.scores[f"worst_{self.unit}_accuracy"]
+        return self.scores.worst_accuracy
 
     @cached_property
     def margins(self) -> np.ndarray | None:
@@ -41,29 +40,29 @@ class Scored:
             return None
         return margins(self.rows.logits, self.rows.labels)
 
-    def members(self, group: Mapping[str, Any]) -> np.ndarray:
-        """The numbers of the rows that are in one of `scores["groups"]`."""
+    def members(self, group: Group) -> np.ndarray:
+        """The numbers of the rows that are in one of `scores.groups`."""
         attributes = self._attributes
-        if self.rows is None or attributes is None or group["attributes"] not in attributes.cells:
+        if self.rows is None or attributes is None or group.attributes not in attributes.cells:
             return np.zeros(0, dtype=np.int64)
-        in_cell = attributes.rows[attributes.members == attributes.cells.index(group["attributes"])]
-        return in_cell[self.rows.labels[in_cell] == self.rows.label_names.index(group["label"])]
+        in_cell = attributes.rows[attributes.members == attributes.cells.index(group.attributes)]
+        return in_cell[self.rows.labels[in_cell] == self.rows.label_names.index(group.label)]
 
     @cached_property
     def _attributes(self) -> Attributes | None:
         return None if self.rows is None else self.rows.attributes() or Attributes.none(len(self.rows.labels))
 
 
-def scored_models(results: Mapping[str, Any], predictions: Mapping[str, SplitPredictions]) -> list[Scored]:
+def scored_models(results: Results, predictions: Mapping[str, SplitPredictions]) -> list[Scored]:
     """Every run of a comparison, or else the one model on the split that says most about it."""
-    if results["kind"] == "compare":
-        runs = results["runs"]
-        names = _short_names([run["name"] for run in runs])
+    if results.kind == "compare":
+        runs = results.runs
+        names = _short_names([run.name for run in runs])
         return [
-            Scored(name, run["split"], run["scores"], predictions.get(run["name"]))
+            Scored(name, run.split, run.scores, predictions.get(run.name))
             for name, run in zip(names, runs, strict=True)
         ]
-    splits = results["splits"]
+    splits = results.splits
     split = next(name for name in ("test", "validation", *splits) if name in splits)
     return [Scored(results.get("method_title") or "the model", split, splits[split], predictions.get(split))]
 

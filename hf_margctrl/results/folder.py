@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,13 @@ WORK_IN_PROGRESS = ("checkpoint-*", "_stage*", ".saving-*")
 CLASHING_FILES = ("README.md", "config.json", "model.safetensors", "adapter_config.json", "tokenizer.json")
 
 
+@dataclass(frozen=True)
+class NewFolderIn:
+    """As an `output_dir`: a folder that is named after the run, and replaces nothing."""
+
+    parent: Path
+
+
 def refuse_finished(path: Path, overwrite: bool) -> None:
     """The check that needs no data, so that it can come first."""
     if not (path / UNFINISHED_FILE).exists():
@@ -32,10 +40,10 @@ class RunFolder:
         self.path, self.identity = path, json.loads(json.dumps(identity, default=str))
 
     @classmethod
-    def unused(cls, name: str, identity: Mapping[str, Any]) -> "RunFolder":
-        """The first folder in runs/ that is new, or holds this same run unfinished."""
+    def unused(cls, parent: Path, name: str, identity: Mapping[str, Any]) -> "RunFolder":
+        """The first folder in `parent` that is new, or holds this same run unfinished."""
         stem = re.sub(r"[^\w+.-]+", "-", name)
-        folders = (cls(Path("runs", stem if number == 1 else f"{stem}-{number}"), identity) for number in count(1))
+        folders = (cls(Path(parent, stem if number == 1 else f"{stem}-{number}"), identity) for number in count(1))
         return next(folder for folder in folders if folder.can_continue or not folder.path.exists())
 
     @property

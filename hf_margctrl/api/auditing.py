@@ -1,0 +1,194 @@
+"""The course of an audit: read, predict, score, search, store."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from hf_margctrl.api.objects import classifier_of, is_name, is_network, name_for, take_cues
+from hf_margctrl.api.results import AuditResult, Result, model_in, scratch_unless
+from hf_margctrl.auditing.data import SearchedData, data_of_task
+from hf_margctrl.auditing.labels import check_map
+from hf_margctrl.auditing.model import run_over
+from hf_margctrl.auditing.named import fitted_to, group_columns_for
+from hf_margctrl.auditing.saved_groups import save_groups
+from hf_margctrl.auditing.scoring import apply_gate, scores_of
+from hf_margctrl.auditing.search import KINDS
+from hf_margctrl.auditing.shortcuts import Audited, discover
+from hf_margctrl.auditing.stored import rows_of_run, rows_of_table, run_folder_at
+from hf_margctrl.auditing.table import as_one_table
+from hf_margctrl.cues import Cue
+from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.task import Task
+from hf_margctrl.errors import InputError
+from hf_margctrl.report.page import write_report
+from hf_margctrl.results.records import Results
+from hf_margctrl.results.stored import (
+    RESULTS_FILE,
+    choose_split,
+    read_results,
+    refuse_finished_run,
+    write_predictions,
+    write_results,
+)
+from hf_margctrl.settings.audit import GROUPS_FILE, AuditSettings
+from hf_margctrl.settings.keywords import settings_from
+
+logger = logging.getLogger(__name__)
+
+UNKNOWN_MODEL = {"hub_id": None, "pipeline_tag": None}
+UNKNOWN_DATASET: dict[str, Any] = {"hub_id": None, "kind": None, "notes": [], "warnings": [], "skipped_rows": {}}
+TABLE_FLAGS = (
+    *("split", "label_column", "label_names", "label_map", "prediction_column", "split_column"),
+    *("group_columns", "group_bins", "text_column", "image_column"),
+)
+
+
+def run_audit(
+    model: Any, processor: Any, data: Any, predictions: Any, folder: Path | None, flags: dict[str, Any]
+) -> AuditResult:
+    started = time.monotonic()
+    (model, processor), predictions = (
+        model_in(model, processor),
+        predictions.folder if isinstance(predictions, Result) else predictions,
+    )
+    cues, honest, _ = take_cues(flags)
+    names = {"model": name_for(model), "dataset": name_for(data), "predictions": name_for(predictions)}
+    settings = settings_from(AuditSettings, flags | names | {"output_dir": folder})
+    if folder:
+        _refuse_folder(folder, settings)
+    if settings.model_card:  # imported where needed: most audits can do without the Hub client
+        from hf_margctrl.hub.model_index import add_to_card, check_card
+
+        check_card(settings.model_card)
+    classifier = None
+    if predictions is None:
+        task, split = _read_task(model, data, settings)
+        has_groups = bool(task.group_columns)
+        searched, cues, honest = _plan_search(data_of_task(task), cues, honest, settings)
+        kinds = _kinds(settings, has_groups)
+        wants_slices = "slice" in {*kinds, *(cue.kind for cue in [*cues, *honest])} & set(task.modality.cue_kinds)
+        classifier = classifier_of(model, processor, settings.max_length, settings.trust_remote_code)
+        audited = run_over(classifier, task, split, settings.label_map, wants_slices)
+        described = {"model": {"name": classifier.name, "hub_id": classifier.hub_id}, "dataset": task.describe()}
+    else:
+        audited, described = _read_predictions(predictions, settings)
+        searched, cues, honest = _plan_search(audited.data, cues, honest, settings)
+        kinds = _kinds(settings, bool(audited.rows.group_columns))
+    audited.data = searched
+    if cues and not audited.rows.group_columns:
+        audited.rows.group_columns = group_columns_for(cues, [audited.values_of(cue) for cue in cues])
+
+    rows = audited.rows
+    grouping = {
+        "label_names": list(rows.label_names),
+        "group_columns": list(rows.group_columns),
+        "group_mode": rows.group_mode,
+    }
+    results = Results.of(
+        {
+            "kind": "audit",
+            "settings": asdict(settings) | {"model": settings.model if is_name(model) else None},
+            "model": UNKNOWN_MODEL | described["model"],
+            "dataset": UNKNOWN_DATASET | described["dataset"] | grouping | {"split_sizes": searched.sizes},
+            "label_map": audited.match and audited.match.pairs(),
+            "splits": {audited.split: scores_of(audited)},
+        }
+    )
+    if kinds or cues:
+        results.shortcuts = discover(
+            audited, kinds=kinds, named=cues, honest=honest, confirm=settings.confirm, seed=settings.split_seed
+        )
+    with scratch_unless(folder) as place:
+        _store(place, results, audited, settings.save_groups, started)
+    result = AuditResult(place, is_scratch=folder is None, classifier=classifier)
+    if settings.model_card:
+        add_to_card(settings.model_card, results)
+        logger.info("The scores are in the model-index of %s", settings.model_card)
+    if settings.fail_under is not None:
+        apply_gate(results.splits[audited.split], settings.fail_under, result)
+    return result
+
+
+def _refuse_folder(folder: Path, settings: AuditSettings) -> None:
+    if (folder / RESULTS_FILE).exists() and read_results(folder).kind != "audit":
+        raise InputError(f"{folder} holds a training run, whose results would be lost. Choose another --output_dir.")
+    refuse_finished_run(folder, settings.overwrite_output_dir)
+    sources = (
+        settings.dataset,
+        settings.predictions,
+        settings.train_file,
+        settings.validation_file,
+        settings.test_file,
+    )
+    read = {Path(source).expanduser().resolve() for source in sources if source}
+    if settings.save_groups and (folder / GROUPS_FILE).resolve() in read:
+        raise InputError(
+            f"--save_groups would replace {folder / GROUPS_FILE}, which is being audited. Choose another --output_dir."
+        )
+
+
+def _read_task(model: Any, data: Any, settings: AuditSettings) -> tuple[Task, str]:
+    from hf_margctrl.data.loading import load_task
+
+    flags = settings.data_keywords() | {"dataset": data}
+    # An estimator of several columns reads a table. Of one, that is most likely a text, whose words can be searched.
+    if len(columns := list(getattr(model, "feature_names_in_", []))) > 1 and not settings.text_column:
+        flags["feature_columns"] = settings.feature_columns or columns
+    task = load_task(**flags, for_training=False, inputs_optional=not is_network(model))
+    split = choose_split(task.splits, settings.split)
+    if task.group_columns and task.attributes(split) is None:
+        raise InputError(
+            f"The {split} split has no {', '.join(task.group_columns)}. Choose another --split, or pass "
+            "--group_columns none."
+        )
+    check_map(settings.label_map, task.label_names)
+    return task, split
+
+
+def _read_predictions(source: Any, settings: AuditSettings) -> tuple[Audited, dict[str, Any]]:
+    path = Path(source).expanduser() if is_name(source) else None
+    if path and (run := run_folder_at(path)):
+        if settings.label_map:
+            raise InputError(f"The predictions in {run} are stored as the data's own classes. Leave out --label_map.")
+        audited = rows_of_run(run, settings.split, settings.group_columns, settings.group_bins)
+        stored = read_results(run) if (run / RESULTS_FILE).exists() else {}
+        described = {key: stored.get(key) or {"name": run.resolve().name} for key in ("model", "dataset")}
+    else:
+        if path:
+            table = read_table(path, **settings.table_keywords())
+        else:
+            from hf_margctrl.data.read.objects import read_object
+
+            table = as_one_table(read_object(source))
+        columns = {name: getattr(settings, name) for name in TABLE_FLAGS}
+        audited, column, notes = rows_of_table(table, path.parent if path else Path(), **columns)
+        described = {"model": {"name": column}, "dataset": {"name": path.name if path else name_for(source), **notes}}
+    audited.rows = replace(audited.rows, group_mode=settings.group_mode or audited.rows.group_mode)
+    return audited, described
+
+
+def _plan_search(
+    data: SearchedData, cues: Sequence[Cue], honest: Sequence[Cue], settings: AuditSettings
+) -> tuple[SearchedData, list[Cue], list[Cue]]:
+    if settings.save_groups and not data.inputs:
+        raise InputError(
+            "--save_groups makes a table to train on, but these rows have no evident text or images. Name them with "
+            "--text_column or --image_column or, for a run's predictions, audit with --model and --dataset."
+        )
+    return data.ignoring(settings.ignore_columns), *fitted_to(data, cues, honest)
+
+
+def _kinds(settings: AuditSettings, has_groups: bool) -> Sequence[str]:
+    return settings.cue_kinds or KINDS if settings.discovers(has_groups=has_groups) else ()
+
+
+def _store(folder: Path, results: Results, audited: Audited, with_groups: bool, started: float) -> None:
+    if with_groups and results.shortcuts and (cues := [one.cue for one in results.shortcuts.found]):
+        results.shortcuts.saved_groups = save_groups(folder / GROUPS_FILE, audited.data, cues, audited.features_of)
+    results.point_specs_at(folder)
+    write_predictions(folder, {audited.split: audited.rows})
+    write_report(folder, results, {audited.split: audited.rows}, audited.example_of)
+    write_results(folder, results | {"seconds": round(time.monotonic() - started, 2)})

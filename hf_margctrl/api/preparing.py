@@ -1,0 +1,44 @@
+"""From the flags that say what is trained to a `Prepared` task and model."""
+
+import logging
+from typing import Any
+
+import torch
+
+from hf_margctrl.auditing.networks import Network
+from hf_margctrl.data.loading import load_task
+from hf_margctrl.data.task import Task
+from hf_margctrl.models.building import Blueprint, blueprint_for
+from hf_margctrl.report.terminal import printable
+from hf_margctrl.training.preparation import Prepared
+
+logger = logging.getLogger(__name__)
+
+
+def prepare(
+    settings: Any,
+    device: torch.device,
+    task: Task | None = None,
+    model: str | None = None,
+    repaired: Network | None = None,
+) -> Prepared:
+    """`settings` has the flags of data and training. A `task` or a `model` that is given stands in for theirs."""
+    task = task or load_task(**settings.data_keywords())
+    for line in [*task.notes, *(f"Warning: {warning}" for warning in task.warnings)]:
+        logger.info(printable(line))
+    if repaired:
+        blueprint = Blueprint.of_model(repaired.model.cpu(), repaired.processor, repaired.hub_id or repaired.name)
+    else:
+        options = {"image_size": settings.image_size, "trust_remote_code": settings.trust_remote_code}
+        blueprint = blueprint_for(task, model or settings.model, **options)
+    return Prepared(
+        task,
+        blueprint,
+        device,
+        mode="frozen" if settings.freeze_backbone else "lora" if settings.lora else "full",
+        lora_rank=settings.lora_rank,
+        image_size=settings.image_size,
+        max_length=repaired.max_length if repaired else settings.max_length,
+        fast_path=settings.fast_path,
+        keeps_head=repaired is not None,
+    )

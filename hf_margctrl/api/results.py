@@ -1,0 +1,200 @@
+"""What the functions return. Each is a view of a run's folder, which is a temporary one until it is saved."""
+
+import html
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hf_margctrl.api.objects import classifier_of
+from hf_margctrl.errors import InputError
+from hf_margctrl.files import scratch_folder, write_json
+from hf_margctrl.results.folder import RunFolder
+from hf_margctrl.results.records import Results, Shortcut, SplitScores, Verdict
+from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, read_predictions, read_results
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hf_margctrl.auditing.classifiers import Classifier
+
+Place = TypeVar("Place")
+
+
+class Result:
+    """A stored run. In a notebook it shows its report."""
+
+    def __init__(self, folder: Path, *, is_scratch: bool = False, classifier: "Classifier | None" = None) -> None:
+        self.folder, self._classifier = folder, classifier
+        if is_scratch:
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+
+    @cached_property
+    def record(self) -> Results:
+        """All of `results.json`."""
+        record = read_results(self.folder)
+        record.point_specs_at(self.folder)
+        return record
+
+    @property
+    def splits(self) -> dict[str, SplitScores]:
+        return self.record.splits if "splits" in self.record else {}
+
+    @property
+    def shortcuts(self) -> list[Shortcut]:
+        """What the model seems to lean on, the strongest first."""
+        return self.record.shortcuts.found if self.record.shortcuts else []
+
+    @property
+    def weak_spots(self) -> list[Shortcut]:
+        """Rows that are often wrong, for a likelier `reason` than a shortcut."""
+        return self.record.shortcuts.weak_spots if self.record.shortcuts else []
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.record.verdict
+
+    @property
+    def model(self) -> Any:
+        """The transformers model, in evaluation mode, or whatever else was audited."""
+        return self.classifier.model
+
+    @property
+    def processing_class(self) -> Any:
+        return getattr(self.classifier, "processor", None)
+
+    @property
+    def classifier(self) -> "Classifier":
+        if self._classifier is None:
+            settings = self.record.get("settings", {})
+            if not (source := {"train": self.folder, "audit": settings.get("model")}.get(self.record.kind)):
+                raise InputError(
+                    f"The results in {self.folder} name no model that can be loaded. Use the model itself."
+                )
+            self._classifier = classifier_of(source, None, settings.get("max_length"), False)
+        return self._classifier
+
+    def predict(self, rows: Any, **flags: Any) -> "pd.DataFrame":
+        """Each row's `prediction`, and `probability_CLASS` for each class.
+
+        `rows` is any data that `audit` takes, with no need of labels, or a list of texts, image paths or images.
+        `flags` name its columns where they are not evident, as in `text_column="body"`.
+        """
+        from hf_margctrl.api.predicting import predict
+
+        return predict(self.classifier, rows, self.record.get("dataset"), flags)[1]
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write the folder that the command would have written. `overwrite` replaces a run that is there."""
+        target = RunFolder(Path(folder).expanduser(), {})
+        if target.path.resolve() != self.folder.resolve():
+            target.refuse_if_taken(overwrite)
+            target.path.mkdir(parents=True, exist_ok=True)
+            # Copied first, so that a full disk costs an earlier run nothing.
+            with tempfile.TemporaryDirectory(dir=target.path, prefix=".saving-") as draft:
+                copies = [Path(shutil.copy(self.folder / name, draft)) for name in self._files()]
+                target.remove_replaced_run()
+                for copy in copies:
+                    copy.replace(target.path / copy.name)
+            self.record.point_specs_at(target.path)
+            write_json(target.path / RESULTS_FILE, self.record)
+            self.folder = target.path
+        return target.path
+
+    def push_to_hub(
+        self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
+    ) -> str:
+        """Upload the model, its card and its scores, but no row of the data. Returns the repository's address."""
+        from hf_margctrl.hub.runs import own_files, push_run
+        from hf_margctrl.hub.upload import Destination, open_repository
+
+        own_files(self.folder, self.record)  # an incomplete run is refused before a repository is made for it
+        commit = push_run(self.folder, open_repository(Destination(repo_id, private, revision, token)))
+        del self.record
+        return str(commit.repo_url)
+
+    def _files(self) -> Sequence[str]:
+        saved_groups = self.record.shortcuts and self.record.shortcuts.saved_groups
+        others = [PREDICTIONS_FILE, "report.html", "README.md", *([saved_groups["file"]] if saved_groups else [])]
+        names = dict.fromkeys([*self.record.files, *(name for name in others if (self.folder / name).exists())])
+        return [Path(name).name for name in names if name != RESULTS_FILE]
+
+    def _repr_html_(self) -> str | None:
+        from hf_margctrl.report.page import REPORT_FILE, render_report
+
+        if (self.folder / REPORT_FILE).exists():
+            page = (self.folder / REPORT_FILE).read_text(encoding="utf-8")
+        elif self.splits:
+            page = render_report(
+                self.record, read_predictions(self.folder) if (self.folder / PREDICTIONS_FILE).exists() else {}
+            )
+        else:
+            return None
+        # A frame keeps the page's styles out of the notebook's.
+        style = "width: 100%; height: 720px; border: 0; resize: vertical"
+        return f'<iframe title="Report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+    def __repr__(self) -> str:
+        parts = [f"{name}: worst {own.unit} {own.worst_accuracy:.1%}" for name, own in self.splits.items()]
+        parts += [f"verdict: {self.verdict.outcome}"] if self.verdict else []
+        parts += [f"shortcuts: {[one.name for one in self.shortcuts]}"] if self.record.shortcuts else []
+        return f"<{type(self).__name__} {'; '.join(parts)}>"
+
+
+class AuditResult(Result):
+    def push_to_hub(
+        self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
+    ) -> str:
+        """Add the scores to the `model-index` of that model's card. An audit has no model of its own to upload."""
+        from hf_margctrl.hub.model_index import add_to_hub_card
+        from hf_margctrl.hub.upload import Destination, open_repository
+
+        return str(
+            add_to_hub_card(open_repository(Destination(repo_id, private, revision, token)), self.record).repo_url
+        )
+
+
+class TrainResult(Result):
+    """It has a `verdict` where its method was auto."""
+
+
+class RepairResult(TrainResult):
+    @property
+    def verdict(self) -> Verdict:
+        """The repaired model against the one that was given."""
+        return self.record["verdict"]
+
+
+def load_result(folder: str | os.PathLike[str]) -> Result:
+    """What a command or `save` stored, with this release or an earlier one."""
+    record = read_results(path := Path(folder).expanduser())
+    kinds = {"audit": AuditResult, "train": RepairResult if record.get("method") == "repair" else TrainResult}
+    return kinds.get(record.kind, Result)(path)
+
+
+def model_in(model: Any, processor: Any) -> tuple[Any, Any]:
+    """The model behind an argument that may be an earlier result, and its processor."""
+    if not isinstance(model, Result):
+        return model, processor
+    if model.record.kind == "train":
+        return model.folder, processor
+    return model.model, processor or model.processing_class
+
+
+@contextmanager
+def scratch_unless(place: Place | None) -> Iterator[Place | Path]:
+    """The place, or else a new folder in the cache, which goes again if the block fails."""
+    if place is not None:
+        yield place
+        return
+    folder = scratch_folder()
+    try:
+        yield folder
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise

@@ -1,0 +1,73 @@
+"""Cues that the user names: checking them against the data, and reading their values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from hf_margctrl.auditing.data import SearchedData
+from hf_margctrl.auditing.reading import read_evidence
+from hf_margctrl.cues import Cue
+from hf_margctrl.cues.columns import ColumnCue, column_of
+from hf_margctrl.cues.cue import UNKNOWN
+from hf_margctrl.cues.evidence import Evidence
+from hf_margctrl.cues.slices import SliceCue
+from hf_margctrl.data.columns import find_column
+from hf_margctrl.data.limits import MOST_GROUP_VALUES
+from hf_margctrl.errors import InputError
+
+# A split's features, under the model that a slice was found in.
+SliceFeatures = Callable[[SliceCue, str], np.ndarray | None]
+
+
+def fitted_to(data: SearchedData, cues: Sequence[Cue], honest: Sequence[Cue]) -> tuple[list[Cue], list[Cue]]:
+    """`--shortcut` and `--not_shortcut` with their columns found and binned. What cannot work is refused."""
+    cues, honest = ([_fitted(data, cue) for cue in given] for given in (cues, honest))
+    if both := {cue.subject: cue.name for cue in cues}.keys() & {cue.subject for cue in honest}:
+        raise InputError(f"Both --shortcut and --not_shortcut name the {min(both)}. Leave one of them out.")
+    for cue in cues:
+        if cue.kind in ("column", "word"):  # the others take a pass over the inputs
+            seen = {value for split in data.sizes for value in np.unique(cue_values(data, cue, split))} - {UNKNOWN}
+            if not 1 < len(seen) <= MOST_GROUP_VALUES:
+                raise InputError(
+                    f"The shortcut ({cue.name}) is {'the same in every row' if len(seen) < 2 else 'like an id'}, so "
+                    "its rows cannot be compared with others. Check its spelling, or name another."
+                )
+    return list(cues), list(honest)
+
+
+def cue_values(data: SearchedData, cue: Cue, split: str, features_of: SliceFeatures | None = None) -> np.ndarray:
+    features = features_of(cue, split) if features_of and isinstance(cue, SliceCue) else None
+    evidence = _evidence(data, cue, split, features)
+    if isinstance(cue, SliceCue) and (evidence.features is None or evidence.features.shape[1] != len(cue.origin)):
+        raise InputError(
+            f"The shortcut ({cue.name}) is a region of another model's features. Repair the model that was audited, "
+            "or name the stored audit, as in found:runs/audit#1."
+        )
+    return cue.values(evidence)
+
+
+def group_columns_for(cues: Sequence[Cue], values: Sequence[np.ndarray]) -> dict[str, pa.Array]:
+    """The names leave found words out, since a table of groups may be published."""
+    names = [
+        cue.column if isinstance(cue, ColumnCue) else f"shortcut {number}" if len(cues) > 1 else "shortcut"
+        for number, cue in enumerate(cues, 1)
+    ]
+    filled = (pa.array(np.where(own == UNKNOWN, "unknown", own), pa.string()) for own in values)
+    return dict(zip(names, filled, strict=True))
+
+
+def _fitted(data: SearchedData, cue: Cue) -> Cue:
+    if column := column_of(cue):
+        found = find_column(data.columns, column, "column in the shortcut")
+        if isinstance(cue, ColumnCue) and not cue.cuts:
+            return ColumnCue.of(found).binned_for(_evidence(data, ColumnCue.of(found), next(iter(data.sizes))))
+    elif cue.kind not in data.modality.cue_kinds:
+        raise InputError(f"The shortcut ({cue.name}) cannot be read from {data.modality.name} input. Name a column:.")
+    return cue
+
+
+def _evidence(data: SearchedData, cue: Cue, split: str, features: np.ndarray | None = None) -> Evidence:
+    only_its_column = replace(data, columns=list(filter(None, [column_of(cue)])), ignored=[])
+    return read_evidence(only_its_column, split, np.arange(data.sizes[split]), features, [cue.kind])

@@ -1,0 +1,72 @@
+"""`hf-margctrl predict`: the input's rows, each with its prediction and probabilities."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_margctrl.api.objects import classifier_of
+from hf_margctrl.api.predicting import PREDICTION, PROBABILITY, predict as predict_rows
+from hf_margctrl.data.read.source import UNSPLIT
+from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.errors import InputError
+from hf_margctrl.files import atomic_path
+from hf_margctrl.report.wording import never_a_formula
+from hf_margctrl.results.stored import read_results
+from hf_margctrl.settings.flags import changed_flags
+from hf_margctrl.settings.predict import PredictSettings
+
+logger = logging.getLogger(__name__)
+
+NOT_OF_THE_DATA = ("model", "dataset", "output_file", "overwrite_output_file", "max_length", "trust_remote_code")
+
+
+def predict(settings: PredictSettings) -> None:
+    path, trained_on = Path(str(settings.output_file)).expanduser(), None
+    if path.exists() and not settings.overwrite_output_file and not _holds_predictions(path):
+        raise InputError(
+            f"{path} exists, and would be lost. Choose another --output_file, or pass --overwrite_output_file."
+        )
+    with suppress(InputError):
+        trained_on = read_results(Path(str(settings.model)).expanduser()).get("dataset")
+    flags = {
+        name: value for name, value in changed_flags(settings, PredictSettings).items() if name not in NOT_OF_THE_DATA
+    }
+    with atomic_path(path) as temporary:
+        temporary.touch()  # a place that cannot be written is found before the long work
+        classifier = classifier_of(settings.model, None, settings.max_length, settings.trust_remote_code)
+        task, predicted = predict_rows(classifier, settings.dataset, trained_on, flags)
+        table = task.original(UNSPLIT)
+        table = table.rename_columns([f"source_{name}" if name in predicted else name for name in table.column_names])
+        for name in predicted:
+            table = table.append_column(name, pa.array(predicted[name]))
+        _write(table, temporary)
+    logger.info("Wrote %s rows to %s", f"{len(table):,}", path)
+
+
+def _holds_predictions(path: Path) -> bool:
+    try:
+        names = read_table(path).column_names
+    except InputError:
+        return False
+    return PREDICTION in names and names[-1].startswith(PROBABILITY)
+
+
+def _write(table: pa.Table, path: Path) -> None:
+    if (suffix := path.suffix.lower()) == ".parquet":
+        pq.write_table(table, path)
+        return
+    # A text file can name an image, but not hold it.
+    columns = [own.flatten()[own.type.get_field_index("path")] if _holds_files(own) else own for own in table.columns]
+    frame = pa.table(columns, table.column_names).to_pandas()
+    if suffix == ".jsonl":
+        frame.to_json(path, orient="records", lines=True, force_ascii=False, date_format="iso")
+    else:
+        frame = frame.map(lambda cell: never_a_formula(cell.tolist() if hasattr(cell, "shape") else cell))
+        frame.rename(columns=never_a_formula).to_csv(path, sep="\t" if suffix == ".tsv" else ",", index=False)
+
+
+def _holds_files(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_struct(column.type) and {field.name for field in column.type} == {"bytes", "path"}

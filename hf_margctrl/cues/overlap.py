@@ -1,0 +1,25 @@
+"""Whether one cue only repeats another."""
+
+import numpy as np
+
+SHARE_EXPLAINED = 0.5
+
+
+def codes_of(*columns: np.ndarray) -> np.ndarray:
+    """A number for each row, from 0 without gaps, that is equal where all the columns are."""
+    codes = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        values, own = np.unique(column, return_inverse=True)
+        codes = np.unique(codes * len(values) + own, return_inverse=True)[1]
+    return codes
+
+
+def repeats(values: np.ndarray, other: np.ndarray, labels: np.ndarray) -> bool:
+    """Within classes, since any two cues that go with the label also go with each other."""
+    unexplained = _entropy(values, other, labels) - _entropy(other, labels)
+    return unexplained < (1 - SHARE_EXPLAINED) * (_entropy(values, labels) - _entropy(labels))
+
+
+def _entropy(*columns: np.ndarray) -> float:
+    shares = np.bincount(codes_of(*columns)) / len(columns[0])
+    return float(-shares @ np.log(shares))

@@ -1,0 +1,34 @@
+"""Reading what `--shortcut` and `--not_shortcut` take. Nothing heavy is imported, so a slip is reported at once."""
+
+import re
+
+from hf_margctrl.cues.columns import ColumnCue
+from hf_margctrl.cues.cue import Cue
+from hf_margctrl.cues.words import PatternCue, WordCue
+from hf_margctrl.errors import InputError
+
+FORMS = "words:muslim,islam, regex:PATTERN, column:site or found:runs/audit#1"
+
+
+def cue_of_spec(spec: str) -> Cue:
+    """The cue of a `words:`, `regex:` or `column:` spec."""
+    form, _, text = spec.partition(":")
+    if form not in ("words", "regex", "column") or not text.strip():
+        raise InputError(f"Cannot read the shortcut {spec!r}. Write it in one of these forms: {FORMS}.")
+    if form == "column":
+        return ColumnCue.of(text.strip())
+    if form == "regex":
+        return _pattern_cue(text)
+    # A backslash keeps the comma after it inside a phrase.
+    listed = (re.sub(r"\\([\\,])", r"\1", item).strip() for item in re.findall(r"(?:\\[\\,]|[^,])+", text))
+    if not (words := list(dict.fromkeys(word.lower() for word in listed if word))):
+        raise InputError(f"The shortcut {spec!r} names no word. Write it as in words:muslim,islam.")
+    return WordCue.of(*words)
+
+
+def _pattern_cue(pattern: str) -> PatternCue:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"The pattern {pattern!r} is not a regular expression ({error}). Correct it.") from error
+    return PatternCue("word", f"matches {pattern}", f"pattern {pattern}", pattern)

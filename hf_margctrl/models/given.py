@@ -1,0 +1,48 @@
+"""Models that the user passes as objects."""
+
+import copy
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from transformers import Pipeline
+
+from hf_margctrl.data.modalities import MODALITIES
+from hf_margctrl.errors import InputError
+from hf_margctrl.files import scratch_folder
+from hf_margctrl.models.loading import load_processor
+from hf_margctrl.models.pretrained import kind_of
+from hf_margctrl.models.saving import save_classifier
+
+
+def copy_of_given(model: Any, processor: Any, trust_remote_code: bool = False) -> tuple[Any, Any]:
+    """A model or a pipeline as `load_model` and `load_processor` would give it: merged, in float32, for evaluation."""
+    if isinstance(model, Pipeline):
+        model, processor = model.model, processor or model.tokenizer or model.image_processor
+    model = copy.deepcopy(model)
+    model = (model.merge_and_unload() if hasattr(model, "merge_and_unload") else model).float().eval()
+    modality = MODALITIES[kind_of(model.config)]
+    if processor is not None:
+        return model, copy.deepcopy(processor)
+    if not model.name_or_path and modality.auto_class and model.config.model_type != "timm_wrapper":
+        raise InputError("Give the model's tokenizer or image processor as processing_class.")
+    return model, load_processor(model.name_or_path, model, trust_remote_code=trust_remote_code)
+
+
+@contextmanager
+def saved_copy(model: Any, processor: Any) -> Iterator[str]:
+    """A folder from which the object loads as any backbone does, with a head of another size."""
+    model, processor = copy_of_given(model, processor)
+    (folder := scratch_folder() / name_of(model)).mkdir()
+    try:
+        save_classifier(model, processor, folder)
+        yield str(folder)
+    finally:
+        shutil.rmtree(folder.parent, ignore_errors=True)
+
+
+def name_of(model: Any) -> str:
+    """Never its Hub id: an object's weights may have changed since they were loaded."""
+    return Path(model.name_or_path).name or type(model).__name__

@@ -1,0 +1,237 @@
+"""The parts of `results.json`. Accuracies are shares from 0 to 1, and intervals are at 95%."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from hf_margctrl.cues import Cue
+from hf_margctrl.cues.words import WordCue
+from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.groups import group_name
+from hf_margctrl.results.record import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Outcome = Literal["better", "worse", "indistinguishable", "erm"]
+
+
+class Group(Record):
+    """A class crossed with attribute values. One without rows has no scores."""
+
+    label: str
+    attributes: dict[str, str]
+    n: int
+    accuracy: float
+    interval: list[float]
+    loss: float | None = None
+    margin: float | None = None
+
+    @property
+    def name(self) -> str:
+        return group_name(self)
+
+
+class Groups(list[Group]):
+    @classmethod
+    def of(cls, stored: Iterable[Mapping[str, Any]]) -> "Groups":
+        return cls(map(Group.of, stored))
+
+    def worst_first(self) -> list[Group]:
+        """Those that have rows."""
+        return sorted((group for group in self if group.n), key=lambda group: group.accuracy)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each group: its label, attributes, size, accuracy, the ends of its interval, loss and margin."""
+        import pandas as pd
+
+        rows = []
+        for group in self:
+            low, high = group.interval or (None, None)
+            own = {"n": group.n, "accuracy": group.accuracy, "low": low, "high": high}
+            own |= {key: group[key] for key in ("loss", "margin") if key in group}
+            attributes = {f"group:{key}" if key in own else key: value for key, value in group.attributes.items()}
+            rows.append({"label": group.label} | attributes | own)
+        return pd.DataFrame(rows)
+
+
+class SplitScores(Record):
+    """Without attributes the groups are the classes, and there is no worst group."""
+
+    n: int
+    accuracy: float
+    worst_group_accuracy: float | None
+    worst_class_accuracy: float
+    label_balanced_accuracy: float
+    group_balanced_accuracy: float | None
+    train_weighted_accuracy: float | None
+    loss: float | None
+    worst_group: Group | None
+    overlapping: bool
+    groups: Groups
+    warnings: list[str]
+    auroc: float | None = None
+    calibration_error: float | None = None
+    fingerprint: str | None = None
+
+    @property
+    def unit(self) -> str:
+        return "group" if self.worst_group else "class"
+
+    @property
+    def worst_accuracy(self) -> float:
+        return self.worst_group.accuracy if self.worst_group else self.worst_class_accuracy
+
+
+class Flips(Record):
+    """How many of `n` edited rows changed their prediction."""
+
+    edit: str
+    n: int
+    flipped: int
+    interval: list[float]
+
+
+class EditTrial(Flips):
+    control: Flips
+
+
+class Confirmation(EditTrial):
+    reverse: EditTrial | None = None
+
+    @property
+    def trials(self) -> list[EditTrial]:
+        return [self, self.reverse] if self.reverse else [self]
+
+
+class NamedCue(Record):
+    """`spec` is what `--shortcut` takes for it, and `rule` is the cue as JSON."""
+
+    kind: str
+    spec: str | None = None
+    rule: dict[str, Any] | None = None
+    word: str | None = None
+
+    @staticmethod
+    def keys_for(cue: Cue) -> dict[str, Any]:
+        word = cue.words[0] if isinstance(cue, WordCue) and len(cue.words) == 1 else None
+        names = {"kind": cue.kind, "cue": cue.name, "name": cue.name, "word": word}
+        return names | {"spec": cue.spec, "rule": cue.to_json()}
+
+    @property
+    def name(self) -> str:
+        return str(self["cue"])
+
+    @property
+    def cue(self) -> Cue:
+        if self.rule:
+            return Cue.from_json(self.rule)
+        if self.word:
+            return WordCue.of(self.word)
+        raise InputError(f"These results name the cue {self.name!r}, but do not hold its rule. Repeat the audit.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, spec={self.spec!r})"
+
+
+class Shortcut(NamedCue):
+    """A cue that pushes rows of the class `label` towards another. `n` held-out rows of that class have it."""
+
+    label: str
+    n: int
+    accuracy: float
+    interval: list[float]
+    rest_accuracy: float
+    p_value: float
+    towards: str | None = None
+    examples: Sequence[str] = ()
+    confirmation: Confirmation | None = None
+    gives_class_away: bool = False  # most of one class has it, and few other rows do
+    reason: str | None = None  # why it is only a weak spot
+
+
+class Discovery(Record):
+    split: str
+    tried: int
+    tested: int
+    found_on: int
+    measured_on: int
+    found: list[Shortcut]
+    weak_spots: list[Shortcut]
+    ignored_columns: Sequence[str] = ()
+    seconds: dict[str, float] | None = None
+    saved_groups: dict[str, Any] | None = None
+    failed: str | None = None
+
+
+class Difference(Record):
+    """Worst-group accuracy less a reference's."""
+
+    value: float
+    interval: list[float]
+    metric: str | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        low, high = self.interval
+        return "better" if low > 0 else "worse" if high < 0 else "indistinguishable"
+
+
+class Verdict(Record):
+    """The `chosen` model against a reference, whose scores are under `erm`: plain training, or the repaired model."""
+
+    outcome: Outcome
+    text: str
+    split: str
+    groups: Literal["given", "model-labelled", "classes"]
+    difference: Difference
+    accuracy_change: float
+    chosen: SplitScores
+    erm: SplitScores
+    reference: Literal["erm", "given"] = "erm"
+    is_unchanged: bool = False  # the reference is what was saved
+    edited: bool = False  # the rows had their cues dealt at random
+    examples: Sequence[dict[str, Any]] = ()
+    trained_out: Sequence[NamedCue] = ()
+    suspects: Sequence[Shortcut] = ()
+
+    def add_suspects(self, found: Iterable[Shortcut]) -> None:
+        """Each once, and none that was trained out."""
+        by_subject: dict[str, Shortcut] = {}
+        for one in found:
+            by_subject.setdefault(one.cue.subject, one)
+        gone = {one.cue.subject for one in self.trained_out}
+        self.suspects = [one for subject, one in by_subject.items() if subject not in gone]
+
+
+class ComparedRun(Record):
+    name: str
+    method: str | None
+    model: str | None
+    split: str
+    scores: SplitScores
+    difference: Difference | None
+
+
+class Results(Record):
+    """A whole `results.json`. What is not named here is read by its key, as in `results["settings"]`."""
+
+    kind: Literal["train", "audit", "compare", "sweep"]
+    splits: dict[str, SplitScores]
+    shortcuts: Discovery | None = None
+    verdict: Verdict | None = None
+    runs: Sequence[ComparedRun] = ()
+    files: Sequence[str] = ()
+    command: str | None = None
+
+    def named_cues(self) -> dict[str, NamedCue]:
+        """By the ranks that `found:FOLDER#RANK` takes: 1, 2, ... for shortcuts, and after a letter for the others."""
+        search, verdict = self.shortcuts, self.verdict
+        lists: dict[str, Sequence[NamedCue]] = {"": search.found, "w": search.weak_spots} if search else {}
+        lists |= {"s": verdict.suspects, "t": verdict.trained_out} if verdict else {}
+        return {f"{letter}{rank}": item for letter, items in lists.items() for rank, item in enumerate(items, 1)}
+
+    def point_specs_at(self, folder: object) -> None:
+        """Give the cues that no spec can spell out one that names the folder where these results are."""
+        for rank, item in reversed(self.named_cues().items()):
+            if item.rule and (item.spec is None or item.spec.startswith("found:")):
+                item.spec = f"found:{folder}#{rank}"

@@ -1,0 +1,37 @@
+"""The flags of `hf-margctrl predict`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hf_margctrl.errors import InputError
+from hf_margctrl.settings.data import TableSettings
+from hf_margctrl.settings.flags import flag
+
+OUTPUT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
+
+
+@dataclass(kw_only=True)
+class PredictSettings(TableSettings):
+    """Predict"""
+
+    model: str | None = flag(None, "a classifier or adapter: a Hub id or a folder")
+    dataset: str | None = flag(None, "a table, a folder of images or a Hub id. It needs no labels")
+    output_file: str | None = flag(None, f"where the rows go, with their predictions: {', '.join(OUTPUT_SUFFIXES)}")
+    overwrite_output_file: bool = flag(False, "replace a file that does not hold earlier predictions")
+    dataset_config: str | None = flag(None, "a Hub dataset's configuration")
+    revision: str | None = flag(None, "the Hub dataset's revision")
+    split: str | None = flag(None, "only this split (default: every row)")
+    text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
+    image_column: str | None = flag(None, "the column of images or image paths")
+    max_length: int | None = flag(None, "text is cut to this many tokens (default: as in training, or 512)")
+    trust_remote_code: bool = flag(False, "let a model's repository run its own code")
+
+    def __post_init__(self) -> None:
+        if missing := [f"--{name}" for name in ("model", "dataset", "output_file") if not getattr(self, name)]:
+            raise InputError(
+                f"Give {' and '.join(missing)}, as in: --model runs/fixed --dataset new.csv --output_file out.csv"
+            )
+        if Path(str(self.output_file)).suffix.lower() not in OUTPUT_SUFFIXES:
+            raise InputError(f"Cannot write {self.output_file}. End --output_file in {', '.join(OUTPUT_SUFFIXES)}.")
+        if self.max_length is not None and self.max_length < 1:
+            raise InputError(f"--max_length must be at least 1, not {self.max_length}.")

@@ -1,0 +1,86 @@
+"""Giving a run the shortcuts that were named, or that an audit of the given model finds."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from hf_margctrl.auditing.data import data_of_task
+from hf_margctrl.auditing.labels import LabelMatch
+from hf_margctrl.auditing.model import audited_from
+from hf_margctrl.auditing.named import SliceFeatures, cue_values, group_columns_for
+from hf_margctrl.auditing.networks import Network
+from hf_margctrl.auditing.search import KINDS
+from hf_margctrl.auditing.shortcuts import discover
+from hf_margctrl.cues import Cue
+from hf_margctrl.cues.cue import UNKNOWN
+from hf_margctrl.data.batches import Rows
+from hf_margctrl.data.rows import rows_from
+from hf_margctrl.data.task import Task
+from hf_margctrl.errors import InputError
+from hf_margctrl.models.inference import head_reads_features
+from hf_margctrl.repairing.leads import Leads, mark
+from hf_margctrl.results.records import Shortcut
+from hf_margctrl.training.preparation import Prepared
+
+LEADING_SPLITS = ("train", "validation", "test")
+
+
+def slice_features(task: Task, given: Network | None, trust_remote_code: bool) -> SliceFeatures:
+    """Under the model that a slice names, or else the `given` one."""
+
+    @cache
+    def features(model: str | None, split: str) -> np.ndarray | None:
+        network = Network.load(model, trust_remote_code=trust_remote_code) if model else given
+        return network.outputs(task, split, with_features=True)[1] if network else None
+
+    return lambda cue, split: features(cue.model, split)
+
+
+def add_groups(task: Task, cues: Sequence[Cue], features_of: SliceFeatures, *, are_needed: bool) -> None:
+    """Cross the task's groups with the cues' values, in each split that has them for every row."""
+    data = data_of_task(task)
+    for split in task.splits:
+        values = [cue_values(data, cue, split, features_of) for cue in cues]
+        gaps = [(cue, own == UNKNOWN) for cue, own in zip(cues, values, strict=True)]
+        if are_needed and (partial := next((cue for cue, gap in gaps if gap.any() and not gap.all()), None)):
+            raise InputError(
+                f"The shortcut ({partial.name}) is empty in some {split} rows, so it cannot be a method's groups. Fill "
+                "it in, or use --loss auto, which infers the rest."
+            )
+        if cues and not any(gap.any() for _, gap in gaps):
+            task.add_groups(split, group_columns_for(cues, values))
+
+
+def leads_for(
+    prepared: Prepared, cues: Sequence[Cue], honest: Sequence[Cue], features_of: SliceFeatures, seed: int
+) -> tuple[Leads, list[Shortcut]]:
+    """Also what the audit found, where a repair had to look for its shortcuts."""
+    task, processor, is_frozen = prepared.task, prepared.blueprint.processor, prepared.mode == "frozen"
+    splits, are_named, found = {name: prepared.splits[name] for name in LEADING_SPLITS}, bool(cues), []
+    caches = prepared.keeps_head and not is_frozen and head_reads_features(prepared.example_model, splits["train"])
+    frozen = prepared.frozen if caches or is_frozen else None  # so the given model runs once, for audit and search
+    if prepared.keeps_head and not cues:
+        found = _audit_of_training_rows(prepared, honest, seed)
+        # A word that merely goes with mistakes is most often honest, so it waits for the user to name it.
+        telling = [one.cue for one in found if one.gives_class_away]
+        cues = telling or [one.cue for one in found if one.kind != "word"][:1]
+
+    def as_rows(inputs: list[dict[str, str]]) -> Rows:
+        rows = rows_from(task.modality, inputs, processor, prepared.max_length)
+        return frozen.rows(rows) if frozen and is_frozen else rows
+
+    marked = mark(data_of_task(task), splits, cues, honest, features_of=features_of, as_rows=as_rows, seed=seed)
+    cached = (lambda rows: frozen.raw_features(frozen.rows(rows))) if frozen and caches else None
+    return Leads(cues, marked, are_named, prepared.keeps_head, cached), found
+
+
+def _audit_of_training_rows(prepared: Prepared, honest: Sequence[Cue], seed: int) -> list[Shortcut]:
+    """Slices are left out: the search infers its own."""
+    task = prepared.task
+    network = Network(
+        prepared.example_model.to(prepared.device), prepared.blueprint.processor, max_length=prepared.max_length
+    )
+    outputs = network.outputs(task, "train", with_features=any(cue.kind == "slice" for cue in honest))
+    audited = audited_from(network, task, "train", LabelMatch.same(task.label_names), *outputs)
+    return discover(audited, kinds=set(KINDS) - {"slice"}, honest=honest, seed=seed).found
