@@ -17,7 +17,6 @@ import openpyxl
 
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.read.tables import read_table
-from hf_margctrl.settings.data import DataSettings
 
 HEADER = ["id", "text", "label", "site", "score"]
 MOST_GROWTH = 12
@@ -70,9 +69,8 @@ def main() -> int:
             paths = [Path(folder, f"{n_rows}.{suffix}") for n_rows in sizes]
             for path, n_rows in zip(paths, sizes, strict=True):
                 write(path, n_rows)
-            settings = [DataSettings(dataset=str(path), group_columns=["site"]) for path in paths]
-            for step, work, inputs in (("reading", read_table, paths), ("whole task", load_task, settings)):
-                small, large = (least_seconds(partial(work, given), flags.repeats) for given in inputs)
+            for step, work in (("reading", read_table), ("whole task", partial(load_task, group_columns=["site"]))):
+                small, large = (least_seconds(partial(work, given), flags.repeats) for given in paths)
                 growths.append(large / small)
                 times = f"{sizes[0]:,} rows {small:.2f} s, {sizes[1]:,} rows {large:.2f} s"
                 print(f"{suffix}, {step}: {times}, {growths[-1]:.1f} times", flush=True)

@@ -42,6 +42,15 @@ def guess_column(columns: Sequence[str], usual_names: Sequence[str], flag: str) 
     return matches[0] if matches else None
 
 
+def only_input(candidates: list[str], usual_names: Sequence[str], flag: str) -> list[str]:
+    """At most one of the columns that could be the model's input."""
+    if len(candidates) < 2:
+        return candidates
+    if (found := guess_column(candidates, usual_names, flag)) is None:
+        raise InputError(f"More than one column could be the model's input: {listing(candidates)}. Choose with {flag}.")
+    return [found]
+
+
 def find_label_column(columns: Sequence[str], wanted: str | None) -> str:
     """The column that `--label_column` names, or the one that evidently holds the classes."""
     if wanted is not None:

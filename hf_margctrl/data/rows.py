@@ -3,31 +3,37 @@
 from typing import Any
 
 import numpy as np
+import torch
+from datasets import Dataset
 
-from hf_margctrl.data.batches import Inputs, Rows, VectorInputs
-from hf_margctrl.data.modalities.bitmaps import image_inputs
-from hf_margctrl.data.modalities.image import ImagePreprocessing
-from hf_margctrl.data.modalities.text import TextInputs
-from hf_margctrl.data.modalities.video import VideoInputs
+from hf_margctrl.data.batches import Rows
+from hf_margctrl.data.modalities import Modality
+from hf_margctrl.data.modalities.image_batches import ImageInputs
 from hf_margctrl.data.task import Task
-
-DEFAULT_MAX_LENGTH = 512
 
 
 def rows_of(task: Task, split: str, processor: Any, *, max_length: int | None = None) -> Rows:
     """`processor` is the model's tokenizer or image processor."""
     labels = np.array(task.splits[split].with_format("arrow")["label"][:], dtype=np.int64)
-    inputs = _inputs_of(task, split, processor, max_length)
+    inputs = task.modality.batches(task.splits[split], processor, max_length)
     return Rows(inputs, np.arange(len(labels)), labels, task.attributes(split), task.label_names)
 
 
-def _inputs_of(task: Task, split: str, processor: Any, max_length: int | None) -> Inputs:
-    rows = task.splits[split]
-    if task.kind == "image":
-        return image_inputs(rows, ImagePreprocessing(processor))
-    if task.kind == "video":
-        return VideoInputs(rows, processor)
-    if task.kind == "text":
-        return TextInputs(rows, processor, min(max_length or DEFAULT_MAX_LENGTH, processor.model_max_length))
-    vectors = rows.select_columns("inputs").with_format("arrow")[:]["inputs"].combine_chunks().flatten()
-    return VectorInputs(np.array(vectors).reshape(len(rows), -1))
+def rows_from(modality: Modality, inputs: list[dict[str, Any]], processor: Any, max_length: int | None = None) -> Rows:
+    """Unlabelled rows, each given by the modality's `columns`."""
+    return Rows(modality.batches(Dataset.from_list(inputs), processor, max_length), np.arange(len(inputs)))
+
+
+def cache_inputs(rows: Rows, device: torch.device) -> None:
+    """Inputs that need decoding are decoded once, and no longer for each batch."""
+    if isinstance(rows.inputs, ImageInputs):
+        rows.inputs.cache(device)
+
+
+def set_augmentation(rows: Rows, augment: bool) -> None:
+    if isinstance(rows.inputs, ImageInputs):
+        rows.inputs.augment = augment
+
+
+def needs_loader_processes(rows: Rows) -> bool:
+    return isinstance(rows.inputs, ImageInputs) and rows.inputs.needs_loader_processes

@@ -1,14 +1,20 @@
 """What every loader returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+import pyarrow as pa
+
+from hf_margctrl.data.modalities import MODALITIES, Modality
+from hf_margctrl.data.read.stacking import take_rows
 from hf_margctrl.metrics.attributes import Attributes, GroupMode
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
 
-InputKind = Literal["image", "text", "vector", "video"]
+InputKind: TypeAlias = str  # a key of MODALITIES
 
 
 @dataclass(kw_only=True)
@@ -17,7 +23,7 @@ class Task:
 
     Each split has `row_id` (a string, unique in the task), `label` (an index into `label_names`), the group columns
     as strings, the source's other columns, and its inputs: `image` (a `datasets.Image`), `text` and perhaps
-    `text_pair`, `inputs` (a vector of floats) or `video` (a path).
+    `text_pair`, `inputs` (a vector of floats) or `video` (a path). A `table` has no such column.
     """
 
     splits: "DatasetDict"
@@ -32,6 +38,17 @@ class Task:
     notes: list[str] = field(default_factory=list)  # what the loader did that the user should know
     warnings: list[str] = field(default_factory=list)  # what may spoil the result
     skipped_rows: dict[str, int] = field(default_factory=dict)  # by reason
+    input_names: list[str] = field(default_factory=list)  # the user's own names of the input columns
+    given: pa.Table | None = field(default=None, repr=False)  # every row, as the user has it
+    positions: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # of each split's rows in `given`
+
+    @property
+    def modality(self) -> Modality:
+        return MODALITIES[self.kind]
+
+    def original(self, split: str, rows: Sequence[int] | np.ndarray | slice = slice(None)) -> pa.Table:
+        """These rows of a split with the user's own column names and types. Paths of inputs are absolute."""
+        return take_rows(self.given, self.positions[split][rows])
 
     def attributes(self, split: str) -> Attributes | None:
         """The attributes of a split's rows, or None where it does not have every group column."""

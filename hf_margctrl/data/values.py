@@ -112,7 +112,7 @@ def numbers(column: Column, name: str) -> np.ndarray:
 
 
 def as_text(column: Column, name: str) -> Column:
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+    if is_text(column):
         return column
     try:
         return column.cast(pa.string())
@@ -122,9 +122,18 @@ def as_text(column: Column, name: str) -> Column:
 
 def is_blank(column: Column) -> np.ndarray:
     """Which cells are null or only spaces."""
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+    if is_text(column):
         return to_numpy(pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column)).fill_null(True))
     return to_numpy(pc.is_null(column, nan_is_null=True))
+
+
+def filled_cells(column: Column) -> list[str]:
+    """The texts of a short column, and none of a column of another type."""
+    return [cell.strip() for cell in column.to_pylist() if cell and not cell.isspace()] if is_text(column) else []
+
+
+def is_text(column: Column) -> bool:
+    return column.type in (pa.string(), pa.large_string())
 
 
 def holds_lists(column: Column) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from huggingface_hub import RepoCard
 from yaml import YAMLError
 
+from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.errors import InputError
 
 HUB_ID = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -15,12 +16,6 @@ METRIC_NAMES = {
     "accuracy": "Accuracy",
     "label_balanced_accuracy": "Label-balanced accuracy",
     "worst_class_accuracy": "Worst-class accuracy",
-}
-TASKS = {
-    "image": "image-classification",
-    "text": "text-classification",
-    "video": "video-classification",
-    "vector": "tabular-classification",
 }
 
 
@@ -54,7 +49,8 @@ def index_results(results: Mapping[str, Any]) -> list[dict[str, Any]]:
     for key, flag in (("config", "dataset_config"), ("revision", "revision")):
         if settings.get(flag):
             identity[key] = str(settings[flag])
-    task = results["model"].get("pipeline_tag") or TASKS.get(dataset["kind"], "other")
+    modality = MODALITIES.get(dataset["kind"])
+    task = results["model"].get("pipeline_tag") or (modality.pipeline_tag if modality else "other")
     return [
         {
             "task": {"type": task},

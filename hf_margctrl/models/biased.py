@@ -8,15 +8,14 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
+from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.bag_of_words import BagOfWordsClassifier, BagOfWordsConfig
 from hf_margctrl.models.bagnet import BagNetClassifier, BagNetConfig
 from hf_margctrl.models.convnet import ConvNetClassifier, ConvNetConfig
 from hf_margctrl.models.heads import class_names_of, find_head, logits_of, recorded_features
+from hf_margctrl.models.networks import label_maps
 from hf_margctrl.models.video_resnet import VideoResNetClassifier, VideoResNetConfig
-
-KINDS = {"convnet-1x1": "image", "bagnet18": "image", "resnet3d-per-frame": "video", "bag-of-words": "text"}
-USUAL = {"image": "bagnet18", "video": "resnet3d-per-frame", "text": "bag-of-words"}
 
 
 def without_adapters(model: nn.Module) -> nn.Module:
@@ -43,11 +42,12 @@ def resolve_biased_model(name: str, main: nn.Module) -> str:
     kind = input_kind(main)
     if name == "same" and isinstance(without_adapters(main), PreTrainedModel):
         return name
-    if name == "auto" and kind in USUAL:
-        return "convnet-1x1" if isinstance(main, ConvNetClassifier) else USUAL[kind]
-    if KINDS.get(name) == kind:
+    fitting = MODALITIES[kind].biased_models if kind in MODALITIES else ()
+    if name == "auto" and fitting:
+        return "convnet-1x1" if isinstance(main, ConvNetClassifier) else fitting[-1]
+    if name in fitting:
         return name
-    if fitting := [other for other in KINDS if KINDS[other] == kind]:
+    if fitting:
         raise InputError(f"The biased model {name!r} does not suit this {kind} model. Choose {' or '.join(fitting)}.")
     raise InputError(
         f"No built-in biased model reads the inputs of {type(main).__name__}. Use image, text or video data, or in "
@@ -61,8 +61,7 @@ def build_biased_model(name: str, main: nn.Module) -> nn.Module:
     config = getattr(base, "config", None)
     if name == "same":
         return type(base)(copy.deepcopy(config))
-    names = dict(enumerate(class_names_of(main) or map(str, range(n_classes_of(main)))))
-    shared: dict[str, Any] = {"id2label": names, "label2id": {label: index for index, label in names.items()}}
+    shared = label_maps(class_names_of(main) or [str(index) for index in range(n_classes_of(main))])
     if name == "bag-of-words":
         return BagOfWordsClassifier(BagOfWordsConfig(base.get_input_embeddings().num_embeddings, **shared))
     if isinstance(config, VideoResNetConfig):

@@ -1,48 +1,45 @@
 """The papers' small networks, which `--model` takes by name. They are trained from scratch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from transformers import AutoConfig, ResNetConfig, ResNetForImageClassification
 
-from hf_margctrl.data.modalities.video import ClipProcessor
+from hf_margctrl.data.modalities.video_batches import ClipProcessor
 from hf_margctrl.data.task import InputKind, Task
 from hf_margctrl.models import network_presets as recipes
-from hf_margctrl.models.bag_of_words import BagOfWordsClassifier, BagOfWordsConfig, word_tokenizer
-from hf_margctrl.models.bagnet import BagNetClassifier, BagNetConfig
-from hf_margctrl.models.convnet import ConvNetClassifier, ConvNetConfig
+from hf_margctrl.models.bag_of_words import BagOfWordsClassifier, word_tokenizer
+from hf_margctrl.models.bagnet import BagNetClassifier
+from hf_margctrl.models.convnet import ConvNetClassifier
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
-from hf_margctrl.models.video_resnet import VideoResNetClassifier, VideoResNetConfig
+from hf_margctrl.models.video_resnet import VideoResNetClassifier
 
 
 @dataclass(frozen=True)
 class Network:
     kind: InputKind
     model_class: Any
-    make_config: Callable[[Task], Any]
+    shape: Mapping[str, Any]  # the arguments of its config that no task changes
     make_processor: Callable[[Task, int | None], Any] = lambda task, image_size: None
     # What the commands train it with, as in a method's presets.
     presets: Mapping[str, Any] = field(default_factory=dict)
     # By method name: what differs when that method trains it.
     method_presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
+    def make_config(self, task: Task) -> Any:
+        names = task.label_names
+        if self.model_class is not VectorClassifier:
+            return self.model_class.config_class(**label_maps(names), **self.shape)
+        id2label = {0: names[1]} if len(names) == 2 else dict(enumerate(names))  # one logit, as in the paper
+        input_size = len(task.splits["train"][0]["inputs"])
+        return VectorConfig(input_size, class_names=names, id2label=id2label, **self.shape)
 
-def _vector_config(task: Task, hidden_size: int, train_bias: bool) -> VectorConfig:
-    """Two classes share one logit, as in the paper."""
-    names = task.label_names
-    id2label = {0: names[1]} if len(names) == 2 else dict(enumerate(names))
-    input_size = len(task.splits["train"][0]["inputs"])
-    return VectorConfig(input_size, hidden_size, train_bias, class_names=names, id2label=id2label)
 
-
-def _labelled(config_class: Any, **shape: Any) -> Callable[[Task], Any]:
-    def make(task: Task) -> Any:
-        names = dict(enumerate(task.label_names))
-        return config_class(id2label=names, label2id={name: index for index, name in names.items()}, **shape)
-
-    return make
+def label_maps(names: Sequence[str]) -> dict[str, Any]:
+    """Class names as a config holds them."""
+    return {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
 
 
 def _image_processor(side: int, mean: Any, std: Any, crop_share: float | None = None) -> Callable[..., Any]:
@@ -62,19 +59,19 @@ def _image_processor(side: int, mean: Any, std: Any, crop_share: float | None = 
 
 def _convnet(side: int, presets: recipes.Presets, **shape: Any) -> Network:
     processor = _image_processor(side, [0.5] * 3, [0.5] * 3)
-    return Network("image", ConvNetClassifier, _labelled(ConvNetConfig, **shape), processor, *presets)
+    return Network("image", ConvNetClassifier, shape, processor, *presets)
 
 
-def _imagenet_network(model_class: Any, make_config: Callable[[Task], Any]) -> Network:
+def _imagenet_network(model_class: Any, **shape: Any) -> Network:
     processor = _image_processor(224, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225], crop_share=0.875)
-    return Network("image", model_class, make_config, processor, *recipes.IMAGENET)
+    return Network("image", model_class, shape, processor, *recipes.IMAGENET)
 
 
 def _video_network(presets: recipes.Presets, clips: Mapping[str, int], **shape: Any) -> Network:
     def processor(task: Task, image_size: int | None) -> ClipProcessor:
         return ClipProcessor(**{**clips, **({"size": image_size} if image_size else {})})
 
-    return Network("video", VideoResNetClassifier, _labelled(VideoResNetConfig, **shape), processor, *presets)
+    return Network("video", VideoResNetClassifier, shape, processor, *presets)
 
 
 def _words_of(task: Task, image_size: int | None) -> Any:
@@ -83,25 +80,34 @@ def _words_of(task: Task, image_size: int | None) -> Any:
 
 
 NETWORKS = {
-    "linear": Network("vector", VectorClassifier, lambda task: _vector_config(task, 0, train_bias=False)),
-    "mlp": Network("vector", VectorClassifier, lambda task: _vector_config(task, 200, train_bias=True)),
+    "linear": Network("vector", VectorClassifier, {"hidden_size": 0, "train_bias": False}),
+    "mlp": Network("vector", VectorClassifier, {"hidden_size": 200, "train_bias": True}),
     "convnet": _convnet(28, recipes.MNIST),
     "convnet-1x1": _convnet(28, recipes.MNIST, kernel_size=1),
-    "convnet-small": _convnet(14, recipes.REDUCED_MNIST, kernel_size=5, channels=(16, 32, 32, 64)),
+    "convnet-small": _convnet(14, recipes.REDUCED_MNIST, kernel_size=5, channels=[16, 32, 32, 64]),
     "resnet18-scratch": _imagenet_network(
-        ResNetForImageClassification,
-        _labelled(ResNetConfig, layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]),
+        ResNetForImageClassification, layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]
     ),
-    "bagnet18": _imagenet_network(BagNetClassifier, _labelled(BagNetConfig)),
+    "bagnet18": _imagenet_network(BagNetClassifier),
     "resnet3d": _video_network(recipes.KINETICS, {}),
     "resnet3d-per-frame": _video_network(recipes.KINETICS, {}, temporal_kernel_size=1),
-    "resnet3d-small": _video_network(recipes.SMALL_VIDEO, recipes.SHORT_CLIPS, channels=(8, 16), blocks_per_stage=1),
-    "bag-of-words": Network("text", BagOfWordsClassifier, _labelled(BagOfWordsConfig), _words_of, *recipes.WORDS),
+    "resnet3d-small": _video_network(recipes.SMALL_VIDEO, recipes.SHORT_CLIPS, channels=[8, 16], blocks_per_stage=1),
+    "bag-of-words": Network("text", BagOfWordsClassifier, {}, _words_of, *recipes.WORDS),
 }
+
+
+def networks_of(config: Any) -> list[Network]:
+    """Those of our own architectures that have this config's class, the nearest to its shape first."""
+
+    def likeness(network: Network) -> int:
+        return sum(1 if getattr(config, name) == value else -1 for name, value in network.shape.items())
+
+    # A stock ResNet is as likely to be pretrained.
+    found = [network for network in NETWORKS.values() if network.model_class.config_class is type(config)]
+    return [] if type(config) is ResNetConfig else sorted(found, key=likeness, reverse=True)
 
 
 @cache
 def register_networks() -> None:
-    for config_class in {network.model_class.config_class for network in NETWORKS.values()}:
-        if config_class is not ResNetConfig:
-            AutoConfig.register(config_class.model_type, config_class, exist_ok=True)
+    for config_class in {network.model_class.config_class for network in NETWORKS.values()} - {ResNetConfig}:
+        AutoConfig.register(config_class.model_type, config_class, exist_ok=True)

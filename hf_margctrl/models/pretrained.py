@@ -9,12 +9,11 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 
-from hf_margctrl.data.modalities.video import ClipProcessor
+from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.networks import NETWORKS, register_networks
+from hf_margctrl.models.networks import NETWORKS, networks_of, register_networks
 
-AUTO_CLASSES = {"image": "AutoModelForImageClassification", "text": "AutoModelForSequenceClassification"}
-SUGGESTED = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+SUGGESTED = [modality.default_model for modality in MODALITIES.values() if modality.auto_class]
 
 
 @contextmanager
@@ -44,7 +43,7 @@ def _cause_and_cure(name: str, error: BaseException) -> str:
     if statuses & {401, 403, 404} or "Repo id must" in text or "not a valid model identifier" in text:
         return (
             "there is no such folder, and the Hub has no such model (for a private one, run `hf auth login`). Give a "
-            f"folder, a Hub id such as {' or '.join(SUGGESTED.values())}, or one of: {', '.join(NETWORKS)}."
+            f"folder, a Hub id such as {' or '.join(SUGGESTED)}, or one of: {', '.join(NETWORKS)}."
         )
     if not Path(name).is_dir() and ("connect" in text.lower() or statuses - {None}):
         return "the Hub cannot be reached, and the model is not cached. Try again later, or give --model a folder."
@@ -59,19 +58,15 @@ def read_config(name: str, trust_remote_code: bool = False, **options: Any) -> A
 
 def kind_of(config: Any) -> str:
     """The kind of input that a model with this config classifies."""
-    for network in NETWORKS.values():
-        if network.model_class.config_class is type(config):
-            return network.kind
-    remote = getattr(config, "auto_map", None) or {}
-    if type(config) in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING or AUTO_CLASSES["text"] in remote:
-        return "text"
-    return "image"
+    if networks := networks_of(config):
+        return networks[0].kind
+    return next((kind for kind, modality in MODALITIES.items() if modality.is_read_by(config)), "image")
 
 
 def read_classifier(name: str, config: Any, trust_remote_code: bool = False, **options: Any) -> tuple[Any, list[str]]:
     """The model, and the names of its weights that the files did not supply."""
-    own = {network.model_class.config_class: network.model_class for network in NETWORKS.values()}
-    model_class = own.get(type(config)) or getattr(transformers, AUTO_CLASSES[kind_of(config)])
+    own = networks_of(config)
+    model_class = own[0].model_class if own else getattr(transformers, str(MODALITIES[kind_of(config)].auto_class))
     with explaining_failure(name):
         model, report = model_class.from_pretrained(
             name,
@@ -89,19 +84,5 @@ def read_classifier(name: str, config: Any, trust_remote_code: bool = False, **o
 
 def read_processor(name: str, config: Any, trust_remote_code: bool = False, **options: Any) -> Any:
     """The tokenizer or image processor; None for a model of vectors."""
-    if config.model_type == "timm_wrapper":
-        return transformers.TimmWrapperImageProcessor(config.pretrained_cfg, config.architecture)
-    kind = kind_of(config)
-    if kind == "video":
-        with explaining_failure(name):
-            return ClipProcessor.from_pretrained(name, **options)
-    if kind not in AUTO_CLASSES:
-        return None
-    reader = transformers.AutoTokenizer if kind == "text" else transformers.AutoImageProcessor
     with explaining_failure(name):
-        processor = reader.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
-    if kind == "text":
-        processor.pad_token = processor.pad_token or processor.eos_token
-        if 0 < (n_positions := getattr(config, "max_position_embeddings", 0)) < processor.model_max_length:
-            processor.model_max_length = n_positions - 2  # RoBERTa and its kin reserve two
-    return processor
+        return MODALITIES[kind_of(config)].read_processor(name, config, trust_remote_code, **options)

@@ -35,6 +35,7 @@ class DataSettings(TableSettings):
     label_names: list[str] | None = flag(None, "the classes, in the order that the model should have them")
     text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
     image_column: str | None = flag(None, "the column of images or image paths")
+    feature_columns: list[str] | None = flag(None, "the numbers and categories that an audited estimator reads")
     split_column: str | None = flag(None, "the column that says train, validation or test; 'none' ignores it")
     group_columns: list[str] | None = flag(None, "attributes that define groups; 'none' hides a benchmark's own")
     group_mode: Literal["intersection", "overlap"] | None = flag(

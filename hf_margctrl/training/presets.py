@@ -8,7 +8,6 @@ from torch import nn
 
 from hf_margctrl.methods.choice import Choice
 from hf_margctrl.methods.declaration import ByFrequency
-from hf_margctrl.models.networks import NETWORKS
 from hf_margctrl.training.preparation import Prepared
 
 REGIME_PRESETS: dict[str, dict[str, Any]] = {
@@ -81,7 +80,7 @@ def preset_for(prepared: Prepared, choice: Choice) -> dict[str, Any]:
         preset["balance"] = "class"
     steps_per_epoch = math.ceil(sum(sizes) / preset["per_device_train_batch_size"])
     preset["num_train_epochs"] = max(preset["num_train_epochs"], math.ceil(FEWEST_STEPS[regime] / steps_per_epoch))
-    if network := NETWORKS.get(prepared.blueprint.name):
+    if network := prepared.blueprint.network:
         preset |= network.presets
     for part in reversed(choice.parts):
         preset |= part.presets.get(regime, {})
@@ -94,9 +93,9 @@ def preset_for(prepared: Prepared, choice: Choice) -> dict[str, Any]:
 
 def _fine_tuning_rate(prepared: Prepared) -> float:
     model = prepared.example_model
-    if prepared.settings.lora:
+    if prepared.mode == "lora":
         return LORA_LEARNING_RATE
-    if prepared.task.kind == "text":
+    if prepared.regime == "text":
         return 1e-4 if getattr(model.config, "hidden_size", 768) < 512 else 3e-5
     if not any(hasattr(module, "running_mean") for module in model.modules()):
         return 2e-5

@@ -7,8 +7,7 @@ import torch
 from transformers import ViTImageProcessor
 
 from hf_margctrl.data.benchmarks.biased_mnist import assign_colours
-from hf_margctrl.data.modalities.bitmaps import BitmapInputs, image_inputs
-from hf_margctrl.data.modalities.image import ImageInputs, ImagePreprocessing
+from hf_margctrl.data.modalities.image_batches import BitmapInputs, ImageInputs, ImagePreprocessing, image_inputs
 from hf_margctrl.errors import InputError
 from tests.data.rebias_samples import digits, encoded, write_mnist
 from tests.data.samples import column, group_sizes, load, sizes

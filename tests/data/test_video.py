@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from hf_margctrl.data.modalities.video import ClipProcessor, VideoInputs
+from hf_margctrl.data.modalities.video_batches import ClipProcessor, VideoInputs
 from hf_margctrl.errors import InputError
 from tests.data.rebias_samples import write_kinetics, write_video
 from tests.data.samples import classes, load, sizes, write_csv

@@ -1,10 +1,11 @@
-"""The named benchmarks. A new one is a function that returns a Source, and one entry here."""
+"""The named benchmarks. A new one is a module whose `load` returns a Source, and one entry here."""
 
-import pkgutil
+import importlib
 from dataclasses import dataclass
 
+from hf_margctrl.data.benchmarks.shared import Request
+from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.read.source import Source
-from hf_margctrl.settings.data import DataSettings
 
 DEFAULT_BENCHMARK = "linear"
 IMAGE_MODEL = "timm/resnet50.a1_in1k"
@@ -13,25 +14,30 @@ TEXT_MODEL = "google-bert/bert-base-uncased"
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`loader` is `module:function` in this package, imported late. Splits beyond the usual three are evaluated too."""
+    """Unless its loader says otherwise, its columns are named as in a Task. Any further splits are evaluated too."""
 
-    loader: str
+    kind: str
     default_model: str
 
-    def load(self, settings: DataSettings) -> Source:
-        source: Source = pkgutil.resolve_name(f"{__name__}.{self.loader}")(settings)
-        source.is_benchmark = True
+    def load(self, request: Request) -> Source:
+        """The keyword-only arguments of the module's `load` are the options of `--dataset_config`."""
+        name = request.dataset.lower()
+        load = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").load
+        source: Source = load(request, **request.options(load.__kwdefaults__ or {}))
+        source.name, source.kind, source.default_model = name, self.kind, self.default_model
+        source.input_columns = source.input_columns or [MODALITIES[self.kind].columns[0]]
+        source.label_column = source.label_column or "label"
         return source
 
 
 BENCHMARKS = {
-    "linear": Benchmark("linear:load", "linear"),
-    "waterbirds": Benchmark("waterbirds:load", IMAGE_MODEL),
-    "celeba": Benchmark("celeba:load", IMAGE_MODEL),
-    "civilcomments": Benchmark("civilcomments:load", TEXT_MODEL),
-    "multinli": Benchmark("multinli:load", TEXT_MODEL),
-    "hatexplain": Benchmark("hatexplain:load", "sentence-transformers/all-MiniLM-L6-v2"),
-    "biased-mnist": Benchmark("biased_mnist:load", "convnet"),
-    "imagenet9": Benchmark("imagenet9:load", "resnet18-scratch"),
-    "kinetics10": Benchmark("kinetics10:load", "resnet3d"),
+    "linear": Benchmark("vector", "linear"),
+    "waterbirds": Benchmark("image", IMAGE_MODEL),
+    "celeba": Benchmark("image", IMAGE_MODEL),
+    "civilcomments": Benchmark("text", TEXT_MODEL),
+    "multinli": Benchmark("text", TEXT_MODEL),
+    "hatexplain": Benchmark("text", "sentence-transformers/all-MiniLM-L6-v2"),
+    "biased-mnist": Benchmark("image", "convnet"),
+    "imagenet9": Benchmark("image", "resnet18-scratch"),
+    "kinetics10": Benchmark("video", "resnet3d"),
 }

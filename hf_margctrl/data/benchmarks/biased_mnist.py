@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.benchmarks.shared import from_hub, layout_file, options
+from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.modalities.bitmaps import as_bitmaps
 from hf_margctrl.data.modalities.decoding import open_image
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.row_cache import cached_rows, content_key
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings
 
 HUB_ID = "ylecun/mnist"
 SIDE = 28
@@ -37,13 +36,12 @@ VALIDATION_SHARE = 0.05
 Digits = tuple[np.ndarray, np.ndarray]  # grey images, and their labels
 
 
-def load(settings: DataSettings) -> Source:
+def load(request: Request, *, rho: float = 0.99) -> Source:
     """`test` is the published unbiased test set. MNIST has no validation split, so some training digits make one."""
-    rho = options(settings, rho=0.99)["rho"]
     if not 0 <= rho <= 1:
         raise InputError(f"rho is the share of digits on their own colour: from 0 to 1, such as 0.99, not {rho}.")
-    train, test = _from_folder(settings) if settings.data_dir else _from_hub(settings)
-    choosing, *colouring = np.random.default_rng(settings.split_seed).spawn(5)
+    train, test = _from_folder(request) if request.data_dir else _from_hub(request)
+    choosing, *colouring = np.random.default_rng(request.split_seed).spawn(5)
     held_out = choosing.permutation(len(train[1])) < math.ceil(VALIDATION_SHARE * len(train[1]))
     splits = {
         "train": (train[0][~held_out], train[1][~held_out], rho),
@@ -57,11 +55,7 @@ def load(settings: DataSettings) -> Source:
         tables[split] = pa.table({"image": as_bitmaps(paint(images, colours)), "label": labels, "colour": colours})
     return Source(
         tables=tables,
-        name="biased-mnist",
-        hub_id=None if settings.data_dir else HUB_ID,
-        kind="image",
-        input_columns=["image"],
-        label_column="label",
+        hub_id=None if request.data_dir else HUB_ID,
         group_columns=["colour"],
         value_names={"label": [str(digit) for digit in range(len(COLOURS))], "colour": list(COLOURS)},
         has_generated_images=True,
@@ -87,13 +81,13 @@ def paint(images: np.ndarray, colours: np.ndarray) -> np.ndarray:
     return np.stack([ink | channel[:, None, None] for channel in backgrounds.T], axis=-1)
 
 
-def _from_folder(settings: DataSettings) -> list[Digits]:
+def _from_folder(request: Request) -> list[Digits]:
     def read(name: str, row_shape: tuple[int, ...]) -> np.ndarray:
-        return _read_idx(layout_file(settings, f"{name}*ubyte.gz", f"{name}*ubyte", f"*/raw/{name}*ubyte"), row_shape)
+        return _read_idx(request.file(f"{name}*ubyte.gz", f"{name}*ubyte", f"*/raw/{name}*ubyte"), row_shape)
 
     parts = [(read(f"{part}-images", (SIDE, SIDE)), read(f"{part}-labels", ())) for part in ("train", "t10k")]
     if any(len(images) != len(labels) or labels.max() >= len(COLOURS) for images, labels in parts):
-        raise InputError(f"The labels in {settings.data_dir} are not one digit for each image. Download MNIST again.")
+        raise InputError(f"The labels in {request.data_dir} are not one digit for each image. Download MNIST again.")
     return [(images, labels.astype(np.int64)) for images, labels in parts]
 
 
@@ -109,8 +103,8 @@ def _read_idx(path: Path, row_shape: tuple[int, ...]) -> np.ndarray:
         raise InputError(f"Cannot read {path}: {error}. Download MNIST again.") from error
 
 
-def _from_hub(settings: DataSettings) -> list[Digits]:
-    tables = from_hub(HUB_ID, settings, ["image", "label"]).tables
+def _from_hub(request: Request) -> list[Digits]:
+    tables = request.from_hub(HUB_ID, ["image", "label"]).tables
     if not {"train", "test"} <= tables.keys():
         raise InputError(f"{HUB_ID} lacks a train or test split. Give the original files with --data_dir.")
     return [(_decoded(tables[split]), np.array(tables[split]["label"], dtype=np.int64)) for split in ("train", "test")]

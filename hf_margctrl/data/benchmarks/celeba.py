@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.benchmarks.shared import from_hub, layout_file, options, with_columns
+from hf_margctrl.data.benchmarks.shared import Request, with_columns
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import with_column
 from hf_margctrl.data.read.tables import read_table
@@ -14,16 +14,14 @@ from hf_margctrl.data.read.tables.delimited import read_delimited
 from hf_margctrl.data.read.tables.encoding import utf8_content
 from hf_margctrl.data.values import numbers
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings, TableSettings
 
 HUB_ID = "flwrlabs/celeba"
 VALUE_NAMES = {"Blond_Hair": ["not blond", "blond"], "Male": ["female", "male"]}
 OFFICIAL_SIZES = {"validation": 19_867, "test": 19_962}
 
 
-def load(settings: DataSettings) -> Source:
-    hub_id = options(settings, hub_id=HUB_ID)["hub_id"]
-    source = _from_folder(settings) if settings.data_dir else from_hub(hub_id, settings, ["image", *VALUE_NAMES])
+def load(request: Request, *, hub_id: str = HUB_ID) -> Source:
+    source = _from_folder(request) if request.data_dir else request.from_hub(hub_id, ["image", *VALUE_NAMES])
     for split, table in source.tables.items():
         for name in VALUE_NAMES:  # copies hold -1 and 1, 0 and 1, or booleans
             column = table[name].cast(pa.int8()) if pa.types.is_boolean(table[name].type) else table[name]
@@ -33,16 +31,15 @@ def load(settings: DataSettings) -> Source:
     if [len(tables.get(split, ())) for split in ("test", "validation")] == list(OFFICIAL_SIZES.values()):
         tables["validation"], tables["test"] = tables["test"], tables["validation"]
         source.notes.append(f"{hub_id} has validation and test the wrong way round, so they are swapped back.")
-    source.name, source.kind, source.input_columns = "celeba", "image", ["image"]
     source.label_column, source.group_columns = "Blond_Hair", ["Male"]
     source.value_names |= VALUE_NAMES
     return source
 
 
-def _from_folder(settings: DataSettings) -> Source:
-    attribute_file = layout_file(settings, "list_attr_celeba.csv", "list_attr_celeba.txt")
-    partition_file = layout_file(settings, "list_eval_partition.csv", "list_eval_partition.txt")
-    images = layout_file(settings, "img_align_celeba/img_align_celeba", "img_align_celeba")
+def _from_folder(request: Request) -> Source:
+    attribute_file = request.file("list_attr_celeba.csv", "list_attr_celeba.txt")
+    partition_file = request.file("list_eval_partition.csv", "list_eval_partition.txt")
+    images = request.file("img_align_celeba/img_align_celeba", "img_align_celeba")
     table = with_columns(_read_list(attribute_file), ["image_id", *VALUE_NAMES], attribute_file)
     partitions = with_columns(_read_list(partition_file), ["image_id", "partition"], partition_file)
     positions = pc.index_in(table["image_id"], partitions["image_id"])
@@ -52,7 +49,6 @@ def _from_folder(settings: DataSettings) -> Source:
     table = table.append_column("split", partitions["partition"].take(positions))
     return Source(
         tables={UNSPLIT: table.rename_columns({"image_id": "image"})},
-        name=attribute_file.name,
         split_column="split",
         id_column="image",
         folders={UNSPLIT: images},
@@ -68,4 +64,4 @@ def _read_list(path: Path) -> pa.Table:
     first = lines.readline()
     header = b"image_id " + lines.readline() if first.strip().isdigit() else b"image_id partition\n" + first
     content = b"\n".join(b",".join(line.split()) for line in (*header.splitlines(), *lines))
-    return read_delimited(content, path, TableSettings(delimiter=",", header_row=1), usual=",")
+    return read_delimited(content, path, delimiter=",", header_row=1, usual=",")

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_margctrl.data.benchmarks.shared import from_hub, layout_file, options
+from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.benchmarks.textures import texture_clusters
-from hf_margctrl.data.prepare.inputs import IMAGE_SUFFIXES, IMAGE_TYPE
+from hf_margctrl.data.modalities.image import IMAGE_SUFFIXES, IMAGE_TYPE
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings
 
 HUB_ID, HARD_HUB_ID = "ILSVRC/imagenet-1k", "barkermrl/imagenet-a"
 TEXTURE_MODEL = "timm/vgg16.tv_in1k"
@@ -35,16 +34,14 @@ EXTRA_CORRUPTIONS = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
 FEWEST_IN_A_CELL = 10
 
 
-def load(settings: DataSettings) -> Source:
+def load(request: Request, *, texture_model: str = TEXTURE_MODEL) -> Source:
     """`test` is ImageNet's validation split, as published. Validation is cut from the training split."""
-    texture_model = options(settings, texture_model=TEXTURE_MODEL)["texture_model"]
-    source = _from_folder(settings) if settings.data_dir else _from_hub(settings)
-    source.name, source.kind, source.input_columns = "imagenet9", "image", ["image"]
-    source.label_column, source.value_names = "label", {"label": list(CLASSES)}
+    source = _from_folder(request) if request.data_dir else _from_hub(request)
+    source.value_names = {"label": list(CLASSES)}
     if texture_model.lower() != "none":
         test = source.tables["test"]
         files = [file["bytes"] or file["path"] for file in test["image"].to_pylist()]
-        clusters = texture_clusters(files, texture_model, settings.split_seed)
+        clusters = texture_clusters(files, texture_model, request.split_seed)
         names = [[f"{run + 1}-{cluster + 1}" for run, cluster in enumerate(row)] for row in clusters.tolist()]
         source.tables["test"], source.group_columns = test.append_column("texture", pa.array(names)), ["texture"]
     return source
@@ -69,10 +66,10 @@ def _class_of_synset() -> dict[str, int]:
     return {synsets[index]: label for label, indices in enumerate(CLASSES.values()) for index in indices}
 
 
-def _from_folder(settings: DataSettings) -> Source:
-    root = layout_file(settings, "train").parent
+def _from_folder(request: Request) -> Source:
+    root = request.file("train").parent
     corrupted = [path for depth in ("*", "*/*") for path in sorted(root.glob(f"imagenet-c/{depth}/[1-5]"))]
-    folders = {"train": [root / "train"], "test": [layout_file(settings, "val", "validation")]}
+    folders = {"train": [root / "train"], "test": [request.file("val", "validation")]}
     if (root / "imagenet-a").is_dir():
         folders["imagenet_a"] = [root / "imagenet-a"]
     if (root / "imagenet-c").is_dir():
@@ -85,7 +82,7 @@ def _from_folder(settings: DataSettings) -> Source:
                 f"{root} has no {split} images of the nine classes. Sort them into one folder for each WordNet id, "
                 f"as in {layout}/n01641577/."
             )
-    return Source(tables=tables, name="imagenet9", folders=dict.fromkeys(tables, root))
+    return Source(tables=tables, folders=dict.fromkeys(tables, root))
 
 
 def _synset_folders(root: Path, parents: Sequence[Path]) -> pa.Table:
@@ -102,11 +99,11 @@ def _synset_folders(root: Path, parents: Sequence[Path]) -> pa.Table:
     return pa.table({"image": images, "label": [label for _, label in found], "row_id": ids})
 
 
-def _from_hub(settings: DataSettings) -> Source:
-    source = from_hub(HUB_ID, settings, ["image", "label"])
+def _from_hub(request: Request) -> Source:
+    source = request.from_hub(HUB_ID, ["image", "label"])
     if not {"train", "validation"} <= source.tables.keys():
         raise InputError(f"{HUB_ID} lacks a train or validation split. Give a local copy with --data_dir.")
-    hard = from_hub(HARD_HUB_ID, DataSettings(), ["image", "label"])
+    hard = Request(request.dataset).from_hub(HARD_HUB_ID, ["image", "label"])
     names = hard.value_names.get("label", [])
     hard_synsets = names if names and set(names) <= set(_synsets()) else _synsets("imagenet_a")
     source.tables = {

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from hf_margctrl.data.benchmarks.shared import layout_file, options
+from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.modalities.video_files import VIDEO_SUFFIXES
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings
 
 CLASSES = (
     "canoeing or kayaking",
@@ -25,19 +24,14 @@ CLASSES = (
 )
 
 
-def load(settings: DataSettings) -> Source:
+def load(request: Request) -> Source:
     """`test` is Kinetics' validation split, as published. Validation is cut from the training split."""
-    options(settings)
-    root = layout_file(settings, "train").parent
-    folders = {"train": root / "train", "test": layout_file(settings, "val", "validation")}
+    root = request.file("train").parent
+    folders = {"train": root / "train", "test": request.file("val", "validation")}
     if (root / "mimetics").is_dir():
         folders["mimetics"] = root / "mimetics"
     return Source(
         tables={split: _class_folders(folder) for split, folder in folders.items()},
-        name="kinetics10",
-        kind="video",
-        input_columns=["video"],
-        label_column="label",
         id_column="video",
         value_names={"label": list(CLASSES)},
         folders={split: folder.parent for split, folder in folders.items()},

@@ -3,10 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from hf_margctrl.data.benchmarks.shared import options
+from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings
 
 MOST_VALUES = 100_000_000
 
@@ -26,28 +25,26 @@ def generate_linear(
     return x.astype(np.float32), y, z
 
 
-def load(settings: DataSettings) -> Source:
-    if settings.data_dir:
+def load(
+    request: Request, *, d: int = 300, n: int = 1000, rho: float = 0.9, test_rho: float = 0.1, scale: float = 10.0
+) -> Source:
+    if request.data_dir:
         raise InputError("The linear task is generated and has no --data_dir. Name the benchmark with --dataset.")
-    chosen = options(settings, d=300, n=1000, rho=0.9, test_rho=0.1, scale=10.0)
-    n, d = chosen["n"], chosen["d"]
-    if d < 2 or n < 2 or n * d > MOST_VALUES or not all(0 <= chosen[name] <= 1 for name in ("rho", "test_rho")):
+    if d < 2 or n < 2 or n * d > MOST_VALUES or not (0 <= rho <= 1 and 0 <= test_rho <= 1):
         raise InputError(
             f"--dataset_config needs d and n of at least 2, n x d of at most {MOST_VALUES:,}, and rho and test_rho "
             "from 0 to 1."
         )
-    rhos = {"train": chosen["rho"], "validation": chosen["rho"], "test": chosen["test_rho"]}
+    rhos = {"train": rho, "validation": rho, "test": test_rho}
     tables = {}
-    for (split, rho), random in zip(rhos.items(), np.random.default_rng(settings.split_seed).spawn(3), strict=True):
-        x, y, z = generate_linear(n, d, rho, chosen["scale"], random)
+    for (split, agreement), random in zip(
+        rhos.items(), np.random.default_rng(request.split_seed).spawn(3), strict=True
+    ):
+        x, y, z = generate_linear(n, d, agreement, scale, random)
         inputs = pa.FixedSizeListArray.from_arrays(x.ravel(), d)
         tables[split] = pa.table({"inputs": inputs, "label": (y + 1) // 2, "shortcut": z})
     return Source(
         tables=tables,
-        name="linear",
-        kind="vector",
-        input_columns=["inputs"],
-        label_column="label",
         group_columns=["shortcut"],
         value_names={"label": ["-1", "1"]},
     )

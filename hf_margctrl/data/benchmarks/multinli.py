@@ -6,13 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.benchmarks.shared import from_hub, layout_file, options, with_columns
+from hf_margctrl.data.benchmarks.shared import Request, read_columns
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import stack
-from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.data.values import Column, numbers, to_numpy
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings
 
 HUB_ID = "nyu-mll/multi_nli"
 LABELS = ["entailment", "neutral", "contradiction"]
@@ -21,12 +19,11 @@ HUB_SPLITS = {"validation_matched": "validation", "validation_mismatched": "test
 NEGATION = "(^| )(no|never|nobody|nothing)( |$)"
 
 
-def load(settings: DataSettings) -> Source:
-    options(settings)
-    if settings.data_dir:
-        source = _from_folder(settings)
+def load(request: Request) -> Source:
+    if request.data_dir:
+        source = _from_folder(request)
     else:
-        source = from_hub(HUB_ID, settings, ["premise", "hypothesis", "label"])
+        source = request.from_hub(HUB_ID, ["premise", "hypothesis", "label"])
         source.tables = {HUB_SPLITS.get(split, split): table for split, table in source.tables.items()}
     if UNSPLIT not in source.tables:
         source.notes.append(
@@ -35,8 +32,8 @@ def load(settings: DataSettings) -> Source:
         )
     for split, table in source.tables.items():
         source.tables[split] = table.append_column("negation", _has_negation(table["hypothesis"]))
-    source.name, source.kind, source.input_columns = "multinli", "text", ["premise", "hypothesis"]
-    source.label_column, source.group_columns = "label", ["negation"]
+    source.input_columns = ["premise", "hypothesis"]
+    source.group_columns = ["negation"]
     source.value_names |= {"label": LABELS, "negation": ["no", "yes"]}
     return source
 
@@ -47,18 +44,18 @@ def _has_negation(sentences: Column) -> Column:
     return pc.match_substring_regex(words, NEGATION).cast(pa.int8())
 
 
-def _from_folder(settings: DataSettings) -> Source:
-    tables = {split: _read(layout_file(settings, f"multinli_1.0_{name}.jsonl")) for split, name in FILES.items()}
+def _from_folder(request: Request) -> Source:
+    tables = {split: _read(request.file(f"multinli_1.0_{name}.jsonl")) for split, name in FILES.items()}
     try:
-        metadata_file = layout_file(settings, "metadata_random.csv")
+        metadata_file = request.file("metadata_random.csv")
     except InputError:
-        return Source(tables=tables, name="multinli")
+        return Source(tables=tables)
     table = _with_published_split(stack(tables.values()), metadata_file)
-    return Source(tables={UNSPLIT: table}, name="multinli", split_column="split")
+    return Source(tables={UNSPLIT: table}, split_column="split")
 
 
 def _read(path: Path) -> pa.Table:
-    table = with_columns(read_table(path), ["sentence1", "sentence2", "gold_label"], path)
+    table = read_columns(path, ["sentence1", "sentence2", "gold_label"])
     labels = pc.index_in(table["gold_label"], pa.array(LABELS))  # "-", where the annotators disagreed, is null
     others = {name: table[name] for name in ("genre", "pairID") if name in table.column_names}
     return pa.table({"premise": table["sentence1"], "hypothesis": table["sentence2"], "label": labels, **others})
@@ -66,7 +63,7 @@ def _read(path: Path) -> pa.Table:
 
 def _with_published_split(table: pa.Table, path: Path) -> pa.Table:
     """The file has a line for each labelled row of the three files in order, with the classes in alphabetical order."""
-    metadata = with_columns(read_table(path), ["gold_label", "split"], path)
+    metadata = read_columns(path, ["gold_label", "split"])
     table = table.filter(table["label"].is_valid())
     alphabetical = np.array([sorted(LABELS).index(name) for name in LABELS])[to_numpy(table["label"])]
     if not np.array_equal(alphabetical, numbers(metadata["gold_label"], "gold_label")):

@@ -29,9 +29,8 @@ def open_reduced(source: bytes | str | Path, least_side: int | None) -> tuple[Im
             if least_side:
                 image.draft(None, (least_side, least_side))
             image.load()
-            stored = image.size
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image), whole if image.size == stored else (whole[1], whole[0])
+            stored, upright = image.size, upright_rgb(image)
+            return upright, whole if upright.size == stored else (whole[1], whole[0])
     except MemoryError:
         raise
     except Exception as error:  # damaged files make Pillow's decoders raise almost any type
@@ -70,7 +69,9 @@ def _reason(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """`image` itself is turned."""
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I") or image.mode == "F":
         return _to_eight_bits(image).convert("RGB")
     if image.has_transparency_data:

@@ -1,107 +1,154 @@
-"""Images as batches: decoded and resized to uint8 on the host, augmented and normalised on the device."""
+"""Images, held in a table or named by their paths."""
 
-from pathlib import Path
+import io
+from collections.abc import Mapping
 from typing import Any
 
-import datasets
 import numpy as np
-import torch
-from PIL import Image
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from hf_margctrl.data.batches import Inputs, Tensors, in_threads
-from hf_margctrl.data.modalities.augmentation import crop_and_flip
+from hf_margctrl.data.columns import only_input
+from hf_margctrl.data.modalities.base import Columns, Example, Folders, Modality
 from hf_margctrl.data.modalities.decoding import open_image
-from hf_margctrl.data.row_cache import CachedRows, cached_rows, content_key
+from hf_margctrl.data.modalities.paths import PATH_COLUMNS, absolute_paths, names_files
+from hf_margctrl.data.prepare.readability import check_images
+from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.values import Column, as_text, is_blank, is_text
 from hf_margctrl.errors import InputError
 
-DECODING_VERSION = 1  # raise it when `open_image` or `resize` would give other pixels
-GPU_SHARE_FOR_IMAGES = 0.25
-UPLOAD_ROWS = 1024
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic", ".heif"),  # HEIC is listed as unreadable, not overlooked
+)
+IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # the storage of a `datasets.Image`
+THUMBNAIL_SIDE = 192
 
 
-class ImagePreprocessing:
-    """A model's own image processor, cut in two: its resizing, and the scale and shift that it gives each channel."""
+class Images(Modality):
+    name = "image"
+    pipeline_tag = "image-classification"
+    columns = ("image",)
+    flag = "--image_column"
+    suffixes = IMAGE_SUFFIXES
+    cue_kinds = ("cue", "slice")
+    default_model = "facebook/dinov2-small"
+    biased_models = ("convnet-1x1", "bagnet18")
+    auto_class = "AutoModelForImageClassification"
+    has_fixed_image_shape = True
 
-    def __init__(self, processor: Any) -> None:
-        self._processor = processor
-        black, white = (self._reference(Image.new("RGB", (64, 64), (level,) * 3)) for level in (0, 255))
-        if black.ndim != 3 or black.shape != self._reference(Image.new("RGB", (96, 64))).shape:
-            raise InputError("This model's image processor gives images of varying size. Set --image_size.")
-        self.shape = tuple(black.shape)
-        self.shift = black[:, self.shape[1] // 2, self.shape[2] // 2].reshape(-1, 1, 1)
-        self.scale = (white[:, self.shape[1] // 2, self.shape[2] // 2].reshape(-1, 1, 1) - self.shift) / 255
+    def find(self, sample: Columns) -> list[str]:
+        images = [name for name, column in sample.items() if _holds_images(column)]
+        return only_input(images, ("image", "img", *PATH_COLUMNS), self.flag)
 
-    def _reference(self, image: Image.Image) -> torch.Tensor:
-        if len(getattr(self._processor, "image_mean", None) or "RGB") == 1:
-            image = image.convert("L")
-        return self._processor(image, return_tensors="pt")["pixel_values"][0]
+    def read(self, table: pa.Table, names: list[str], folders: Folders) -> tuple[Columns, np.ndarray]:
+        column = table[names[0]]
+        content = paths = pa.nulls(len(column))
+        if is_text(column):
+            paths = column
+        elif not _holds_images(column):
+            raise InputError(f"The column {names[0]!r} holds {column.type}, not images or paths. Check {self.flag}.")
+        elif pa.types.is_struct(column.type):
+            content, paths = pc.struct_field(column, "bytes"), as_text(pc.struct_field(column, "path"), names[0])
+        else:
+            content = column
+        is_missing = is_blank(content) & is_blank(paths)
+        fields = {"bytes": content, "path": absolute_paths(paths, folders) if content.null_count else paths}
+        return {"image": pa.table(fields).cast(pa.schema(IMAGE_TYPE)).to_struct_array()}, is_missing
 
-    def resize(self, image: Image.Image) -> np.ndarray:
-        """Height x width x channels. Undoing the scale and shift works alike for every processor."""
-        pixels = (self._reference(image) - self.shift) / self.scale
-        return pixels.round_().clamp_(0, 255).to(torch.uint8).permute(1, 2, 0).numpy()
+    def as_given(self, table: pa.Table, names: list[str], inputs: Columns, source: Source) -> pa.Table:
+        if is_text(table[names[0]]):
+            return with_column(table, names[0], pc.struct_field(inputs["image"], "path"))
+        return with_column(table, names[0], inputs["image"]) if pa.types.is_struct(table[names[0]].type) else table
 
-    def recipe(self) -> Any:
-        return [DECODING_VERSION, type(self._processor).__name__, self._processor.to_dict()]
+    def check(
+        self, inputs: Columns, rows: np.ndarray, source: Source, skip: bool | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if source.has_generated_images:
+            return np.arange(len(inputs["image"])), np.zeros(len(inputs["image"]), dtype=bool)
+        return check_images(inputs["image"], rows, source, skip=skip)
 
+    def features(self) -> dict[str, Any]:
+        from datasets import Image
 
-class ImageInputs(Inputs):
-    """Decodes each batch as it is fetched, until `cache` is called."""
+        return {"image": Image()}
 
-    def __init__(self, split: datasets.Dataset, preprocessing: ImagePreprocessing, *, augment: bool = False) -> None:
-        self._files = split.select_columns("image").cast_column("image", datasets.Image(decode=False))
-        self._preprocessing, self.augment = preprocessing, augment
-        self._keys: list[bytes] | None = None
-        self._cached: CachedRows | None = None
-        self._resident: torch.Tensor | None = None
-        self._scale, self._shift = preprocessing.scale, preprocessing.shift
+    def example(self, row: Mapping[str, Any]) -> Example | None:
+        return thumbnail_of(row["image"]["bytes"] or row["image"]["path"] or b"")
 
-    def cache(self, device: torch.device) -> None:
-        """Decode every image once, to disk, and keep the result on a GPU that has room for it."""
-        self._cached = cached_rows(
-            "images", self.recipe(), self.content_keys(), lambda rows: in_threads(self._decode, rows, 16)
-        )
-        shape = self._cached.shape
-        if device.type == "cuda" and np.prod(shape) < GPU_SHARE_FOR_IMAGES * torch.cuda.mem_get_info(device)[0]:
-            self._resident = torch.empty(shape, dtype=torch.uint8, device=device)
-            for start in range(0, shape[0], UPLOAD_ROWS):
-                rows = np.arange(start, min(start + UPLOAD_ROWS, shape[0]))
-                self._resident[start : start + UPLOAD_ROWS] = torch.from_numpy(self._cached[rows])
+    def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
+        from hf_margctrl.data.modalities.image_batches import ImagePreprocessing, image_inputs
 
-    @property
-    def needs_loader_processes(self) -> bool:
-        return self._resident is None
+        return image_inputs(split, ImagePreprocessing(processor))
 
-    def fetch(self, positions: np.ndarray) -> Tensors:
-        batch = {"positions": torch.from_numpy(positions)}
-        if self._resident is None:
-            pixels = self._decode(positions) if self._cached is None else self._cached[positions]
-            batch["pixels"] = torch.from_numpy(pixels)
-        return batch
+    def read_processor(self, name: str, config: Any, trust_remote_code: bool, **options: Any) -> Any:
+        from transformers import AutoImageProcessor
 
-    def finish(self, batch: Tensors, noise: int | None) -> Tensors:
-        positions = batch.pop("positions")
-        pixels = batch.pop("pixels") if self._resident is None else self._resident[positions]
-        images = pixels.permute(0, 3, 1, 2).float()
-        if self.augment and noise is not None:
-            images = crop_and_flip(images, positions, noise)
-        self._scale, self._shift = self._scale.to(images.device), self._shift.to(images.device)
-        normalised = torch.addcmul(self._shift, images, self._scale)
-        return batch | {"pixel_values": normalised.contiguous(memory_format=torch.channels_last)}
+        if config.model_type == "timm_wrapper":
+            return _timm_processor(config)
+        return AutoImageProcessor.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
 
-    def content_keys(self) -> list[bytes]:
-        # Kept, because it reads every file, and both a run's identity and its cache ask for it.
-        if self._keys is None:
-            self._keys = [content_key(_content(file)) for batch in self._files.iter(256) for file in batch["image"]]
-        return self._keys
-
-    def recipe(self) -> Any:
-        return self._preprocessing.recipe()
-
-    def _decode(self, positions: np.ndarray) -> np.ndarray:
-        files = self._files[positions.tolist()]["image"]
-        return np.stack([self._preprocessing.resize(open_image(file["bytes"] or file["path"])) for file in files])
+    def fit(self, config: Any, processor: Any, image_size: int | None) -> Any:
+        if config.model_type == "timm_wrapper":
+            _fit_timm_config(config, image_size)
+            return _timm_processor(config)
+        if image_size:
+            _resize_processor(processor, image_size)
+        return processor
 
 
-def _content(file: dict[str, Any]) -> bytes:
-    return file["bytes"] or Path(file["path"]).read_bytes()
+def thumbnail_of(source: bytes | str) -> Example | None:
+    try:
+        image = open_image(source)
+    except InputError:  # a file that went missing must not cost a finished run its results
+        return None
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.info.clear()  # the page gets passed on, and a JPEG's comment would travel with it
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=80)
+    return Example(thumbnail=encoded.getvalue())
+
+
+def _holds_images(column: Column) -> bool:
+    if pa.types.is_struct(column.type):
+        return {field.name for field in column.type} == {"bytes", "path"}
+    return column.type in (pa.binary(), pa.large_binary()) or names_files(column, IMAGE_SUFFIXES)
+
+
+def _timm_processor(config: Any) -> Any:
+    from transformers import TimmWrapperImageProcessor
+
+    return TimmWrapperImageProcessor(config.pretrained_cfg, config.architecture)
+
+
+def _fit_timm_config(config: Any, image_size: int | None) -> None:
+    config.label_names = list(config.id2label.values())
+    vars(config).pop("label_descriptions", None)
+    settings = config.pretrained_cfg
+    if image_size and image_size != settings["input_size"][-1]:
+        settings["input_size"] = [settings["input_size"][0], image_size, image_size]
+        settings.pop("test_input_size", None)
+        if settings.get("fixed_input_size"):
+            config.model_args = {**(config.model_args or {}), "dynamic_img_size": True}
+
+
+def _resize_processor(processor: Any, side: int) -> None:
+    """Make the output `side` pixels square, keeping the share of the image that a centre crop takes."""
+    size = {key: value for key, value in dict(processor.size).items() if value}
+    crop = dict(processor.crop_size) if getattr(processor, "do_center_crop", False) else None
+    ratio = side / (crop["height"] if crop else min(size.values()))
+    if "shortest_edge" in size and not crop and not getattr(processor, "crop_pct", None):
+        size = {"height": size["shortest_edge"], "width": size["shortest_edge"]}
+    processor.size = type(processor.size)(**{key: round(value * ratio) for key, value in size.items()})
+    if crop:
+        processor.crop_size = type(processor.crop_size)(height=side, width=side)
+
+
+def __getattr__(name: str) -> Any:
+    """Until training/preparation.py and training/plan.py use `data.rows`."""
+    if name != "ImageInputs":
+        raise AttributeError(name)
+    from hf_margctrl.data.modalities.image_batches import ImageInputs
+
+    return ImageInputs

@@ -1,55 +1,88 @@
-"""Text as batches: tokenised once, and padded to the longest row of each batch."""
+"""Texts and pairs of texts."""
 
-from itertools import chain
+import re
+from collections.abc import Mapping
 from typing import Any
 
-import datasets
 import numpy as np
-import torch
+import pyarrow as pa
 
-from hf_margctrl.data.batches import Inputs, Tensors
-from hf_margctrl.data.row_cache import content_key
+from hf_margctrl.data.columns import column_key, guess_column, match_column, only_input
+from hf_margctrl.data.modalities.base import Columns, Example, Folders, Modality
+from hf_margctrl.data.values import Column, as_text, filled_cells, is_blank, is_text
 
-TOKENISED_AT_ONCE = 2048
+TEXT_COLUMNS = ("text", "sentence", "comment", "comment_text", "review", "content", "tweet", "message", "body")
+PAIR_COLUMNS = (
+    ("text", "text_pair"),
+    ("premise", "hypothesis"),
+    ("sentence1", "sentence2"),
+    ("question1", "question2"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("prem", "hyp"),
+    ("question", "sentence"),
+)
 
 
-class TextInputs(Inputs):
-    """Keeps every row's tokens end to end in one array, four bytes a token."""
+class Texts(Modality):
+    name = regime = "text"
+    pipeline_tag = "text-classification"
+    columns = ("text", "text_pair")
+    flag = "--text_column"
+    cue_kinds = ("word", "length")
+    default_model = "sentence-transformers/all-MiniLM-L6-v2"
+    biased_models = ("bag-of-words",)
+    auto_class = "AutoModelForSequenceClassification"
+    default_max_length = 512
 
-    lengths: np.ndarray
+    def find(self, sample: Columns) -> list[str]:
+        texts = [name for name, column in sample.items() if is_text(column)]
+        for names in PAIR_COLUMNS:
+            if len(pair := [found for name in names if (found := match_column(texts, name))]) == 2:
+                return pair
+        return [usual] if (usual := guess_column(texts, TEXT_COLUMNS, self.flag)) else []
 
-    def __init__(self, split: datasets.Dataset, tokenizer: Any, max_length: int) -> None:
-        columns = [column for column in ("text", "text_pair") if column in split.column_names]
-        pieces: dict[str, list[np.ndarray]] = {}
-        lengths = []
-        for batch in split.select_columns(columns).iter(TOKENISED_AT_ONCE):
-            texts = [batch[column] for column in columns]
-            encoded = tokenizer(*texts, truncation=True, max_length=max_length, return_attention_mask=False)
-            lengths += [len(tokens) for tokens in encoded["input_ids"]]
-            for name, rows in encoded.items():
-                pieces.setdefault(name, []).append(np.fromiter(chain.from_iterable(rows), dtype=np.int32))
-        self._tokens = {name: np.concatenate(arrays) for name, arrays in pieces.items()}
-        self._padding = {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id}
-        self._pads_left = tokenizer.padding_side == "left"
-        self.lengths = np.array(lengths)
-        self._starts = np.cumsum(self.lengths) - self.lengths
+    def find_likely(self, sample: Columns) -> list[str]:
+        prose = [name for name in sample if _reads_as_prose(sample[name]) and column_key(name) not in ("id", "rowid")]
+        return only_input(prose, TEXT_COLUMNS, self.flag)
 
-    def fetch(self, positions: np.ndarray) -> Tensors:
-        lengths = self.lengths[positions, None]
-        width = int(lengths.max())
-        steps = np.arange(width) - (width - lengths if self._pads_left else 0)
-        real = (steps >= 0) & (steps < lengths)
-        places = np.where(real, self._starts[positions, None] + steps, 0)
-        batch = {name: np.where(real, flat[places], self._padding.get(name, 0)) for name, flat in self._tokens.items()}
-        batch["attention_mask"] = real
-        return {name: torch.from_numpy(values.astype(np.int64)) for name, values in batch.items()}
+    def read(self, table: pa.Table, names: list[str], folders: Folders) -> tuple[Columns, np.ndarray]:
+        texts = [as_text(table[name], name).fill_null("") for name in names]
+        return dict(zip(self.columns, texts, strict=False)), np.logical_and.reduce(list(map(is_blank, texts)))
 
-    def content_keys(self) -> list[bytes]:
-        return [
-            content_key(b"".join(flat[start : start + length].tobytes() for flat in self._tokens.values()))
-            for start, length in zip(self._starts, self.lengths, strict=True)
-        ]
+    def example(self, row: Mapping[str, Any]) -> Example:
+        return Example(text="\n".join(filter(None, map(row.get, self.columns))))
 
-    def recipe(self) -> Any:
-        # The keys are of tokens, which already reflect the tokenizer and the truncation.
-        return list(self._tokens)
+    def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
+        from hf_margctrl.data.modalities.text_batches import TextInputs
+
+        return TextInputs(split, processor, min(max_length or self.default_max_length, processor.model_max_length))
+
+    def is_read_by(self, config: Any) -> bool:
+        from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING as CLASSIFIERS
+
+        return type(config) in CLASSIFIERS or self.auto_class in (getattr(config, "auto_map", None) or {})
+
+    def read_processor(self, name: str, config: Any, trust_remote_code: bool, **options: Any) -> Any:
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        if 0 < (n_positions := getattr(config, "max_position_embeddings", 0)) < tokenizer.model_max_length:
+            tokenizer.model_max_length = n_positions - 2  # RoBERTa and its kin reserve two
+        return tokenizer
+
+    def fit(self, config: Any, processor: Any, image_size: int | None) -> Any:
+        config.pad_token_id = processor.pad_token_id
+        return processor
+
+    def limit_length(self, processor: Any, max_length: int | None) -> None:
+        if max_length:
+            processor.model_max_length = min(processor.model_max_length, max_length)
+
+
+def _reads_as_prose(column: Column) -> bool:
+    """Mostly different values, of several words or of a script that has no spaces."""
+    cells = filled_cells(column)
+    wordy = sum(bool(re.search(r"[^\W\d]\S*\s+\S*[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{3}", cell)) for cell in cells)
+    return 2 * wordy > len(cells) and 4 * len(set(cells)) > len(cells)

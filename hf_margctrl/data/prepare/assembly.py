@@ -2,18 +2,18 @@
 
 import uuid
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features, Image
 
 from hf_margctrl.data.columns import find_column, find_label_column, listing, match_column
+from hf_margctrl.data.modalities.base import Columns
 from hf_margctrl.data.prepare import checks
 from hf_margctrl.data.prepare.grouping import read_groups, refuse_partly_missing
-from hf_margctrl.data.prepare.inputs import chosen_inputs, guess_inputs, input_columns
+from hf_margctrl.data.prepare.inputs import FindInputs
 from hf_margctrl.data.prepare.labels import in_order, named_indices, read_labels
-from hf_margctrl.data.prepare.readability import check_images
 from hf_margctrl.data.prepare.splits import (
     STANDARD_SPLITS,
     complete_splits,
@@ -24,101 +24,123 @@ from hf_margctrl.data.prepare.splits import (
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import stack, with_column
 from hf_margctrl.data.read.tables.cells import refuse_long_cells
-from hf_margctrl.data.task import InputKind, Task
+from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_blank
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings
 
 MOST_BYTES_COPIED = 500_000_000
 
 
-def assemble(source: Source, settings: DataSettings, *, for_training: bool) -> Task:
-    table = stack(source.tables.values())
-    if not len(table):
-        raise InputError(f"{source.name} has no rows. Choose another --dataset or --dataset_config.")
-    label_column = find_label_column(table.column_names, settings.label_column or source.label_column)
-    labels = _labels(table, label_column, source, settings)
+def assemble(
+    source: Source,
+    find_inputs: FindInputs,
+    *,
+    for_training: bool,
+    label_names: list[str] | None,
+    group_columns: list[str] | None,
+    group_bins: list[str] | None,
+    validation_from_train: float | None,
+    split_seed: int,
+    skip_unreadable: bool,
+) -> Task:
+    table = stacked(source)
+    label_column = find_label_column(table.column_names, source.label_column)
+    labels = _labels(table, label_column, source, label_names)
     for name in source.value_names.keys() & set(table.column_names) - {label_column}:
         table = with_column(table, name, named_indices(table[name], name, source.value_names[name]).as_text())
 
-    splits, split_column = _given_splits(table, source, settings)
-    groups = read_groups(table, _group_columns(table, label_column, source, settings), settings.group_bins)
-    used = {label_column, split_column or "", "row_id", *(find_column(table.column_names, name) for name in groups)}
-    kind, input_names = _inputs(table, source, settings, used)
+    splits, split_column = given_splits(table, source)
+    wanted_groups = source.group_columns if group_columns is None else group_columns
+    groups = read_groups(table, _group_columns(table, label_column, wanted_groups), group_bins)
+    roles, grouped = (
+        {label_column, split_column or "", "row_id"},
+        [find_column(table.column_names, name) for name in groups],
+    )
+    kind, input_names = find_inputs(table, roles, grouped, source)
     if label_column in input_names:
         raise InputError(f"The column {label_column!r} cannot be both the label and the model's input.")
-    refuse_long_cells(table.select(input_names), source.name)  # Hub datasets have not been through the table reader
-    folders = [(len(part), source.folders.get(split, Path())) for split, part in source.tables.items()]
-    inputs, has_no_input = input_columns(table, kind, input_names, folders)
-
-    fixed = {"row_id": _row_ids(table, source), "label": pa.array(labels.codes), **inputs}
-    groups = {_free_name(name, fixed): column for name, column in groups.items()}
-    others = [name for name in table.column_names if name not in {*used, *input_names}]
-    whole = pa.table(fixed | groups | {_free_name(name, fixed | groups): table[name] for name in others})
     task = Task(
-        splits=DatasetDict(),
+        splits={},
         kind=kind,
         label_names=labels.names,
-        group_columns=list(groups),
-        group_mode=settings.group_mode or source.group_mode,
+        group_mode=source.group_mode,
         hides_columns=bool(source.group_columns) and not groups,
         name=source.name,
         hub_id=source.hub_id,
         notes=list(source.notes),
-        skipped_rows=dict(source.skipped_rows),
+        default_model=source.default_model,
     )
+    if for_training and not task.modality.default_model:
+        raise InputError(
+            "A table of numbers and categories can be audited, with a scikit-learn estimator or a callable as the "
+            "model, but not trained on. To train, give --text_column, --image_column or one column of vectors."
+        )
+    inputs, has_no_input = read_inputs(table, input_names, source, task)
+    fixed = {"row_id": row_ids(table, source), "label": pa.array(labels.codes), **inputs}
+    groups = {_free_name(name, fixed): column for name, column in groups.items()}
+    task.group_columns = list(groups)
+    others = [name for name in table.column_names if name not in {*roles, *grouped, *(input_names if inputs else [])}]
+    whole = pa.table(fixed | groups | {_free_name(name, fixed | groups): table[name] for name in others})
 
     splits = _leave_out(splits, labels.codes == MISSING, "unlabelled", task)
     splits = _leave_out(splits, has_no_input, f"no {kind}", task)
     refuse_partly_missing(groups, splits, [len(part) for part in source.tables.values()])
-    if kind == "image" and source.has_generated_images:
-        contents = np.arange(len(table))
-    elif kind == "image":
-        rows = np.concatenate(list(splits.values()))
-        contents, is_unreadable = check_images(inputs["image"], rows, source, skip=settings.skip_unreadable)
-        splits = _leave_out(splits, is_unreadable, "unreadable image", task)
+    if checked := task.modality.check(inputs, np.concatenate(list(splits.values())), source, skip_unreadable):
+        splits = _leave_out(splits, checked[1], f"unreadable {kind}", task)
     if for_training:
         # A benchmark is split by its own groups, so that the flags never change its splits.
         strata = strata_of(labels.codes, read_groups(table, source.group_columns) or groups)
-        splits, notes = complete_splits(splits, strata, settings.split_seed, settings.validation_from_train)
+        splits, notes = complete_splits(splits, strata, split_seed, validation_from_train)
         task.notes += notes
-        are_declared = bool(settings.label_names) or label_column in source.value_names
+        are_declared = bool(label_names) or label_column in source.value_names
         checks.refuse_untrainable(labels.codes, splits, labels.names, are_declared=are_declared)
 
-    splits = {split: splits[split] for split in (*STANDARD_SPLITS, *sorted(splits)) if split in splits}
+    task.positions = splits = {split: splits[split] for split in (*STANDARD_SPLITS, *sorted(splits)) if split in splits}
+    tables = {}
     for split, rows in splits.items():
         absent = [name for name, column in groups.items() if is_blank(column)[rows].all()]
-        task.splits[split] = _dataset(whole.drop_columns(absent), rows, task)
+        tables[split] = whole.drop_columns(absent)
         if absent:
             task.notes.append(f"The {split} split has no {listing(absent)}, so its groups are its classes.")
+    task.splits = as_dataset(tables, splits, task)
     checks.refuse_too_many_groups(task)
     if for_training:
-        contents = contents if kind == "image" else checks.content_ids(inputs)
+        contents = checked[0] if checked else checks.content_ids(inputs)
         task.warnings += checks.duplicates(contents, splits, fixed["row_id"])
         task.warnings += checks.placeholder_classes(labels.names)
         task.warnings += checks.thin_groups(task, labels.codes, splits)
-        if not source.is_benchmark:  # whose other columns are known to derive from the label
+        if not source.default_model:  # a benchmark's other columns are known to derive from the label
             task.warnings += checks.leaks(whole, task, labels.codes, splits["train"])
             if extra := [split for split in splits if split not in STANDARD_SPLITS]:
                 task.notes.append(f"These splits are evaluated, but never trained or selected on: {listing(extra)}.")
     return task
 
 
-def _inputs(table: pa.Table, source: Source, settings: DataSettings, used: set[str]) -> tuple[InputKind, list[str]]:
-    if chosen := chosen_inputs(table.column_names, settings.image_column, settings.text_column):
-        return chosen
-    return (source.kind, source.input_columns) if source.kind else guess_inputs(table, used)
+def stacked(source: Source) -> pa.Table:
+    if not len(table := stack(source.tables.values())):
+        raise InputError(f"{source.name} has no rows. Choose another --dataset or --dataset_config.")
+    return table
 
 
-def _labels(table: pa.Table, name: str, source: Source, settings: DataSettings) -> Categories:
+def read_inputs(table: pa.Table, names: list[str], source: Source, task: Task) -> tuple[Columns, np.ndarray]:
+    """The inputs under their fixed names, and which rows have none. `task` is told how the user has them."""
+    refuse_long_cells(table.select(names), source.name)  # only files have been through the table reader
+    folders = [(len(part), source.folders.get(split, Path())) for split, part in source.tables.items()]
+    inputs, has_no_input = task.modality.read(table, names, folders)
+    given = stack((source.typed_tables or source.tables).values())
+    task.input_names, task.given = names, task.modality.as_given(given, names, inputs, source)
+    return inputs, has_no_input
+
+
+def _labels(table: pa.Table, name: str, source: Source, label_names: list[str] | None) -> Categories:
     if name not in source.value_names:
-        return read_labels(table[name], name, settings.label_names)
+        return read_labels(table[name], name, label_names)
     labels = named_indices(table[name], name, source.value_names[name])
-    return in_order(labels, name, settings.label_names) if settings.label_names else labels
+    return in_order(labels, name, label_names) if label_names else labels
 
 
-def _given_splits(table: pa.Table, source: Source, settings: DataSettings) -> tuple[dict[str, np.ndarray], str | None]:
-    wanted = settings.split_column or source.split_column
+def given_splits(table: pa.Table, source: Source) -> tuple[dict[str, np.ndarray], str | None]:
+    wanted = source.split_column
     if wanted or len(source.tables) == 1:
         if name := find_split_column(table, wanted):
             return rows_by_split(table[name], name), name
@@ -128,8 +150,7 @@ def _given_splits(table: pa.Table, source: Source, settings: DataSettings) -> tu
     return dict(zip(source.tables, np.split(np.arange(len(table)), ends[:-1]), strict=True)), None
 
 
-def _group_columns(table: pa.Table, label_column: str, source: Source, settings: DataSettings) -> list[str]:
-    wanted = source.group_columns if settings.group_columns is None else settings.group_columns
+def _group_columns(table: pa.Table, label_column: str, wanted: list[str]) -> list[str]:
     if [name.lower() for name in wanted] == ["none"]:
         return []
     by_column = {find_column(table.column_names, name, "group column"): name for name in wanted}
@@ -153,7 +174,7 @@ def _leave_out(splits: dict[str, np.ndarray], unusable: np.ndarray, reason: str,
     return {split: rows for split, rows in kept.items() if len(rows)}
 
 
-def _row_ids(table: pa.Table, source: Source) -> Column:
+def row_ids(table: pa.Table, source: Source) -> Column:
     """The source's own ids if they are unique, else each row's position in its file or split."""
     if name := match_column(table.column_names, source.id_column or "row_id"):
         ids = as_text(table[name], name)
@@ -173,17 +194,28 @@ def _free_name(name: str, taken: dict[str, Column]) -> str:
     return name
 
 
-def _dataset(table: pa.Table, rows: np.ndarray, task: Task) -> Dataset:
-    holds_pictures = task.kind == "image" and pc.struct_field(table["image"], "bytes").null_count < len(table)
-    is_range = rows[-1] - rows[0] + 1 == len(rows)
-    # Large rows stay where they are, usually mapped from disk, behind a list of indices.
-    stays = not is_range and (holds_pictures or table.nbytes > MOST_BYTES_COPIED)
-    indices = pa.table({"indices": pa.array(rows, pa.uint64())}) if stays else None
-    if indices is None:
-        table = table.slice(rows[0], len(rows)) if is_range else table.take(rows)
-    features = Features.from_arrow_schema(table.schema)
-    features["label"] = ClassLabel(names=task.label_names)
-    if task.kind == "image":
-        features["image"] = Image()
-    # Without a fingerprint, `datasets` would hash the whole table to make one.
-    return Dataset(table, info=DatasetInfo(features=features), indices_table=indices, fingerprint=uuid.uuid4().hex)
+def as_dataset(tables: dict[str, pa.Table], splits: dict[str, np.ndarray], task: Task) -> Any:
+    """Each split's rows of its table. `datasets` is slow to import, so it waits until the input has been checked."""
+    from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features
+
+    made = DatasetDict()
+    for split, rows in splits.items():
+        table, indices, own_features = tables[split], None, task.modality.features()
+        if rows[-1] - rows[0] + 1 == len(rows):
+            table = table.slice(rows[0], len(rows))
+        elif table.nbytes > MOST_BYTES_COPIED or any(_holds_files(table[name]) for name in own_features):
+            # Large rows stay where they are, usually mapped from disk, behind a list of indices.
+            indices = pa.table({"indices": pa.array(rows, pa.uint64())})
+        else:
+            table = table.take(rows)
+        features = Features.from_arrow_schema(table.schema)
+        features.update(own_features, label=ClassLabel(names=task.label_names))
+        # Without a fingerprint, `datasets` would hash the whole table to make one.
+        made[split] = Dataset(
+            table, DatasetInfo(features=features), indices_table=indices, fingerprint=uuid.uuid4().hex
+        )
+    return made
+
+
+def _holds_files(column: Column) -> bool:
+    return pc.struct_field(column, "bytes").null_count < len(column)

@@ -11,7 +11,7 @@ from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_GROUPS
 from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
 from hf_margctrl.data.task import Task
-from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, to_numpy
+from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, is_text, to_numpy
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.attributes import Attributes
 
@@ -107,10 +107,9 @@ def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarra
         return
     rows = np.sort(np.random.default_rng(0).permutation(train_rows)[:ROWS_SEARCHED_FOR_LEAKS])
     for name in table.column_names:
-        kind = table[name].type
-        if name in ("label", "row_id") or not (pa.types.is_primitive(kind) or kind in (pa.string(), pa.large_string())):
+        if name in ("label", "row_id") or not (pa.types.is_primitive(table[name].type) or is_text(table[name])):
             continue
-        column, is_input = table[name].take(rows), task.kind == "text" and name in ("text", "text_pair")
+        column, is_input = table[name].take(rows), "word" in task.modality.cue_kinds and name in task.modality.columns
         if is_input and _names_its_class(column, labels[rows], task.label_names):
             yield f"The {name} of nearly every training row holds its class's name, which the model will read off."
         elif _determines(_codes(column), labels[rows]):

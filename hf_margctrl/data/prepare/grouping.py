@@ -10,7 +10,17 @@ import pyarrow.compute as pc
 from hf_margctrl.data.columns import find_column, listing
 from hf_margctrl.data.limits import MOST_GROUP_VALUES
 from hf_margctrl.data.read.source import UNSPLIT
-from hf_margctrl.data.values import MISSING, Categories, Column, categories, holds_lists, is_blank, numbers, to_numpy
+from hf_margctrl.data.values import (
+    MISSING,
+    Categories,
+    Column,
+    categories,
+    holds_lists,
+    is_blank,
+    is_text,
+    numbers,
+    to_numpy,
+)
 from hf_margctrl.errors import InputError
 
 UNKNOWN = "unknown"  # what the refusal of a missing value suggests, so binned columns take it too
@@ -63,7 +73,7 @@ def _tidied(column: Column, name: str) -> pa.Array:
 
 def _binned(column: Column, name: str, rule: str) -> Categories:
     is_unknown = np.zeros(len(column), dtype=bool)
-    if column.type in (pa.string(), pa.large_string()):
+    if is_text(column):
         says_unknown = pc.equal(pc.utf8_lower(pc.utf8_trim_whitespace(column)), UNKNOWN).fill_null(False)
         column, is_unknown = pc.if_else(says_unknown, None, column), to_numpy(says_unknown)
     values = numbers(column, name)

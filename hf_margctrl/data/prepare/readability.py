@@ -23,8 +23,13 @@ MOST_THREADS = 16
 MOST_FAULTS_SHOWN = 50
 
 
-def check_images(images: Column, rows: np.ndarray, source: Source, *, skip: bool) -> tuple[np.ndarray, np.ndarray]:
-    """A hash of each image's content, and which of `rows` are unreadable. Unless `skip`, those are refused."""
+def check_images(
+    images: Column, rows: np.ndarray, source: Source, *, skip: bool | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of each image's content, and which of `rows` are unreadable. Unless `skip`, those are refused.
+
+    It is None where rows cannot be left out.
+    """
     paths, contents = pc.struct_field(images, "path").to_pylist(), pc.struct_field(images, "bytes")
     is_file = is_blank(contents)
     keys = {row: _file_key(paths[row]) if is_file[row] else _hash(f"{source.version} {row}") for row in rows.tolist()}
@@ -102,7 +107,7 @@ def _remember(path: Path, hashes: dict[int, int]) -> None:
         logger.warning("Cannot write to %s (%s), so the images will be checked again.", path.parent, error)
 
 
-def _report(faults: list[str], n_images: int, list_file: Path, skip: bool) -> None:
+def _report(faults: list[str], n_images: int, list_file: Path, skip: bool | None) -> None:
     lines = [f"{len(faults):,} of {n_images:,} images cannot be read:", *faults[:MOST_FAULTS_SHOWN]]
     if len(faults) > MOST_FAULTS_SHOWN:
         try:
@@ -117,5 +122,5 @@ def _report(faults: list[str], n_images: int, list_file: Path, skip: bool) -> No
             "--image_column or --text_column."
         )
     if not skip:
-        raise InputError(f"{message}\nReplace or remove them, or pass --skip_unreadable.")
+        raise InputError(f"{message}\nReplace or remove them{', or pass --skip_unreadable' * (skip is not None)}.")
     logger.warning("%s", message)

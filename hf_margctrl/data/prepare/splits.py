@@ -1,5 +1,8 @@
 """Split names, and making the splits that a dataset lacks."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,6 +30,15 @@ def standard_split(name: str) -> str | None:
 def split_name(name: str) -> str:
     """The standard name of a split, or its own where it has none."""
     return standard_split(name) or name.strip()
+
+
+def with_standard_names(parts: Mapping[Any, Any]) -> dict[str, Any]:
+    """Two splits may mean the same (`dev` and `validation`); the second then keeps its own name."""
+    named: dict[str, Any] = {}
+    for split, part in parts.items():
+        name = split_name(str(split))
+        named[str(split) if name in {*named, *parts} else name] = part
+    return named
 
 
 def find_split_column(table: pa.Table, wanted: str | None) -> str | None:

@@ -10,60 +10,73 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import LABEL_COLUMNS, MORE_LABEL_COLUMNS, listing, match_column
-from hf_margctrl.data.modalities.video_files import VIDEO_SUFFIXES
-from hf_margctrl.data.prepare.inputs import IMAGE_SUFFIXES, chosen_inputs, guess_inputs
+from hf_margctrl.data.modalities import MODALITIES, Modality
+from hf_margctrl.data.prepare.inputs import FindInputs
 from hf_margctrl.data.prepare.splits import find_split_column, split_name, standard_split
-from hf_margctrl.data.read.hub_datasets import read_saved
 from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.table_files import read_files
+from hf_margctrl.data.read.table_files import ReadTable, read_files
 from hf_margctrl.data.read.tables import is_table
-from hf_margctrl.data.task import InputKind
 from hf_margctrl.data.values import value_keys
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings
 
 METADATA_NAMES = ("metadata", "labels")
 LAYOUTS = "Sort the files into one folder for each class, or add a metadata.csv with file_name and label columns."
 
 
 def read_folder(
-    root: Path, settings: DataSettings, kind: InputKind = "image", suffixes: tuple[str, ...] = IMAGE_SUFFIXES
+    root: Path,
+    read: ReadTable,
+    find: FindInputs,
+    label_column: str | None,
+    split_column: str | None,
+    *,
+    needs_labels: bool,
 ) -> Source:
-    """`kind` and `suffixes` say which files class folders hold."""
     name = root.resolve().name
     while len(entries := _entries(root)) == 1 and entries[0].is_dir() and not standard_split(entries[0].name):
         root = entries[0]  # what unpacking an archive leaves
     if (root / "dataset_dict.json").is_file() or ((root / "state.json").is_file() and any(root.glob("*.arrow"))):
+        from hf_margctrl.data.read.hub_datasets import read_saved
+
         return read_saved(root)
-    if _holds_only_videos(root):
-        kind, suffixes = "video", VIDEO_SUFFIXES
+    modality = _modality_of_files(root)
+    kind, suffixes = modality.name, modality.suffixes
     folders = {UNSPLIT: root} if _metadata_file(root) else _split_folders(root) or {UNSPLIT: root}
     metadata = {split: [path] for split, folder in folders.items() if (path := _metadata_file(folder))}
     if not metadata and (tables := _split_tables(root, suffixes)):
-        return read_files(tables, name, settings)
+        return read_files(tables, name, read)
 
-    source = read_files(metadata, name, settings)
+    source = read_files(metadata, name, read)
     for split, table in source.tables.items():
-        source.tables[split] = _completed_from_paths(table, settings, split == UNSPLIT)
+        needs_label = needs_labels and label_column is None and _label_column(table, None) is None
+        needs_split = split == UNSPLIT and split_column is None and find_split_column(table, None) is None
+        source.tables[split] = _completed_from_paths(table, find, needs_label, needs_split)
     for split, folder in folders.items():
         if split not in metadata and len(table := _class_folders(folder, suffixes, kind)):
-            source.tables[split], source.folders[split] = _named_like_metadata(table, source, settings), folder
+            if metadata:  # a split of class folders takes the column names of those that have a metadata file
+                model = next(iter(source.tables.values()))
+                table = table.rename_columns(
+                    [find(model, (), (), None)[1][0], _label_column(model, label_column) or "label"]
+                )
+            source.tables[split], source.folders[split] = table, folder
     if not source.tables:
         raise InputError(f"The folder {root} holds no {kind}s, and no table named after a split. {LAYOUTS}")
     if not metadata:
-        _label_by_folder(source, root, kind)
+        source.kind, source.input_columns = kind, [kind]
+        if needs_labels:
+            _label_by_folder(source, root, kind)
+        else:
+            source.tables = {split: table.select([kind]) for split, table in source.tables.items()}
     return source
 
 
-def _holds_only_videos(root: Path) -> bool:
-    """The search ends at the first image, so a folder of images is not walked twice."""
-    has_video = False
-    for _, _, names in os.walk(root):
-        visible = [name.lower() for name in names if not _is_hidden(name)]
-        if any(name.endswith(IMAGE_SUFFIXES) for name in visible):
-            return False
-        has_video |= any(name.endswith(VIDEO_SUFFIXES) for name in visible)
-    return has_video
+def _modality_of_files(root: Path) -> Modality:
+    """The first kind that has any. The search ends at the first such file, so a folder of images is walked once."""
+    for modality in (modality for modality in MODALITIES.values() if modality.suffixes):
+        names = (name for _, _, names in os.walk(root) for name in names if not _is_hidden(name))
+        if any(name.lower().endswith(modality.suffixes) for name in names):
+            return modality
+    return MODALITIES["image"]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -133,7 +146,7 @@ def _files(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
     return sorted(found)
 
 
-def _class_folders(folder: Path, suffixes: tuple[str, ...], kind: InputKind) -> pa.Table:
+def _class_folders(folder: Path, suffixes: tuple[str, ...], kind: str) -> pa.Table:
     paths = _files(folder, suffixes)
     try:
         return pa.table({kind: paths, "label": [path.partition("/")[0] if "/" in path else "" for path in paths]})
@@ -141,11 +154,11 @@ def _class_folders(folder: Path, suffixes: tuple[str, ...], kind: InputKind) -> 
         raise InputError(f"The name {error.object!a} in {folder} is not valid UTF-8. Rename that file.") from error
 
 
-def _label_by_folder(source: Source, root: Path, kind: InputKind) -> None:
+def _label_by_folder(source: Source, root: Path, kind: str) -> None:
     classes = [set(table["label"].unique().to_pylist()) - {""} for table in source.tables.values()]
     if not any(classes):
         raise InputError(f"The {kind}s in {root} have no labels. {LAYOUTS}")
-    source.kind, source.input_columns, source.label_column = kind, [kind], "label"
+    source.label_column = "label"
     # Sibling folders are different classes, even `a` and `A`, which a table's cells would not be.
     names = sorted(set().union(*classes))
     is_literal = any(len(set(value_keys(siblings)) - {None}) < len(siblings) for siblings in classes)
@@ -157,36 +170,17 @@ def _label_by_folder(source: Source, root: Path, kind: InputKind) -> None:
         source.tables[split] = pa.table({kind: table[kind], "label": labels, "row_id": ids})
 
 
-def _input_column(table: pa.Table, settings: DataSettings) -> tuple[InputKind, str]:
-    kind, names = chosen_inputs(table.column_names, settings.image_column, settings.text_column) or guess_inputs(
-        table, set()
-    )
-    return kind, names[0]
-
-
-def _label_column(table: pa.Table, settings: DataSettings) -> str | None:
-    usual = [settings.label_column] if settings.label_column else [*LABEL_COLUMNS, *MORE_LABEL_COLUMNS]
+def _label_column(table: pa.Table, wanted: str | None) -> str | None:
+    usual = [wanted] if wanted else [*LABEL_COLUMNS, *MORE_LABEL_COLUMNS]
     return next((found for name in usual if (found := match_column(table.column_names, name))), None)
 
 
-def _named_like_metadata(table: pa.Table, source: Source, settings: DataSettings) -> pa.Table:
-    """A split of class folders beside splits that have a metadata file takes their column names."""
-    if not source.tables:
-        return table
-    model = next(iter(source.tables.values()))
-    if model.column_names == table.column_names:
-        return table
-    return table.rename_columns([_input_column(model, settings)[1], _label_column(model, settings) or "label"])
-
-
-def _completed_from_paths(table: pa.Table, settings: DataSettings, may_add_splits: bool) -> pa.Table:
+def _completed_from_paths(table: pa.Table, find: FindInputs, needs_label: bool, needs_split: bool) -> pa.Table:
     """A metadata file may leave the splits and the classes to the folders that its paths go through."""
-    needs_label = settings.label_column is None and _label_column(table, settings) is None
-    needs_split = may_add_splits and settings.split_column is None and find_split_column(table, None) is None
     if not (needs_label or needs_split):
         return table
-    kind, column = _input_column(table, settings)
-    if kind not in ("image", "video") or table[column].type != pa.string():
+    kind, (column, *_) = find(table, (), (), None)
+    if not MODALITIES[kind].suffixes or table[column].type != pa.string():
         return table
     folders = [re.split(r"[\\/]+", (path or "").strip().lstrip("./\\"))[:-1] for path in table[column].to_pylist()]
     if all(parts and standard_split(parts[0]) for parts in folders):

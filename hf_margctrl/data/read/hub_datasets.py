@@ -1,5 +1,6 @@
 """Datasets on the Hub, or saved by `datasets`. Their Arrow files stay on disk, mapped into memory."""
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ import datasets
 from huggingface_hub import HfApi
 from huggingface_hub import errors as hub_errors
 
-from hf_margctrl.data.prepare.splits import split_name
+from hf_margctrl.data.prepare.labels import named_indices
+from hf_margctrl.data.prepare.splits import with_standard_names
 from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.read.stacking import BULKY_CELL_BYTES, with_column
 from hf_margctrl.errors import InputError
 
 TIMEOUT_SECONDS = 10
@@ -50,18 +53,24 @@ def read_saved(folder: Path) -> Source:
         raise InputError(f"Cannot read the saved dataset {folder}: {error}. Save it again.") from error
 
 
-def source_of(loaded: datasets.Dataset | datasets.DatasetDict, name: str) -> Source:
-    parts = {UNSPLIT: loaded} if isinstance(loaded, datasets.Dataset) else loaded
+def source_of(loaded: datasets.Dataset | Mapping[str, datasets.Dataset], name: str) -> Source:
+    parts = with_standard_names({UNSPLIT: loaded} if isinstance(loaded, datasets.Dataset) else loaded)
     source = Source(tables={}, name=name, version=" ".join(part._fingerprint for part in parts.values()))
+    declared = {split: _class_names(part.features) for split, part in parts.items()}
     for split, part in parts.items():
-        # Two splits may mean the same (`dev` and `validation`); the second then keeps its own name.
-        is_free = split_name(split) not in {*source.tables, *parts}
-        source.tables[split_name(split) if is_free else str(split)] = part.data.table
-        source.value_names |= class_names(part.features)
+        table = part.with_format("arrow")[:]  # follows `select`, `shuffle` and `filter`, with a chunk for each row
+        is_scattered = table.num_columns and table.column(0).num_chunks > len(table) / 2
+        table = table.combine_chunks() if is_scattered and table.nbytes < BULKY_CELL_BYTES * len(table) else table
+        for column, names in declared[split].items():
+            if all(others.get(column, names) == names for others in declared.values()):
+                source.value_names[column] = names
+            else:  # the splits number their classes differently
+                table = with_column(table, column, named_indices(table[column], column, names).as_text())
+        source.tables[split] = table
     return source
 
 
-def class_names(features: dict[str, Any]) -> dict[str, list[str]]:
+def _class_names(features: dict[str, Any]) -> dict[str, list[str]]:
     return {name: kind.names for name, kind in features.items() if isinstance(kind, datasets.ClassLabel) and kind.names}
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from hf_margctrl.data.task import InputKind
 from hf_margctrl.metrics.attributes import GroupMode
 
 UNSPLIT = "all"
@@ -19,9 +18,11 @@ class Source:
     """
 
     tables: dict[str, pa.Table]
-    name: str
+    typed_tables: dict[str, pa.Table] | None = None  # the same rows, where `tables` has changed the user's types
+    cells_are_text: bool = False  # because the file has no types
+    name: str = ""
     hub_id: str | None = None
-    kind: InputKind | None = None
+    kind: str | None = None
     input_columns: list[str] = field(default_factory=list)  # given together with `kind`
     label_column: str | None = None
     split_column: str | None = None
@@ -32,6 +33,5 @@ class Source:
     folders: dict[str, Path] = field(default_factory=dict)  # by split: where relative image paths start
     version: str | None = None  # changes whenever the images held inside the tables do
     has_generated_images: bool = False  # so they need no checking
-    is_benchmark: bool = False
+    default_model: str | None = None  # only a benchmark has one
     notes: list[str] = field(default_factory=list)
-    skipped_rows: dict[str, int] = field(default_factory=dict)

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.columns import column_key
 from hf_margctrl.data.values import as_text, holds_lists
+
+BULKY_CELL_BYTES = 2000
 
 
 def stack(tables: Iterable[pa.Table]) -> pa.Table:
@@ -17,7 +20,10 @@ def stack(tables: Iterable[pa.Table]) -> pa.Table:
         parts.append(table.rename_columns(names if len(set(names)) == len(names) else table.column_names))
         spellings = {column_key(name): name for name in names} | spellings
     for name in dict.fromkeys(name for part in parts for name in part.column_names):
-        if len({part[name].type for part in parts if name in part.column_names} - {pa.null()}) > 1:
+        kinds = {part[name].type for part in parts if name in part.column_names} - {pa.null()}
+        if kinds == {pa.int64(), pa.float64()}:  # pandas makes floats of a split that has gaps
+            parts = [_with_float_column(part, name) if name in part.column_names else part for part in parts]
+        elif len(kinds) > 1:
             parts = [_with_text_column(part, name) if name in part.column_names else part for part in parts]
     return pa.concat_tables([part.replace_schema_metadata() for part in parts], promote_options="permissive")
 
@@ -27,6 +33,21 @@ def with_column(table: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) 
     if name in table.column_names:
         return table.set_column(table.column_names.index(name), name, column)
     return table.append_column(name, column)
+
+
+def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """Arrow's `take` first joins a column's chunks, which for images would copy gigabytes. Those are sliced instead."""
+    columns = [
+        pa.chunked_array([chunk for row in rows for chunk in column.slice(row, 1).chunks], column.type)
+        if column.nbytes > BULKY_CELL_BYTES * len(column)
+        else column.take(rows)
+        for column in table.columns
+    ]
+    return pa.table(columns, names=table.column_names)
+
+
+def _with_float_column(table: pa.Table, name: str) -> pa.Table:
+    return with_column(table, name, table[name].cast(pa.float64(), safe=False))
 
 
 def _with_text_column(table: pa.Table, name: str) -> pa.Table:

@@ -1,7 +1,6 @@
 """One table file in, Arrow out, with each cell as the user typed it. Imports none of torch, datasets and pandas."""
 
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +11,6 @@ from hf_margctrl.data.read.tables.encoding import refuse_bomb, utf8_content
 from hf_margctrl.data.read.tables.layout import column_names
 from hf_margctrl.data.read.tables.records import read_records
 from hf_margctrl.errors import DataTooLarge, InputError
-from hf_margctrl.settings.data import TableSettings
 
 __all__ = ["is_table", "read_table", "table_suffix"]
 
@@ -22,15 +20,22 @@ OTHER_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".pkl", ".pickle"
 FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or XLSX"
 
 
-def read_table(path: str | Path, **options: Any) -> pa.Table:
+def read_table(
+    path: str | Path,
+    *,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    header_row: int | None = None,
+    sheet: str | None = None,
+) -> pa.Table:
     """Read CSV, TSV, JSON, JSON Lines (plain or gzipped), XLSX or Parquet.
 
     Parquet keeps its types. Elsewhere a cell is a string, or a list of strings in JSON, and an empty cell is `""` or
     null: `hf_margctrl.data.values` reads such columns as categories or numbers.
     """
-    path, settings = Path(path).expanduser(), TableSettings(**options)
+    path = Path(path).expanduser()
     try:
-        table = _read(path, settings)
+        table = _read(path, encoding, delimiter, header_row, sheet)
     except MemoryError as error:
         raise DataTooLarge(path) from error
     except OSError as error:
@@ -50,7 +55,9 @@ def is_table(path: Path) -> bool:
     return table_suffix(path) in TABLE_SUFFIXES
 
 
-def _read(path: Path, settings: TableSettings) -> pa.Table:
+def _read(
+    path: Path, encoding: str | None, delimiter: str | None, header_row: int | None, sheet: str | None
+) -> pa.Table:
     suffix = table_suffix(path)
     with path.open("rb") as file:
         if not (signature := file.peek(4)[:4]):
@@ -62,11 +69,11 @@ def _read(path: Path, settings: TableSettings) -> pa.Table:
         if suffix in (".xlsx", ".xlsm") or signature == b"PK\x03\x04":
             from hf_margctrl.data.read.tables.workbook import read_workbook
 
-            return read_workbook(file, path, settings)
-        content = utf8_content(file, path, settings.encoding)
+            return read_workbook(file, path, sheet, header_row)
+        content = utf8_content(file, path, encoding)
     if suffix in JSON_SUFFIXES or content.startswith((b'{"', b"[{")):
         return read_records(content, path)
-    return read_delimited(content, path, settings, usual="\t" if suffix in (".tsv", ".tab") else ",")
+    return read_delimited(content, path, delimiter, header_row, usual="\t" if suffix in (".tsv", ".tab") else ",")
 
 
 def _read_parquet(path: Path) -> pa.Table:

@@ -18,15 +18,14 @@ from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_LINE_BYT
 from hf_margctrl.data.read.tables.cells import columns_of, long_cell
 from hf_margctrl.data.read.tables.layout import SAMPLE_ROWS, data_table, header_index, refuse_too_wide
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import TableSettings
 
 DELIMITERS = (",", ";", "\t", "|")
 SAMPLE_BYTES = 1 << 20
 
 
-def read_delimited(content: bytes, path: Path, settings: TableSettings, usual: str) -> pa.Table:
+def read_delimited(content: bytes, path: Path, delimiter: str | None, header_row: int | None, usual: str) -> pa.Table:
     _refuse_long_lines(content, path)
-    delimiter = _given_delimiter(settings.delimiter)
+    delimiter = _given_delimiter(delimiter)
     if hint := re.match(rb'"?sep=([!-~\t])"?[,;\t]*\n', content):  # Excel's first line
         delimiter, content = delimiter or hint[1].decode(), content[hint.end() - 1 :]
     delimiter = delimiter or _delimiter(content, path, usual)
@@ -34,9 +33,9 @@ def read_delimited(content: bytes, path: Path, settings: TableSettings, usual: s
     # Tab-separated corpora quote nothing, and a quote that opens one text may close another far below.
     quoting = is_regular or delimiter != "\t" or not _has_even_lines(content)
 
-    sample = _sample(content, delimiter, quoting, SAMPLE_ROWS + (settings.header_row or 0))
+    sample = _sample(content, delimiter, quoting, SAMPLE_ROWS + (header_row or 0))
     refuse_too_wide(max((len(row) for row, _ in sample), default=0), path)
-    index = header_index([row for row, _ in sample], settings.header_row, path)
+    index = header_index([row for row, _ in sample], header_row, path)
     header, start = sample[index]
     if any(len(name) > MOST_CELL_BYTES for name in header):
         raise long_cell(f"Row {index + 1} of {path}")

@@ -102,7 +102,9 @@ def data_table(header: Row, columns: Sequence[pa.ChunkedArray], path: Path) -> p
     )
     is_data = pc.and_(reduce(pc.or_, has_value), reduce(pc.or_, differs))
     table = table if pc.all(is_data).as_py() else table.filter(is_data)
-    if table.num_rows > 3 and _starts_with_units(table):
+    if table.num_rows <= 3 or table.num_columns == 1:  # in a lone column of texts, any text may come first or last
+        return table
+    if _starts_with_units(table):
         logger.info("The row under the header of %s holds units, and is left out.", path.name)
         table = table.slice(1)
     if table.num_rows > 3 and _ends_with_totals(table):

@@ -24,16 +24,15 @@ from hf_margctrl.data.read.tables.layout import (
     header_index,
 )
 from hf_margctrl.errors import InputError, unknown
-from hf_margctrl.settings.data import TableSettings
 
 
-def read_workbook(file: IO[bytes], path: Path, settings: TableSettings) -> pa.Table:
+def read_workbook(file: IO[bytes], path: Path, sheet_name: str | None, header_row: int | None) -> pa.Table:
     try:
         refuse_bomb(sum(part.file_size for part in zipfile.ZipFile(file).infolist()), path.stat().st_size, path)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
-            sheet = _sheet(openpyxl.load_workbook(file, read_only=True, data_only=True), path, settings.sheet)
-            sample = list(islice(_rows(sheet), SAMPLE_ROWS + max(settings.header_row or 0, 0)))
-            index = header_index(sample, settings.header_row, path)
+            sheet = _sheet(openpyxl.load_workbook(file, read_only=True, data_only=True), path, sheet_name)
+            sample = list(islice(_rows(sheet), SAMPLE_ROWS + max(header_row or 0, 0)))
+            index = header_index(sample, header_row, path)
             width = max(map(len, sample[index:]))
             columns = columns_of(filter(None, islice(_rows(sheet, width), index + 1, None)), width)
     except (InputError, MemoryError):

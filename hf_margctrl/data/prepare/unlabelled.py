@@ -1,0 +1,86 @@
+"""From a Source to the rows that a model is to predict: all of them, in their order, and with no labels."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from hf_margctrl.data.columns import LABEL_COLUMNS, column_key, listing, match_column
+from hf_margctrl.data.modalities import MODALITIES
+from hf_margctrl.data.prepare.assembly import as_dataset, given_splits, read_inputs, row_ids, stacked
+from hf_margctrl.data.prepare.inputs import (
+    Chosen,
+    FindInputs,
+    Found,
+    feature_names,
+    flag_of,
+    guess_inputs,
+    named_inputs,
+)
+from hf_margctrl.data.prepare.splits import split_name
+from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.task import Task
+from hf_margctrl.errors import InputError, unknown
+
+# `y` is as likely one of a table's features.
+NOT_INPUTS = {column_key(name) for name in (*LABEL_COLUMNS, "split")} - {"y"}
+
+
+def find_inputs_of_kind(
+    table: pa.Table,
+    roles: Collection[str],
+    groups: Collection[str],
+    source: Source | None,
+    *,
+    kind: str,
+    chosen: Chosen,
+    preferred: Sequence[str],
+) -> Found:
+    """What the flags name, else the `preferred` columns, else what the reader knows, else a guess."""
+    if found := named_inputs(table.column_names, chosen):
+        if found[0] != kind:
+            raise InputError(f"The model takes {kind} input, but {listing(found[1])} is named as {found[0]} input.")
+        return found
+    present = [column for name in preferred if (column := match_column(table.column_names, name))]
+    if preferred and len(present) == len(preferred):
+        return kind, present
+    if source and source.kind:
+        if source.kind != kind:
+            raise InputError(f"The model takes {kind} input, but {source.name} holds {source.kind} input.")
+        return kind, source.input_columns
+    others = [name for name in feature_names(table, roles) if column_key(name) not in NOT_INPUTS]
+    if MODALITIES[kind].columns:
+        kind, names = (kind, others) if len(others) == 1 else guess_inputs(table.select(others), (), [kind])
+    else:
+        names = [] if preferred else others
+    if not names and not preferred:
+        raise InputError(f"The data has no columns to predict from, only {listing(table.column_names)}.")
+    if len(names) < len(preferred):
+        raise InputError(
+            f"The model was trained on the columns {listing(preferred)}, but the data has "
+            f"{listing(table.column_names)}. Rename them, or choose with {flag_of(kind)}."
+        )
+    return kind, names
+
+
+def assemble_inputs(source: Source, find: FindInputs, split: str | None) -> Task:
+    table = stacked(source)
+    rows = np.arange(len(table))
+    if split is not None:
+        splits = given_splits(table, source)[0]
+        if split_name(split) not in splits:
+            raise unknown("split", split, splits)
+        if not len(rows := splits[split_name(split)]):
+            raise InputError(f"The {split} split of {source.name} has no rows. Choose another --split.")
+    kind, names = find(table, [source.split_column or ""], (), source)
+    task = Task(splits={}, kind=kind, label_names=["unlabelled"], name=source.name, hub_id=source.hub_id)
+    inputs, has_no_input = read_inputs(table, names, source, task)
+    if task.modality.default_max_length is None and len(empty := rows[has_no_input[rows]]):
+        raise InputError(
+            f"The column {names[0]!r} has no {kind} in data row {listing((empty + 1).tolist(), 5)}. Fill it in, or "
+            "remove the row."
+        )
+    task.modality.check(inputs, rows, source, None)
+    whole = pa.table({"row_id": row_ids(table, source), "label": np.zeros(len(table), dtype=np.int64), **inputs})
+    task.splits, task.positions = as_dataset({UNSPLIT: whole}, {UNSPLIT: rows}, task), {UNSPLIT: rows}
+    return task
