@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.attributes import Attributes
 
 Tensors = dict[str, Any]
+Done = TypeVar("Done")
 
 # The key under which a batch carries the numbers of its rows. Models never see it.
 ROW = "hf_margctrl_row"
@@ -101,8 +102,8 @@ class Rows(torch.utils.data.Dataset):
 
 
 def in_threads(
-    work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, batch_size: int, most_threads: int = 32
-) -> Iterator[np.ndarray]:
+    work: Callable[[np.ndarray], Done], rows: np.ndarray, batch_size: int, most_threads: int = 32
+) -> Iterator[Done]:
     """`work` on each batch of `rows`, in order, on one single-threaded worker for each of torch's threads.
 
     Small batches on one core stay in its cache and never wait for another core, which beats splitting large ones.

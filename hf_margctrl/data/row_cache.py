@@ -6,6 +6,7 @@ two runs can fill one cache at once, and a new split or an added file computes o
 
 import json
 import logging
+import math
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -23,12 +24,26 @@ logger = logging.getLogger(__name__)
 
 KEY_BYTES = 16
 SHARE_OF_FREE_MEMORY = 0.2
+BLOCK_BYTES = 1 << 20
 SMALLEST_SHARD = 512
 MOST_NEW_SHARDS = 128  # each mapped shard holds a file descriptor
 
 
 def content_key(content: bytes) -> bytes:
     return xxhash.xxh3_128_digest(content)
+
+
+def room_for(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array to fill: in memory if it fits easily, and otherwise mapped from a file that goes when it does."""
+    n_bytes = math.prod(shape) * dtype.itemsize
+    if n_bytes <= SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available:
+        return np.empty(shape, dtype)
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        # The space is claimed now, because a write through the map meets a full disk as a crash rather than an error.
+        file.writelines(bytes(BLOCK_BYTES) for _ in range(0, n_bytes, BLOCK_BYTES))
+        file.flush()
+        return np.memmap(file, dtype, "r+", shape=shape)
 
 
 class CachedRows:
@@ -44,22 +59,13 @@ class CachedRows:
         return CachedRows, (self._paths, self._shard_of_row, self._offset_of_row)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        gathered = np.empty((len(rows), *self.shape[1:]), dtype=self._shards[0].dtype)
+        return self.copy(rows, np.empty)
+
+    def copy(self, rows: np.ndarray, allocate: Callable[..., np.ndarray] = room_for) -> np.ndarray:
+        gathered = allocate((len(rows), *self.shape[1:]), self._shards[0].dtype)
         for position, row in enumerate(rows):
             gathered[position] = self._shards[self._shard_of_row[row]][self._offset_of_row[row]]
         return gathered
-
-    def writable_copy(self, rows: np.ndarray) -> np.ndarray:
-        """In memory if it fits easily, and otherwise mapped from a file that goes when the array does."""
-        shape, dtype = (len(rows), *self.shape[1:]), self._shards[0].dtype
-        if len(rows) * self._shards[0][0].nbytes <= SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available:
-            return self[rows]
-        with tempfile.TemporaryFile(dir=self._paths[0].parent) as file:
-            # Writing through the map would meet a full disk as a crash rather than an error.
-            for start in range(0, len(rows), SMALLEST_SHARD):
-                file.write(self[rows[start : start + SMALLEST_SHARD]].tobytes())
-            file.flush()
-            return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def folder_for(kind: str, recipe: Any) -> Path:
@@ -129,6 +135,6 @@ def _write_shard(folder: Path, keys: list[bytes], batches: Iterable[np.ndarray],
 def _checksum(joined_keys: bytes, shard: Path) -> str:
     digest = xxhash.xxh3_128(joined_keys)
     with shard.open("rb") as file:
-        while block := file.read(1 << 20):
+        while block := file.read(BLOCK_BYTES):
             digest.update(block)
     return digest.hexdigest()

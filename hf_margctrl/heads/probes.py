@@ -1,12 +1,15 @@
 """Linear heads on fixed features, fitted to convergence, with an honest prediction for every row."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from hf_margctrl.heads.fitting import ExampleLosses, head_logits
+from hf_margctrl.heads.fitting import ExampleLosses, Objective, fit, lbfgs_step, on_weights
+from hf_margctrl.heads.stacked import as_one_logit, head_logits, with_logits
+from hf_margctrl.losses.margin import log_loss, margins_of
 
 MOST_COMPONENTS = 512
 FOLDS = 5
@@ -61,34 +64,21 @@ class Probes:
         weights = inputs.new_tensor(self.folds != np.arange(FOLDS + 1)[:, None])
         weights *= inputs.new_tensor(1.0 if row_weights is None else row_weights)
         weights /= weights.sum(dim=1, keepdim=True)
-        offsets = inputs.new_tensor(0.0 if log_odds is None else log_odds.T.copy())
-        # In these units the objective is about equally curved in every direction.
-        units = F.pad((0.1 * self._squares + penalty).rsqrt(), (0, 1), value=3.0 * self.fit_bias)
-        n_free = 1 if self.n_classes == 2 else self.n_classes
-        free = inputs.new_zeros(FOLDS + 1, n_free, len(units), requires_grad=True)
-        optimiser = torch.optim.LBFGS(
-            [free], max_iter=MOST_STEPS, history_size=8, tolerance_change=1e-5, line_search_fn="strong_wolfe"
-        )
-
-        def heads() -> torch.Tensor:
-            return torch.cat([-free, free], dim=1) * units / 2 if n_free == 1 else free * units
-
-        def objective() -> torch.Tensor:
-            optimiser.zero_grad()
-            # With rows last, the softmax over a few classes is vectorised.
-            logits = head_logits(heads(), inputs).transpose(1, 2) + offsets
-            if margin_loss:
-                each = margin_loss(logits.transpose(1, 2), labels)
-            else:
-                each = F.cross_entropy(logits, labels.expand_as(weights), reduction="none")
-            total = (each * weights).sum() + penalty * heads()[..., :-1].square().sum()
-            total.backward()
-            return total.detach()
-
-        with torch.enable_grad():
-            optimiser.step(objective)
-        fitted = heads().detach()
+        offsets = None if log_odds is None else as_one_logit(inputs.new_tensor(log_odds.T.copy())[None]).mT
+        start = as_one_logit(inputs.new_zeros(FOLDS + 1, self.n_classes, inputs.shape[1] + 1))
+        # One logit stands for two that are half as large.
+        l2 = on_weights(inputs.new_tensor(penalty / 2 if self.n_classes == 2 else penalty), inputs.shape[1])
+        objective = Objective(margin_loss or _cross_entropies, inputs, labels, weights, self.fit_bias, offsets, l2=l2)
+        units = F.pad((0.1 * self._squares + penalty).rsqrt(), (0, 1), value=3.0)
+        rule = partial(lbfgs_step, units=units, iterations=MOST_STEPS)
+        fitted = with_logits(fit(start, [objective], rule), self.n_classes)
         held_out = head_logits(fitted, inputs).cpu().numpy()[self.folds, np.arange(len(labels))]
         head = fitted[FOLDS].cpu().numpy()
         weight = head[:, :-1] @ self.components.axes.T
         return np.column_stack([weight, head[:, -1] - weight @ self._centre]), held_out
+
+
+def _cross_entropies(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    if logits.shape[2] == 1:
+        return log_loss(margins_of(logits, labels))
+    return F.cross_entropy(logits.mT, labels.expand(len(logits), -1), reduction="none")

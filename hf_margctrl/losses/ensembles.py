@@ -5,12 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def class_logits(logits: Tensor) -> Tensor:
-    """In float32 or wider, with a column for each class even where the head has one logit."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    return F.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
-
-
 def rubi_logits(logits: Tensor, mask_logits: Tensor) -> Tensor:
     """Cadene et al. 2019: classes that the biased branch rules out are pulled towards zero."""
     return logits * mask_logits.sigmoid()

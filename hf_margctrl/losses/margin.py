@@ -8,6 +8,12 @@ from torch import Tensor
 DAMPING_PEAK = 1.2784645428
 
 
+def class_logits(logits: Tensor) -> Tensor:
+    """In float32 or wider, with a column for each class even where the head has one logit."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return F.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
+
+
 def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
     """The true class's logit less the log-sum-exp of the others, in float32 or wider. Classes are the last axis.
 

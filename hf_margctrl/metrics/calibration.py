@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hf_margctrl.metrics.attributes import Attributes
+from hf_margctrl.metrics.groups import Groups
 from hf_margctrl.metrics.logits import log_probabilities, per_class
 
 CALIBRATION_BINS = 15
@@ -47,13 +48,10 @@ def fit_offsets(logits: np.ndarray, labels: np.ndarray, attributes: Attributes |
     """
     logits = per_class(logits)
     n_classes = logits.shape[1]
-    attributes = attributes or Attributes.none(len(labels))
-    groups = attributes.groups(labels)
-    sizes = np.bincount(groups)
-    offsets = np.zeros(n_classes)
+    groups, offsets = Groups.of(labels, attributes), np.zeros(n_classes)
 
     def score(correct: np.ndarray) -> tuple[float, float]:
-        accuracies = np.bincount(groups, weights=correct[attributes.rows])[sizes > 0] / sizes[sizes > 0]
+        accuracies = groups.means(correct)
         return accuracies.min() if worst else accuracies.mean(), accuracies.mean()
 
     for moved in [1] if n_classes == 2 else [*range(n_classes)] * 2:

@@ -1,7 +1,7 @@
-"""The group table: one split's entry in `results.json`."""
+"""Accuracy by group, and the group table: one split's entry in `results.json`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,48 @@ SELECTION_METRICS = {
 AVERAGES = ("accuracy", "train_weighted_accuracy", *SELECTION_METRICS.values())
 
 GroupKey = tuple[str, tuple[tuple[str, str], ...]]
+
+
+class Groups:
+    """Sets of rows, which may overlap or leave rows out: row `rows[i]` is in the group with the id `groups[i]`.
+
+    Ids are small whole numbers. Results have one entry for each of `ids`, the groups that have rows.
+    """
+
+    def __init__(self, rows: np.ndarray, groups: np.ndarray, n_rows: int) -> None:
+        counts = np.bincount(groups)
+        self.ids = np.flatnonzero(counts)
+        self.rows, self.sizes, self.n_rows = rows, counts[self.ids], n_rows
+        self.numbers = (np.cumsum(counts > 0) - 1)[groups]  # `groups`, numbered from 0 without gaps
+
+    @classmethod
+    def of(cls, labels: np.ndarray, attributes: Attributes | None = None) -> Self:
+        """Label x attribute, or without `attributes` the classes."""
+        attributes = attributes or Attributes.none(len(labels))
+        return cls(attributes.rows, attributes.groups(labels), len(labels))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the groups together are as large as the split."""
+        return len(self.rows) >= self.n_rows
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """From one value a row to one a group, along the last axis."""
+        if values.ndim > 1:
+            return np.stack([self.sums(line) for line in values])
+        return np.bincount(self.numbers, weights=values[self.rows])
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        return self.sums(values) / self.sizes
+
+
+def selection_scores(correct: np.ndarray, labels: np.ndarray, attributes: Attributes | None) -> dict[str, np.ndarray]:
+    """By selection rule, the score of each line of `correct` (classifiers, rows)."""
+    classes = Groups.of(labels).means(correct)
+    scores = {"label-balanced": classes.mean(axis=-1), "worst-class": classes.min(axis=-1)}
+    if attributes and len(attributes.rows):
+        scores["worst-group"] = Groups.of(labels, attributes).means(correct).min(axis=-1)
+    return scores
 
 
 def group_key(group: Mapping[str, Any]) -> GroupKey:
@@ -54,13 +96,15 @@ def group_table(
             raise TypeError("group_table needs logits or predictions")
         predictions = per_class(logits).argmax(axis=1)
     correct = predictions == labels
-    row_values = {}
+    row_values = {"accuracy": correct}
     if logits is not None:
         row_margins = margins(logits, labels)
-        row_values = {"loss": np.logaddexp(0, -row_margins), "margin": row_margins}
+        row_values |= {"loss": np.logaddexp(0, -row_margins), "margin": row_margins}
 
-    classes = _group_rows(labels, label_names, Attributes.none(len(labels)), correct, row_values)
-    groups = _group_rows(labels, label_names, attributes, correct, row_values) if attributes else classes
+    classes = _entries(Groups.of(labels), label_names, [{}], row_values)
+    groups = (
+        _entries(Groups.of(labels, attributes), label_names, attributes.cells, row_values) if attributes else classes
+    )
     class_accuracies = [entry["accuracy"] for entry in classes if entry["n"]]
     scored = [group for group in groups if group["n"]] if attributes else []
     worst = min(scored, key=lambda group: group["accuracy"], default=None)
@@ -72,7 +116,7 @@ def group_table(
         "label_balanced_accuracy": float(np.mean(class_accuracies)),
         "group_balanced_accuracy": float(np.mean([group["accuracy"] for group in scored])) if scored else None,
         "train_weighted_accuracy": _train_weighted(groups, train_sizes),
-        "loss": float(row_values["loss"].mean()) if row_values else None,
+        "loss": float(row_values["loss"].mean()) if "loss" in row_values else None,
         "worst_group": worst,
         "overlapping": bool(attributes and attributes.overlapping),
         "groups": groups,
@@ -80,32 +124,19 @@ def group_table(
     }
 
 
-def _group_rows(
-    labels: np.ndarray,
-    label_names: Sequence[str],
-    attributes: Attributes,
-    correct: np.ndarray,
-    row_values: dict[str, np.ndarray],
+def _entries(
+    groups: Groups, label_names: Sequence[str], cells: list[dict[str, str]], row_values: dict[str, np.ndarray]
 ) -> list[dict[str, Any]]:
-    groups = attributes.groups(labels)
-    identities = [(label, cell) for label in label_names for cell in attributes.cells]
-
-    def totals(values: np.ndarray) -> np.ndarray:
-        return np.bincount(groups, weights=values[attributes.rows], minlength=len(identities))
-
-    sizes = np.bincount(groups, minlength=len(identities))
-    sums = {"accuracy": totals(correct)} | {name: totals(values) for name, values in row_values.items()}
-    low, high = wilson_interval(sums["accuracy"], sizes)
-    return [
-        {
-            "label": label,
-            "attributes": cell,
-            "n": size,
-            **{name: float(total[index] / size) if size else None for name, total in sums.items()},
-            "interval": [float(low[index]), float(high[index])] if size else None,
-        }
-        for index, ((label, cell), size) in enumerate(zip(identities, sizes.tolist(), strict=True))
+    empty = {"n": 0} | dict.fromkeys([*row_values, "interval"])
+    entries: list[dict[str, Any]] = [
+        {"label": name, "attributes": cell, **empty} for name in label_names for cell in cells
     ]
+    columns = {"n": groups.sizes} | {name: groups.means(values) for name, values in row_values.items()}
+    columns["interval"] = np.column_stack(wilson_interval(np.rint(columns["accuracy"] * groups.sizes), groups.sizes))
+    for name, column in columns.items():
+        for group, value in zip(groups.ids, column.tolist(), strict=True):
+            entries[group][name] = value
+    return entries
 
 
 def _train_weighted(groups: list[dict[str, Any]], train_sizes: Mapping[GroupKey, int] | None) -> float | None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from hf_margctrl.metrics.attributes import Attributes
+from hf_margctrl.metrics.groups import Groups
 
 RESAMPLES = 4000
 MOST_DRAWS_AT_ONCE = 2_000_000
@@ -36,8 +37,7 @@ def worst_group_difference(
     """
     if np.array_equal(correct, reference_correct):
         return Difference(0.0, (0.0, 0.0))
-    both = np.stack([correct, reference_correct])
-    seen, loadings = _accuracies_and_noise(both, labels, attributes or Attributes.none(len(labels)))
+    seen, loadings = _accuracies_and_noise(np.stack([correct, reference_correct]), Groups.of(labels, attributes))
     value = float(seen[0].min() - seen[1].min())
     truths = [seen, *_least_favourable(seen, loadings)]
     errors = np.concatenate([[_errors(truth, noise) for truth in truths] for noise in _resamples(loadings)], axis=1)
@@ -79,14 +79,10 @@ def _resamples(loadings: list[sparse.csr_array]) -> Iterator[np.ndarray]:
         yield np.stack([loading @ weights for loading in loadings])
 
 
-def _accuracies_and_noise(
-    correct: np.ndarray, labels: np.ndarray, attributes: Attributes
-) -> tuple[np.ndarray, list[sparse.csr_array]]:
+def _accuracies_and_noise(correct: np.ndarray, groups: Groups) -> tuple[np.ndarray, list[sparse.csr_array]]:
     """Accuracies (classifier x group), and how a normal weight on each kind of row moves them (group x kind)."""
-    groups = np.unique(attributes.groups(labels), return_inverse=True)[1]
-    sizes = np.bincount(groups)
-    hits = np.stack([np.bincount(groups, own[attributes.rows]) for own in correct])
-    membership, outcomes, counts = _kinds_of_row(correct, attributes.rows, groups)
+    sizes, hits = groups.sizes, groups.sums(correct)
+    membership, outcomes, counts = _kinds_of_row(correct, groups)
 
     added = np.arange(4 * len(sizes))
     group = np.concatenate([membership.col, added // 4])
@@ -99,12 +95,10 @@ def _accuracies_and_noise(
     return hits / sizes, [sparse.csr_array((own, (group, kind))) for own in loadings]
 
 
-def _kinds_of_row(
-    correct: np.ndarray, rows: np.ndarray, groups: np.ndarray
-) -> tuple[sparse.coo_array, np.ndarray, np.ndarray]:
+def _kinds_of_row(correct: np.ndarray, groups: Groups) -> tuple[sparse.coo_array, np.ndarray, np.ndarray]:
     """Rows with the same groups and outcomes are interchangeable. Each kind's groups, outcomes and number of rows."""
-    shape = (correct.shape[1], groups.max() + 1)
-    membership = sparse.csr_array((np.ones(len(groups), np.uint64), (rows, groups)), shape)
+    shape = (groups.n_rows, len(groups.sizes))
+    membership = sparse.csr_array((np.ones(len(groups.rows), np.uint64), (groups.rows, groups.numbers)), shape)
     signatures = membership @ np.random.default_rng(0).integers(2**62, size=shape[1], dtype=np.uint64)
     kinds = 4 * np.unique(signatures, return_inverse=True)[1] + 2 * correct[0] + correct[1]
     _, examples, counts = np.unique(kinds, return_index=True, return_counts=True)

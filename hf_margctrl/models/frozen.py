@@ -13,7 +13,7 @@ from torch import nn
 from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.data.row_cache import cached_rows, folder_for
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.heads import find_head, head_name, headless, set_head
+from hf_margctrl.models.heads import find_head, head_name, head_of, headless, set_head
 from hf_margctrl.models.inference import cheapest_order, head_reads_features, logit_batches
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 
@@ -36,24 +36,43 @@ class FrozenBackbone:
                 "cache its features. Use --lora, or another model."
             )
         with headless(model):
-            backbone = _identity(model)
-            features = {name: _cached_features(model, backbone, rows) for name, rows in splits.items()}
+            self._backbone = _identity(model)
+        self._own_head, features = head_of(model).cpu().double(), self._features(splits["train"])
         has_bias = find_head(model).bias is not None
-        self._centre = features["train"].mean(axis=0, dtype=np.float64) * has_bias
-        self._scale = _spread(features["train"]) or 1.0
-        self._config = VectorConfig(len(self._centre), train_bias=has_bias, id2label=model.config.id2label)
+        self._centre = features.mean(axis=0, dtype=np.float64) * has_bias
+        self._scale = _spread(features) or 1.0
+        names = {"id2label": model.config.id2label, "class_names": getattr(model.config, "class_names", None)}
+        self._config = VectorConfig(len(self._centre), train_bias=has_bias, **names)
         self.splits = {
-            name: replace(rows, inputs=self._standardised(features.pop(name)), positions=np.arange(len(rows)))
+            name: self._standardised(rows, features) if name == "train" else self.rows(rows)
             for name, rows in splits.items()
         }
 
-    def _standardised(self, features: np.ndarray) -> VectorInputs:
+    def rows(self, raw_rows: Rows) -> Rows:
+        """Any rows of the model's inputs, with their cached and standardised features in place of those."""
+        return self._standardised(raw_rows, self._features(raw_rows))
+
+    def raw_features(self, rows: Rows) -> np.ndarray:
+        """What enters the real head, for standardised rows."""
+        return rows.batch(np.arange(len(rows)))["inputs"].numpy() * self._scale + self._centre.astype(np.float32)
+
+    def _features(self, raw_rows: Rows) -> np.ndarray:
+        with headless(self.model):
+            return _cached_features(self.model, self._backbone, raw_rows)
+
+    def _standardised(self, raw_rows: Rows, features: np.ndarray) -> Rows:
         features -= self._centre.astype(np.float32)
         features /= self._scale
-        return VectorInputs(features)
+        return replace(raw_rows, inputs=VectorInputs(features), positions=np.arange(len(raw_rows)))
 
     def new_head(self) -> VectorClassifier:
         return VectorClassifier(self._config)
+
+    def own_head(self) -> VectorClassifier:
+        """The head that the model came with, giving the same logits on the standardised features."""
+        head, weight, bias = self.new_head(), self._own_head[:, :-1], self._own_head[:, -1]
+        set_head(head, weight * self._scale, bias + weight @ torch.from_numpy(self._centre))
+        return head
 
     def with_head(self, head: VectorClassifier) -> nn.Module:
         """The whole model, giving the logits that `head` gives on the cached features."""
@@ -89,7 +108,7 @@ def _cached_features(model: nn.Module, backbone: object, rows: Rows) -> np.ndarr
         [keys[position] for position in rows.positions[order]],
         lambda missing: logit_batches(model, rows, order[missing]),
     )
-    return cached.writable_copy(np.argsort(order))
+    return cached.copy(np.argsort(order))
 
 
 def _spread(features: np.ndarray) -> float:

@@ -48,6 +48,18 @@ def find_head(model: nn.Module) -> nn.Module:
     return model.get_submodule(head_name(model))
 
 
+def head_of(model: nn.Module) -> torch.Tensor:
+    """A float32 copy of the head: (logits, width + 1), with the bias last."""
+    head = find_head(model)
+    bias = head.weight.new_zeros(len(head.weight)) if head.bias is None else head.bias
+    return torch.column_stack([head.weight.flatten(1), bias]).detach().float()
+
+
+def trains_features(model: nn.Module) -> bool:
+    """Whether more than the head is trainable."""
+    return any(weight.requires_grad for weight in set(model.parameters()) - set(find_head(model).parameters()))
+
+
 @contextmanager
 def recorded_features(model: nn.Module) -> Iterator[list[torch.Tensor]]:
     """A list that receives what enters the head, with its gradient, at each forward pass."""
@@ -59,9 +71,15 @@ def recorded_features(model: nn.Module) -> Iterator[list[torch.Tensor]]:
         handle.remove()
 
 
-def features_behind(model: nn.Module, recorded: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+def outputs_and_features(model: nn.Module, inputs: dict[str, Any], wrapped: Any = None) -> tuple[Any, torch.Tensor]:
+    """One forward pass, through `wrapped` where training has wrapped the model, and what entered the head."""
+    with recorded_features(model) as recorded:
+        outputs = (model if wrapped is None else wrapped)(**inputs)
+    return outputs, _features_behind(find_head(model), recorded[-1], logits_of(outputs))
+
+
+def _features_behind(head: nn.Module, recorded: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
     """A decoder applies its head to every token. This keeps the features of the token whose logits it returned."""
-    head = find_head(model)
     tokens = recorded.unflatten(1, (-1, head.weight[0].numel()))
     if tokens.shape[1] == 1:
         return recorded

@@ -1,21 +1,20 @@
-"""Running a model over rows, outside any Trainer."""
+"""The one way to run a model over rows. A trainer brings its own batches, and everyone else gets them from threads."""
 
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import nn
 from tqdm.auto import tqdm
 
-from hf_margctrl.data.batches import Rows, in_threads
+from hf_margctrl.data.batches import Rows, Tensors, in_threads
+from hf_margctrl.data.row_cache import room_for
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.heads import find_head, headless, logits_of
+from hf_margctrl.models.heads import find_head, head_of, headless, logits_of, outputs_and_features
 
 GPU_BATCH = 128
 CPU_IMAGE_BATCH = 2
 CPU_TEXT_BATCH = 16
-MOST_BYTES_IN_MEMORY = 1 << 30
 
 
 def best_device() -> torch.device:
@@ -28,14 +27,50 @@ def cheapest_order(rows: Rows) -> np.ndarray:
     return np.arange(len(rows)) if lengths is None else np.argsort(-lengths, kind="stable")
 
 
+class ByRow:
+    """Batches of values, put in their rows' places. Processes repeat rows to fill their last batch; each counts once.
+
+    Room is made once, because a list of small arrays would pin the heap between each batch's large activations.
+    """
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = n_rows
+        self.columns: list[np.ndarray] = []
+
+    def put(self, batch: Sequence[torch.Tensor]) -> None:
+        """`batch` has the rows' numbers, and then their values for each column."""
+        numbers, *values = (tensor.cpu().numpy() for tensor in batch)
+        self.columns = self.columns or [room_for((self.n_rows, *own.shape[1:]), own.dtype) for own in values]
+        for column, own in zip(self.columns, values, strict=True):
+            column[numbers] = own
+
+    def fill(self, batches: Iterable[Sequence[torch.Tensor]], quiet: bool = False) -> list[np.ndarray]:
+        with tqdm(total=self.n_rows, desc="Predicting", unit="row", leave=False, delay=1, disable=quiet) as progress:
+            for batch in batches:
+                self.put(batch)
+                progress.update(len(batch[0]))
+        return self.columns
+
+
+@torch.no_grad()
+def forward(model: nn.Module, inputs: Tensors, with_features: bool = False) -> list[torch.Tensor]:
+    """A batch's logits in float32, and if asked what entered the head."""
+    outputs, *features = outputs_and_features(model, inputs) if with_features else [model(**inputs)]
+    return [tensor.flatten(1).float() for tensor in (logits_of(outputs), *features)]
+
+
 def logit_batches(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[np.ndarray]:
-    """The model's float32 logits for `rows` in `order`, a batch at a time, on the device where it is."""
+    """The model's logits for `rows` in `order`, a batch at a time, on the device where it is."""
+    return (logits.numpy() for _, logits in _numbered_logits(model, rows, order))
+
+
+def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[Sequence[torch.Tensor]]:
     device = next(model.parameters(), torch.empty(0)).device  # a linear model without its head has none
     model.eval()
 
-    def run(batch: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
-            return logits_of(model(**rows.batch(batch, device))).flatten(1).float().cpu().numpy()
+    @torch.inference_mode()
+    def run(batch: np.ndarray) -> Sequence[torch.Tensor]:
+        return torch.tensor(batch), forward(model, rows.batch(batch, device))[0].cpu()
 
     if device.type != "cpu":
         return in_threads(run, order, GPU_BATCH, most_threads=4)
@@ -43,15 +78,8 @@ def logit_batches(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[n
 
 
 def predict_logits(model: nn.Module, rows: Rows) -> np.ndarray:
-    order, logits, done = cheapest_order(rows), np.empty((0, 0), dtype=np.float32), 0
-    with tqdm(total=len(rows), desc="Predicting", unit="row", leave=False, delay=1) as progress:
-        for batch in logit_batches(model, rows, order):
-            if not done:
-                logits = _room_for(len(rows), batch.shape[1])
-            logits[order[done : done + len(batch)]] = batch
-            done += len(batch)
-            progress.update(len(batch))
-    return logits
+    columns = ByRow(len(rows)).fill(_numbered_logits(model, rows, cheapest_order(rows)))
+    return columns[0] if columns else np.empty((0, 0), dtype=np.float32)
 
 
 def predict_features(model: nn.Module, rows: Rows) -> np.ndarray:
@@ -61,9 +89,8 @@ def predict_features(model: nn.Module, rows: Rows) -> np.ndarray:
 
 
 def logits_from(model: nn.Module, features: np.ndarray) -> np.ndarray:
-    head = find_head(model)
-    bias = 0 if head.bias is None else head.bias.detach().float().cpu().numpy()
-    return np.asarray(features @ head.weight.detach().flatten(1).float().cpu().numpy().T + bias)
+    head = head_of(model).cpu().numpy()
+    return np.asarray(features @ head[:, :-1].T + head[:, -1])
 
 
 def head_reads_features(model: nn.Module, rows: Rows) -> bool:
@@ -77,11 +104,3 @@ def head_reads_features(model: nn.Module, rows: Rows) -> bool:
         return False
     fits = features.shape[1] == find_head(model).weight[0].numel()
     return fits and np.allclose(logits_from(model, features), logits, atol=1e-2)
-
-
-def _room_for(n_rows: int, width: int) -> np.ndarray:
-    """The features of a large split go to a file that vanishes with the array."""
-    if 4 * n_rows * width <= MOST_BYTES_IN_MEMORY:
-        return np.empty((n_rows, width), dtype=np.float32)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype=np.float32, mode="w+", shape=(n_rows, width))

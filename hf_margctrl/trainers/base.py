@@ -1,13 +1,16 @@
 """The trainer that every method extends."""
 
 import copy
+import inspect
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import nn
 from transformers.modeling_outputs import SequenceClassifierOutput
@@ -19,13 +22,20 @@ from hf_margctrl.methods import METHODS
 from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.methods.margin import ERMConfig
 from hf_margctrl.metrics.attributes import GroupMode
-from hf_margctrl.metrics.groups import SELECTION_METRICS
+from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey
+from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import logits_of
+from hf_margctrl.results.stored import SplitPredictions
+from hf_margctrl.trainers.compat import HookedTrainer
 from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, is_whole, last_whole_checkpoint
 from hf_margctrl.trainers.support.description import describe_run
+from hf_margctrl.trainers.support.evaluation import Evaluator
+from hf_margctrl.trainers.support.grouped_data import GroupedData
+from hf_margctrl.trainers.support.pushing import HubPusher, destination_of
+from hf_margctrl.trainers.support.sampling import SamplingPlan
 from hf_margctrl.trainers.support.schedules import add_drops
-from hf_margctrl.trainers.support.search import SearchesHyperparameters
-from hf_margctrl.trainers.support.selection import BestWeights, History, changing_tensors
+from hf_margctrl.trainers.support.search import TrialSetup
+from hf_margctrl.trainers.support.selection import BestWeights, History
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +47,32 @@ class Batch:
     rows: torch.Tensor | None  # numbers in `train_rows`; a streamed dataset has none
 
 
-class GroupTrainer(SearchesHyperparameters):
+Loss = tuple[torch.Tensor, Any]  # the mean loss of a batch, and the model's outputs
+
+
+class BatchLoss:
+    """Decorates a method's `compute_loss(model, batch)`, which then has `Trainer`'s signature.
+
+    The function itself becomes the class's `training_loss`. `GroupTrainer.compute_loss` calls that with the unpacked
+    batch, so a subclass may override either one.
+    """
+
+    def __init__(self, loss: Callable[..., Loss]) -> None:
+        self.loss = loss
+
+    def __set_name__(self, owner: Any, name: str) -> None:
+        @wraps(self.loss)
+        def compute_loss(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+            return super(owner, trainer).compute_loss(*args, **kwargs)
+
+        vars(compute_loss)["__signature__"] = inspect.signature(GroupTrainer.compute_loss)
+        owner.compute_loss, owner.training_loss = compute_loss, self.loss
+
+
+batch_loss: Callable[[Callable[..., Loss]], Any] = BatchLoss
+
+
+class GroupTrainer(HookedTrainer):
     """A `Trainer` that knows groups. It takes all of `Trainer`'s arguments, and:
 
     method_config: the method's hyperparameters.
@@ -47,13 +82,15 @@ class GroupTrainer(SearchesHyperparameters):
     select: the rule by which `load_best_model_at_end` picks a checkpoint. Worst-group where the validation data has
         groups, and label-balanced where it does not.
 
-    A method overrides some of `training_loss`, `sampling_plan`, `before_training` and `after_training`, and puts
-    whatever must survive a resume into `checkpointed`.
+    A method overrides some of `compute_loss` (under `batch_loss`), `sampling_plan`, `before_training` and
+    `after_training`, and puts whatever must survive a resume into `checkpointed`.
     """
 
     method_name: ClassVar[str]
     supports_label_smoothing: ClassVar[bool] = False
     lr_drops: Sequence[float] = ()  # shares of training at which the learning rate is divided by 10
+    # False where the trainer's model is only a part, such as the head of a frozen backbone, that nobody could load.
+    pushes_model_in_progress = True
     resumed_checkpoint: Path | None = None  # known by the time of `before_training`
 
     def __init__(
@@ -74,33 +111,41 @@ class GroupTrainer(SearchesHyperparameters):
             raise InputError(f"{type(self).__name__} takes a method_config of type {expected}, not {given}.")
         self.group_columns = [group_columns] if isinstance(group_columns, str) else list(group_columns or [])
         self.group_mode, self.balance = group_mode, balance
-        self._rows: dict[int, tuple[Any, Rows]] = {}
-        self.history, self.group_tables = History(), {}
-        # Objects with `state_dict` and `load_state_dict`, saved in each checkpoint under these names.
-        self.checkpointed: dict[str, Any] = {"history": self.history}
+        self.grouped_data, self.evaluator = GroupedData(self), Evaluator(self)
+        self.hub_pusher, self.trial_setup = HubPusher(self), TrialSetup(self)
+        self.history = History()
+        self.group_tables: dict[str, dict[str, Any]] = {}  # the latest of each metric prefix
+        self.checkpointed = {"history": self.history}
         self._accumulated_rows = 0
         super().__init__(*args, **kwargs)
         # Our losses are means. Without this, models whose forward takes **kwargs are not scaled for accumulation.
         self.model_accepts_loss_kwargs = False
         self.label_names = ["labels"]
-        self.class_names = self.find_class_names()
+        self.class_names = self.grouped_data.class_names()
         margin_config = self.method_config if self.method.loss_function else loss_config or ERMConfig()
         self.margin_loss = ConfiguredLoss(margin_config, self.class_names)
         self._check_loss_arguments(loss_config)
         self.check_data()
-        self.select = self.selection_rule(select)
+        self.select = self.grouped_data.selection_rule(select)
         self._select_checkpoints(explicit=select is not None)
         self.add_callback(SaveAfterEpochEvaluation())
 
     # What a method overrides.
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
-        """The mean loss of a training batch, and the model's outputs."""
+    def training_loss(self, model: nn.Module, batch: Batch) -> Loss:
         outputs = model(**batch.inputs)
         return self.example_losses(logits_of(outputs), batch.labels).mean(), outputs
 
     def example_losses(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return self.margin_loss(logits, labels)
+
+    def sampling_plan(self) -> SamplingPlan | None:
+        """Which training rows an epoch visits, before `balance` applies. None means each row once."""
+        return None
+
+    def check_data(self) -> None:
+        """Refuse, before any training, data that lacks what the method needs."""
+        self.grouped_data.check()
 
     @classmethod
     def check_plan(cls, model: nn.Module, method_config: Any, regime: Regime) -> None:
@@ -112,9 +157,50 @@ class GroupTrainer(SearchesHyperparameters):
     def after_training(self) -> None:
         """Runs at the end of `train`, on the selected weights."""
 
+    def further_metrics(self, rows: Rows, logits: np.ndarray) -> dict[str, float]:
+        """What a method adds to the metrics of an evaluation, without their prefix."""
+        return {}
+
+    def method_details(self) -> dict[str, Any]:
+        """What a method adds to `results.json`, under this name."""
+        return {}
+
     def describe_run(self) -> dict[str, Any]:
         """The part of `results.json` that a trainer knows."""
         return describe_run(self)
+
+    # Rows and predictions.
+
+    def rows_of(self, dataset: Any, *, training: bool = False, need_labels: bool = False) -> Rows:
+        return self.grouped_data.rows_of(dataset, training=training, need_labels=need_labels)
+
+    @property
+    def train_rows(self) -> Rows:
+        return self.rows_of(self.train_dataset, training=True, need_labels=True)
+
+    @property
+    def validation_rows(self) -> Rows | None:
+        """The evaluation dataset, or the first of several."""
+        return next((self.rows_of(data, need_labels=True) for data in self.grouped_data.evaluated.values()), None)
+
+    def training_groups(self) -> np.ndarray:
+        """Each training row's group, numbered from 0 without gaps. Overlapping attributes count as any or none."""
+        return self.grouped_data.training_groups()
+
+    def train_sizes(self) -> dict[GroupKey, int] | None:
+        return self.grouped_data.train_sizes()
+
+    def logits_and_features(self, dataset: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's logits, and what enters the head, in evaluation mode. Every process gets all rows, in order."""
+        logits, features = self.evaluator.predict(self.rows_of(dataset), with_features=True)
+        return logits, features
+
+    def logits(self, dataset: Any) -> np.ndarray:
+        """One column for each class, also for a head with one logit."""
+        return per_class(self.evaluator.predict(self.rows_of(dataset), with_features=False)[0])
+
+    def split_predictions(self, dataset: Any) -> SplitPredictions:
+        return self.evaluator.split_predictions(self.rows_of(dataset, need_labels=True))
 
     # Trainer's public hooks.
 
@@ -132,12 +218,12 @@ class GroupTrainer(SearchesHyperparameters):
         self.history.curves = {}
         self.resumed_checkpoint = Path(checkpoint) if checkpoint else None
         if (trial := args[0] if args else kwargs.get("trial")) is not None:
-            self.begin_trial(trial)
+            self.trial_setup.begin(trial)
         self.before_training(resuming=bool(resume_from_checkpoint))
         output = super().train(checkpoint and str(checkpoint), *args, **kwargs)
         self.after_training()
         if trial is not None:
-            self.end_trial()
+            self.trial_setup.end()
         return output
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
@@ -163,12 +249,9 @@ class GroupTrainer(SearchesHyperparameters):
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         hidden = (ROW, "labels", *self.group_columns)
-        batch = Batch(
-            {key: inputs[key] for key in inputs if key not in hidden},
-            inputs["labels"].long().flatten(),
-            inputs.get(ROW),
-        )
-        if self.evaluated_rows is None:
+        own = {key: inputs[key] for key in inputs if key not in hidden}
+        batch = Batch(own, inputs["labels"].long().flatten(), inputs.get(ROW))
+        if self.evaluator.rows is None:
             hold_frozen_statistics(self.model)
             loss, outputs = self.training_loss(model, batch)
             if self._accumulated_rows:
@@ -186,31 +269,78 @@ class GroupTrainer(SearchesHyperparameters):
         if not math.isfinite(logs.get("loss", 0.0)) and not self.args.fp16:
             raise self.divergence("the loss is not finite")
 
-    # Checkpoints.
+    def evaluation_loop(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        stock = partial(
+            super().evaluation_loop, dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+        )
+        return self.evaluator.with_group_metrics(stock, dataloader.dataset, metric_key_prefix)
 
-    def before_checkpoint(self) -> None:
-        if not torch.stack([tensor.isfinite().all().cpu() for tensor in changing_tensors(self.model).values()]).all():
-            raise self.divergence("the weights are not finite")
+    def prediction_step(
+        self, model: Any, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: list[str] | None = None
+    ) -> tuple[Any, Any, Any]:
+        stock = partial(super().prediction_step, model, prediction_loss_only=False, ignore_keys=ignore_keys)
+        loss, outputs, labels = self.evaluator.step(stock, inputs)
+        return (loss, None, None) if prediction_loss_only else (loss, outputs, labels)
 
-    def checkpoint_state(self) -> dict[str, Any]:
-        return {name: owner.state_dict() for name, owner in self.checkpointed.items()}
+    def hyperparameter_search(
+        self,
+        hp_space: Callable[[Any], dict[str, Any]] | None = None,
+        compute_objective: Callable[[dict[str, float]], float] | None = None,
+        n_trials: int = 20,
+        direction: str | list[str] | None = None,
+        backend: Any = None,
+        hp_name: Callable[[Any], str] | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """As in `Trainer`, but `hp_space` may also name the fields of `method_config` and `loss_config`.
 
-    def restore_checkpoint_state(self, state: dict[str, Any]) -> None:
-        for name, owner in self.checkpointed.items():
-            if name in state:
-                owner.load_state_dict(state[name])
+        Without `compute_objective`, the search maximises the `select` score of the model that each trial ends with.
+        A trial that diverges is recorded as failed, and the search goes on.
+        """
+        stock = partial(super().hyperparameter_search, n_trials=n_trials, hp_name=hp_name)
+        return self.trial_setup.search(stock, hp_space, compute_objective, direction, backend, **kwargs)
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        """`Trainer` calls this on construction, so a wrong token is refused before training."""
+        self.hub_pusher.open(destination_of(vars(self.args), token=token, private=private))
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """Evaluate, in every process, then write `results.json` and the card. It takes the arguments of `Trainer`'s."""
+        self.hub_pusher.write_card([], self.hub_pusher.destination, *args, **kwargs)
+
+    def push_to_hub(
+        self,
+        commit_message: str | None = "End of training",
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Save the model, and upload it with its processor, `results.json` and card. Every process must call this."""
+        destination = destination_of(vars(self.args), token=token, revision=revision, private=private)
+        return self.hub_pusher.push(destination, commit_message or "Upload", blocking, kwargs)
+
+    # Selection.
+
+    @property
+    def selection_metric(self) -> str:
+        """The key of the `select` score among the metrics of an evaluation."""
+        first = f"{next(iter(self.eval_dataset))}_" if isinstance(self.eval_dataset, dict) else ""
+        return f"eval_{first}{SELECTION_METRICS[self.select]}"
 
     def keep_best_weights(self, rules: Sequence[str] | None = None, patience: int | None = None) -> BestWeights:
         """Select in memory, which needs no checkpoint at each evaluation and can follow several rules at once."""
         best = self.checkpointed["best"] = BestWeights(rules or [self.select], patience)
         self.add_callback(best)
         return best
-
-    def stopped_early(self) -> bool:
-        at_the_end = 0 < self.state.max_steps <= self.state.global_step
-        return at_the_end or (
-            self.state.global_step > 0 and getattr(self.checkpointed.get("best"), "out_of_patience", False)
-        )
 
     def _check_loss_arguments(self, loss_config: MethodConfig | None) -> None:
         name = type(self).__name__
@@ -223,9 +353,7 @@ class GroupTrainer(SearchesHyperparameters):
         """`Trainer` falls back on "loss", which margin control raises on purpose. "eval_loss" still asks for it."""
         if self.args.load_best_model_at_end and (explicit or self.args.metric_for_best_model == "loss"):
             self.args = copy.copy(self.args)
-            first = f"{next(iter(self.eval_dataset))}_" if isinstance(self.eval_dataset, dict) else ""
-            self.args.metric_for_best_model = f"eval_{first}{SELECTION_METRICS[self.select]}"
-            self.args.greater_is_better = True
+            self.args.metric_for_best_model, self.args.greater_is_better = self.selection_metric, True
             logger.info("The best checkpoint is chosen by validation %s accuracy.", self.select)
 
 

@@ -14,20 +14,18 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.errors import TrainingDiverged
-from hf_margctrl.heads.stacked import (
-    StackedLosses,
-    as_one_logit,
-    selection_scores,
-    stacked_logits,
-    stacked_predictions,
-)
+from hf_margctrl.heads.fitting import GradientSteps, Objective, fit
+from hf_margctrl.heads.stacked import StackedLosses, predicted_classes
+from hf_margctrl.metrics.groups import selection_scores
+from hf_margctrl.models.heads import head_of
 from hf_margctrl.models.vector import VectorClassifier
 from hf_margctrl.trainers.base import GroupTrainer
-from hf_margctrl.trainers.methods.margin import ERMTrainer
+from hf_margctrl.trainers.methods.margin import MARGIN_TRAINERS
 from hf_margctrl.trainers.support.sampling import EpochSampler
 
 # What a method may override without changing the loop between `before_training` and `after_training`.
-OUTSIDE_THE_LOOP = {"method_name", "check_data", "describe_run", "sampling_plan", "before_training", "after_training"}
+OUTSIDE_THE_LOOP = {"method_name", "check_data", "sampling_plan", "before_training", "after_training"}
+DESCRIPTIONS = {"describe_run", "method_details"}
 # Their step is the learning rate times something that does not depend on it, weight by weight.
 ELEMENTWISE_OPTIMISERS = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
 # TrainingArguments that change the loop in ways that are not repeated here.
@@ -47,9 +45,11 @@ UNSUPPORTED_ARGUMENTS = (
 
 def has_plain_loop(trainer_class: type[GroupTrainer]) -> bool:
     """Whether a method trains on nothing but its declared loss, over the rows of its sampling plan."""
-    subclasses = set(trainer_class.__mro__) - set(ERMTrainer.__mro__)
-    overridden = {name for owner in subclasses for name in vars(owner) if hasattr(GroupTrainer, name)}
-    return all(name in OUTSIDE_THE_LOOP or name.startswith("__") for name in overridden)
+    owners = set(trainer_class.__mro__) - {*GroupTrainer.__mro__, *MARGIN_TRAINERS}
+    overridden = {
+        name for owner in owners for name, own in vars(owner).items() if getattr(GroupTrainer, name, own) is not own
+    }
+    return all(name.startswith("__") for name in overridden - OUTSIDE_THE_LOOP - DESCRIPTIONS)
 
 
 def is_linear_head(model: Any, rows: Rows) -> bool:
@@ -107,6 +107,18 @@ class Head:
         share_at = _scheduler(self.trainer, self.n_steps).lr_lambdas[0]
         return [self.trainer.args.learning_rate * share_at(step) for step in range(self.n_steps)]
 
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self.error or self.best.out_of_patience)
+
+    def objectives(self, losses: StackedLosses) -> Iterator[Objective]:
+        """One for each batch, epoch after epoch."""
+        rows, size, device = self.trainer.train_rows, self.sampler.batch_size, self.layer.weight.device
+        for order in map(self.sampler.order, count()):
+            for numbers in np.split(order, range(size, len(order), size)):
+                inputs, labels = rows.batch(numbers, device)["inputs"], torch.from_numpy(rows.known_labels[numbers])
+                yield Objective(losses, inputs, labels.to(device), 1 / len(numbers), self.layer.bias.requires_grad)
+
 
 def train_together(heads: Sequence[Head]) -> Iterator[list[Head]]:
     """Yield each cohort once it is trained. A head that diverged has an `error`; `after_training` has not run."""
@@ -115,94 +127,47 @@ def train_together(heads: Sequence[Head]) -> Iterator[list[Head]]:
         cohorts[head.cohort].append(head)
     for members in cohorts.values():
         started = time.monotonic()
-        _Cohort(members).train()
+        _train_cohort(members)
         share = (time.monotonic() - started) / len(members)
         for head in members:
             head.seconds = share
         yield members
 
 
-class _Cohort:
-    """Tensors have one head on each index of their first axis."""
+def _train_cohort(heads: list[Head]) -> None:
+    first, start = heads[0], torch.stack([head_of(head.trainer.model) for head in heads])
+    rows, interval = cast(Rows, first.trainer.validation_rows), first.evaluation_interval
+    inputs = rows.batch(np.arange(len(rows)), start.device)["inputs"]
 
-    def __init__(self, heads: list[Head]) -> None:
-        self.heads, self.first = heads, heads[0]
-        self.weight = torch.stack([head.layer.weight.detach() for head in heads])
-        self.bias = torch.stack([head.layer.bias.detach() for head in heads])
-        self.trained = [self.weight, self.bias] if self.first.layer.bias.requires_grad else [self.weight]
-        as_tensor = partial(torch.tensor, device=self.weight.device, dtype=torch.float32)
-        self.learning_rates = as_tensor([head.learning_rates() for head in heads])
-        self.decay = as_tensor([head.trainer.args.weight_decay for head in heads]).view(-1, 1, 1)
-        limits = [head.trainer.args.max_grad_norm for head in heads]
-        self.norm_limits = as_tensor([limit if limit > 0 else math.inf for limit in limits]) if any(limits) else None
-        # One optimiser has one learning rate. It steps from zero at a rate of 1, and each head scales its own part.
-        self.directions = [torch.zeros_like(tensor) for tensor in self.trained]
-        options = self.first.optimiser_options | {"lr": 1.0, "weight_decay": 0.0}
-        self.optimiser = type(self.first.optimiser)(self.directions, **options)
-        self.loss = StackedLosses([head.trainer.margin_loss for head in heads], self.weight)
-        self.total_loss = as_tensor([0.0] * len(heads))
-
-    def train(self) -> None:
-        rows, n_steps, interval = self.first.trainer.train_rows, self.first.n_steps, self.first.evaluation_interval
-        validation = self.first.trainer.validation_rows
-        assert validation is not None
-        inputs = validation.batch(np.arange(len(validation)), self.weight.device)["inputs"]
-        for step, numbers in enumerate(islice(self._batches(), n_steps), start=1):
-            labels = torch.from_numpy(rows.known_labels[numbers]).to(self.weight.device)
-            gradients = self._gradients(rows.batch(numbers, self.weight.device)["inputs"], labels)
-            self._step(gradients, self.learning_rates[:, step - 1])
-            if step == n_steps or (interval and step % interval == 0):
-                self._evaluate(step, validation, inputs, select=bool(interval))
-            if all(head.error or head.best.out_of_patience for head in self.heads):
-                break
-        for index, head in enumerate(self.heads):
-            head.trainer.model.load_state_dict(self._tensors(index))
-            head.best.restore(head.trainer.model, head.best.rules[0])
-
-    def _batches(self) -> Iterator[np.ndarray]:
-        sampler = self.first.sampler
-        for order in map(sampler.order, count()):
-            yield from np.split(order, range(sampler.batch_size, len(order), sampler.batch_size))
-
-    def _gradients(self, inputs: torch.Tensor, labels: torch.Tensor) -> list[torch.Tensor]:
-        reduced = [as_one_logit(tensor).detach().requires_grad_() for tensor in (self.weight, self.bias)]
-        losses = self.loss(stacked_logits(inputs, *reduced), labels)
-        self.total_loss += losses.detach()
-        gradients = torch.autograd.grad(losses.sum(), reduced[: len(self.trained)])
-        return [torch.cat([-own, own], dim=1) if self.weight.shape[1] == 2 else own.contiguous() for own in gradients]
-
-    def _step(self, gradients: list[torch.Tensor], rates: torch.Tensor) -> None:
-        if self.norm_limits is not None:
-            norms = torch.cat([gradient.flatten(1) for gradient in gradients], dim=1).norm(dim=1)
-            for gradient in gradients:
-                gradient *= _per_head((self.norm_limits / (norms + 1e-6)).clamp(max=1.0), gradient)
-        if isinstance(self.optimiser, torch.optim.AdamW):
-            self.weight *= 1 - _per_head(rates, self.weight) * self.decay
-        else:
-            gradients[0].addcmul_(self.weight, self.decay)
-        for direction, gradient in zip(self.directions, gradients, strict=True):
-            direction.zero_().grad = gradient
-        self.optimiser.step()
-        for tensor, direction in zip(self.trained, self.directions, strict=True):
-            tensor.addcmul_(direction, _per_head(rates, tensor))
-
-    def _evaluate(self, step: int, rows: Rows, inputs: torch.Tensor, select: bool) -> None:
-        predictions, finite = stacked_predictions(inputs, self.weight, self.bias)
-        finite &= self.total_loss.isfinite()
-        scores = selection_scores(predictions, rows)
-        for index, (head, is_finite) in enumerate(zip(self.heads, finite.tolist(), strict=True)):
-            if head.error or head.best.out_of_patience:
+    def evaluate(step: int, stacked: torch.Tensor) -> bool:
+        if step < first.n_steps and (not interval or step % interval):
+            return False
+        predictions = predicted_classes(stacked, inputs)
+        scores = selection_scores(predictions == rows.known_labels, rows.known_labels, rows.attributes)
+        for index, head in enumerate(heads):
+            if head.has_stopped:
                 continue
             head.trainer.state.global_step = step
-            if not is_finite:
+            if predictions[index].min() < 0:
                 head.error = head.trainer.divergence("the loss or the logits are not finite")
-            elif select:
-                own = {rule: values[index] for rule, values in scores.items()}
-                head.best.observe(step, own, partial(self._tensors, index))
+            elif interval:
+                own = {rule: float(values[index]) for rule, values in scores.items()}
+                head.best.observe(step, own, partial(_as_state, stacked[index]))
+        return all(head.has_stopped for head in heads)
 
-    def _tensors(self, index: int) -> dict[str, torch.Tensor]:
-        return {"classifier.weight": self.weight[index], "classifier.bias": self.bias[index]}
+    limits = [head.trainer.args.max_grad_norm for head in heads]
+    rule = GradientSteps(
+        start,
+        rates=start.new_tensor([head.learning_rates() for head in heads]).T,
+        norm_limits=start.new_tensor([limit if limit > 0 else math.inf for limit in limits]) if any(limits) else None,
+        decay=start.new_tensor([head.trainer.args.weight_decay for head in heads]),
+        optimiser=partial(type(first.optimiser), **first.optimiser_options),
+    )
+    objectives = first.objectives(StackedLosses([head.trainer.margin_loss for head in heads], start))
+    for head, fitted in zip(heads, fit(start, islice(objectives, first.n_steps), rule, evaluate), strict=True):
+        head.trainer.model.load_state_dict(_as_state(fitted))
+        head.best.restore(head.trainer.model, head.best.rules[0])
 
 
-def _per_head(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    return values.view(-1, *[1] * (like.ndim - 1))
+def _as_state(head: torch.Tensor) -> dict[str, torch.Tensor]:
+    return {"classifier.weight": head[:, :-1], "classifier.bias": head[:, -1]}

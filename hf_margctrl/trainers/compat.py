@@ -1,4 +1,4 @@
-"""Every use of a private name of `transformers.Trainer`, each turned into a hook of our own."""
+"""Every use of a private name of `transformers.Trainer`, each handed to a hook or a part of our own."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,8 +10,13 @@ import torch
 from safetensors import safe_open
 from transformers import Trainer, TrainingArguments
 
-from hf_margctrl.data.batches import Rows
+from hf_margctrl.errors import TrainingDiverged
+from hf_margctrl.models.inference import cheapest_order
+from hf_margctrl.models.saving import ADAPTER_BASE_CONFIG
 from hf_margctrl.trainers.support.checkpoints import METHOD_STATE_FILE, TRAINER_STATE_FILE, write_manifest
+from hf_margctrl.trainers.support.grouped_data import GroupedData
+from hf_margctrl.trainers.support.pushing import HubPusher
+from hf_margctrl.trainers.support.sampling import EpochSampler
 from hf_margctrl.trainers.support.selection import changing_tensors
 from hf_margctrl.trainers.support.user_data import ExampleInputs, WithoutColumns, has_transform
 
@@ -23,34 +28,31 @@ def already_collated(batch: Any) -> Any:
 class HookedTrainer(Trainer):
     args: TrainingArguments
     group_columns: list[str]
+    grouped_data: GroupedData
+    hub_pusher: HubPusher
+    checkpointed: dict[str, Any]  # objects with `state_dict` and `load_state_dict`, saved in each checkpoint by name
     _loading_rows = False
 
-    def rows_of(self, dataset: Any, *, training: bool = False, need_labels: bool = False) -> Rows:
-        raise NotImplementedError
-
-    def training_sampler(self) -> torch.utils.data.Sampler | None:
+    def training_sampler(self) -> EpochSampler | None:
         """None leaves the order of training rows to `Trainer`."""
-        raise NotImplementedError
-
-    def checkpoint_state(self) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def restore_checkpoint_state(self, state: dict[str, Any]) -> None:
-        raise NotImplementedError
+        return self.grouped_data.sampler()
 
     def before_checkpoint(self) -> None:
-        raise NotImplementedError
+        if not torch.stack([tensor.isfinite().all().cpu() for tensor in changing_tensors(self.model).values()]).all():
+            raise self.divergence("the weights are not finite")
 
-    def push_checkpoint(self, folder: Path) -> None:
-        raise NotImplementedError
-
-    def finish_pushes(self) -> None:
-        raise NotImplementedError
+    def divergence(self, cause: str) -> TrainingDiverged:
+        return TrainingDiverged(
+            f"Training diverged by step {self.state.global_step}: {cause}. Earlier checkpoints are kept. Lower the "
+            "learning rate, clip gradients with max_grad_norm, or use bf16 or float32 rather than fp16."
+        )
 
     def save_without_pushing(self, output_dir: str) -> None:
         # `Trainer` pickles its arguments into training_args.bin, token and all.
         with _replaced(self.args, hub_token=None):
             super().save_model(output_dir, _internal_call=True)
+        if self.args.should_save and Path(output_dir, "adapter_config.json").exists():
+            self.model.config.to_json_file(Path(output_dir, ADAPTER_BASE_CONFIG))  # an adapter has no label names
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         self.save_without_pushing(output_dir or self.args.output_dir)
@@ -58,10 +60,10 @@ class HookedTrainer(Trainer):
             self.push_to_hub(commit_message="Model save")
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        self.push_checkpoint(Path(checkpoint_folder))
+        self.hub_pusher.push_checkpoint(Path(checkpoint_folder))
 
     def _finish_current_push(self) -> None:
-        self.finish_pushes()
+        self.hub_pusher.finish()
 
     def example_inputs(self, dataset: Any) -> ExampleInputs:
         """Batches as `Trainer` would make them, except that a lazy transform keeps the columns that it reads."""
@@ -93,12 +95,15 @@ class HookedTrainer(Trainer):
     ) -> Any:
         if is_training and isinstance(dataset, torch.utils.data.IterableDataset):
             return super()._get_dataloader(dataset, description, batch_size, sampler_fn, is_training, dataloader_key)
-        rows = self.rows_of(dataset, training=is_training)
-        sampler = None
-        if is_training:
-            sampler = self.training_sampler() or (sampler_fn and sampler_fn(dataset))
+        rows = self.grouped_data.rows_of(dataset, training=is_training)
+        sampler: Any = None
+        if is_training and (sampler := self.training_sampler()):
+            self.pop_callback(EpochSampler)
+            self.add_callback(sampler)
+        elif is_training:
+            sampler = sampler_fn and sampler_fn(dataset)
         elif rows.lengths is not None and self.compute_metrics is None and description == "Evaluation":
-            sampler = (-rows.lengths).argsort(kind="stable").tolist()
+            sampler = cheapest_order(rows).tolist()
         # Dropping the last batch of an evaluation could drop a whole small group.
         drop_last = is_training and self.args.dataloader_drop_last
         with _replaced(self, _loading_rows=True), _replaced(self.args, dataloader_drop_last=drop_last):
@@ -125,7 +130,7 @@ class HookedTrainer(Trainer):
         """The last thing that every process writes into a checkpoint."""
         super()._save_rng_state(output_dir)
         folder = Path(output_dir)
-        state = self.checkpoint_state()
+        state = {name: owner.state_dict() for name, owner in self.checkpointed.items()}
         if self.args.should_save:
             torch.save({"method": state, "renamed_weights": self._renamed_weights(folder)}, folder / METHOD_STATE_FILE)
         self.accelerator.wait_for_everyone()
@@ -135,21 +140,22 @@ class HookedTrainer(Trainer):
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
         if checkpoint and (stored := self._load_method_file(Path(checkpoint))):
-            self.restore_checkpoint_state(stored["method"])
+            for name in self.checkpointed.keys() & stored["method"].keys():
+                self.checkpointed[name].load_state_dict(stored["method"][name])
 
     def _load_best_model(self) -> None:
         super()._load_best_model()
         self._load_method_file(Path(self.state.best_model_checkpoint))
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        if self.stopped_early():
+        # A resumed checkpoint may be the one at which training had already stopped.
+        out_of_patience = self.state.global_step > 0 and getattr(
+            self.checkpointed.get("best"), "out_of_patience", False
+        )
+        if out_of_patience or 0 < self.state.max_steps <= self.state.global_step:
             self.control.should_training_stop = True
         else:
             super()._run_epoch(*args, **kwargs)
-
-    def stopped_early(self) -> bool:
-        """True when a resumed checkpoint is the one at which training had already stopped."""
-        raise NotImplementedError
 
     def _renamed_weights(self, folder: Path) -> dict[str, torch.Tensor]:
         """Some architectures save weights under older names, which `Trainer` then silently fails to load."""

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from hf_margctrl.heads.fitting import HeadLosses, fit_sparse_heads
+from hf_margctrl.heads.fitting import Objective, ProximalSteps, fit, on_weights
 from hf_margctrl.losses.contrastive import block_contrastive_loss
 from hf_margctrl.losses.group_dro import GroupWeights
 from hf_margctrl.losses.margin import log_loss, margins_of, spectral_decoupling
@@ -48,13 +48,19 @@ def problem(n_classes):
     return features, (features[:, :n_classes] + torch.randn(120, n_classes, generator=generator)).argmax(dim=1)
 
 
+def sparse_heads(losses, features, labels, row_weights, fit_bias, n_logits, penalties):
+    objective = Objective(losses, features, labels, row_weights, fit_bias, l1=on_weights(torch.tensor(penalties), 6))
+    start = torch.zeros(len(penalties), n_logits, 7)
+    return fit(start, [objective] * 400, ProximalSteps(start, objective))
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_sparse_heads_are_scikit_learns_l1_logistic_regressions(n_classes):
     features, labels = problem(n_classes)
     chosen = torch.stack([torch.arange(120) < 80, torch.arange(120) >= 30])
-    losses = HeadLosses(lambda logits, y: log_loss(margins_of(logits, y)), features, labels, chosen.float(), True)
-    heads = fit_sparse_heads(losses, 1 if n_classes == 2 else n_classes, torch.tensor([1.0, 5.0]))
+    problems = (lambda logits, y: log_loss(margins_of(logits, y))), features, labels, chosen.float()
+    heads = sparse_heads(*problems, True, 1 if n_classes == 2 else n_classes, [1.0, 5.0])
     for head, rows, penalty in zip(heads, chosen, [1.0, 5.0], strict=True):
         options = {"penalty": "elasticnet", "l1_ratio": 1.0, "solver": "saga", "tol": 1e-7, "max_iter": 5000}
         theirs = LogisticRegression(C=1 / penalty, **options).fit(features[rows].double().numpy(), labels[rows].numpy())
@@ -68,7 +74,7 @@ def test_a_head_under_a_steep_margin_loss_reaches_a_stationary_point():
     def steep(logits, y):
         return spectral_decoupling(margins_of(logits, y), 20.0, 1.0)
 
-    (head,) = fit_sparse_heads(HeadLosses(steep, features, labels, torch.ones(1, 120), False), 1, torch.zeros(1))
+    (head,) = sparse_heads(steep, features, labels, torch.ones(1, 120), False, 1, [0.0])
     weight = head[:, :-1].requires_grad_()
     steep(features @ weight.T, labels).mean().backward()
     assert weight.grad.abs().max() < 0.02

@@ -7,8 +7,9 @@ import torch
 
 from hf_margctrl.commands.sweep.trials import Outcome
 from hf_margctrl.data.batches import Rows
-from hf_margctrl.heads.stacked import stacked_predictions
+from hf_margctrl.heads.stacked import predicted_classes
 from hf_margctrl.metrics.groups import AVERAGES, group_name, group_table
+from hf_margctrl.models.heads import head_of
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.batched import is_linear_head
 
@@ -18,23 +19,21 @@ class Scorer:
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        self._waiting: list[tuple[GroupTrainer, Outcome, torch.Tensor, torch.Tensor]] = []
+        self._waiting: list[tuple[GroupTrainer, Outcome, torch.Tensor]] = []
 
     def add(self, trainer: GroupTrainer, outcome: Outcome) -> None:
         """Score the model as it is now."""
         if is_linear_head(trainer.model, self.rows):
-            layer = trainer.model.classifier
-            self._waiting.append((trainer, outcome, layer.weight.detach().clone(), layer.bias.detach().clone()))
+            self._waiting.append((trainer, outcome, head_of(trainer.model)))
         else:
             self._fill_in(trainer, outcome, trainer.logits(self.rows).argmax(axis=1))
 
     def finish(self) -> None:
         if not self._waiting:
             return
-        trainers, outcomes, weights, biases = zip(*self._waiting, strict=True)
-        inputs = self.rows.batch(np.arange(len(self.rows)), weights[0].device)["inputs"]
-        predictions, _ = stacked_predictions(inputs, torch.stack(weights), torch.stack(biases))
-        for trainer, outcome, own in zip(trainers, outcomes, predictions.T.contiguous().numpy(), strict=True):
+        heads = torch.stack([head for _, _, head in self._waiting])
+        predictions = predicted_classes(heads, self.rows.batch(np.arange(len(self.rows)), heads.device)["inputs"])
+        for (trainer, outcome, _), own in zip(self._waiting, predictions, strict=True):
             self._fill_in(trainer, outcome, own)
 
     def _fill_in(self, trainer: GroupTrainer, outcome: Outcome, predictions: np.ndarray) -> None:

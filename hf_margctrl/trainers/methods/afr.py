@@ -1,16 +1,17 @@
 """Automatic feature reweighting: the last layer is moved towards held-out rows that it predicts poorly."""
 
-from itertools import islice, product
+from itertools import product, repeat
 
 import numpy as np
 import torch
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.heads.fitting import HeadLosses, descend_from, head_logits
+from hf_margctrl.heads.fitting import GradientSteps, fit
+from hf_margctrl.heads.stacked import head_logits, predicted_classes
 from hf_margctrl.losses.margin import margins_of
-from hf_margctrl.trainers.methods.balancing import data_generator, shuffled_ranks
-from hf_margctrl.trainers.methods.last_layer import RefitsHead, predicted_classes
-from hf_margctrl.trainers.support.sampling import SamplingPlan
+from hf_margctrl.trainers.base import GroupTrainer
+from hf_margctrl.trainers.methods.last_layer import RefitsHead
+from hf_margctrl.trainers.support.sampling import SamplingPlan, data_generator, shuffled_ranks
 
 # They span the paper's grids for Waterbirds and CelebA.
 FOCUSES = (1.0, 2.0, 4.0, 8.0, 16.0)
@@ -27,6 +28,7 @@ class AFRTrainer(RefitsHead):
     """Trains on most rows, then moves the head towards the rest of them that it predicts worst. See `AFRConfig`."""
 
     method_name = "afr"
+    compute_loss = GroupTrainer.compute_loss  # the plain loss: only the rows and the refit differ
     _before_and_after: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def check_data(self) -> None:
@@ -42,7 +44,7 @@ class AFRTrainer(RefitsHead):
         labels = self.train_rows.known_labels
         sizes = np.bincount(labels)
         kept = np.minimum(np.round(self.method_config.refit_share * sizes), sizes - 1)
-        return shuffled_ranks(labels, data_generator(self)) < kept[labels]
+        return shuffled_ranks(labels, data_generator(self.args)) < kept[labels]
 
     def sampling_plan(self) -> SamplingPlan:
         return SamplingPlan(np.flatnonzero(~self.kept_for_refit()))
@@ -72,15 +74,20 @@ class AFRTrainer(RefitsHead):
         settings = list(product(focuses, HEAD_PENALTIES if config.head_penalty is None else [config.head_penalty]))
         (logits,) = head_logits(start.unsqueeze(0), features)
         row_weights = torch.stack([refit_weights(logits, labels, focus) for focus, _ in settings])
-        losses = HeadLosses(self.example_losses, features, labels, row_weights, self.fits_bias)
-        penalties = features.new_tensor([penalty for _, penalty in settings])
-        way = islice(descend_from(start, losses, penalties, config.refit_learning_rate), config.refit_steps)
+        l2 = features.new_tensor([penalty for _, penalty in settings]).view(-1, 1, 1)
+        objective = self.objective(features, labels, row_weights, l2=l2, anchor=start)
         # The head changes fastest at first.
         scored = set((config.refit_steps * np.linspace(0, 1, SCORED_STEPS + 1) ** 2).round().astype(int).tolist())
-        choices, heads, predictions = [], [], []
-        for step, stepped in enumerate(way, start=1):
+        choices: list[dict[str, float]] = []
+        kept: list[torch.Tensor] = []
+
+        def keep(step: int, heads: torch.Tensor) -> None:
             if step in scored:
-                choices += [{"focus": focus, "head_penalty": pull, "refit_steps": step} for focus, pull in settings]
-                heads += stepped.cpu().unbind()
-                predictions.append(predicted_classes(head_logits(stepped, validation)))
-        return choices, heads, np.concatenate(predictions)
+                choices.extend({"focus": focus, "head_penalty": pull, "refit_steps": step} for focus, pull in settings)
+                kept.append(heads.to("cpu", copy=True))
+
+        starts = start.expand(len(settings), -1, -1)
+        rates = features.new_full((config.refit_steps, len(settings)), config.refit_learning_rate)
+        fit(starts, repeat(objective, config.refit_steps), GradientSteps(starts, rates, norm_limits=1.0), keep)
+        predictions = [predicted_classes(heads.to(validation.device), validation) for heads in kept]
+        return choices, [head for heads in kept for head in heads], np.concatenate(predictions)

@@ -4,14 +4,13 @@ import logging
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.losses.contrastive import block_contrastive_loss
-from hf_margctrl.models.heads import features_behind, find_head, logits_of, recorded_features
-from hf_margctrl.trainers.base import Batch, GroupTrainer
-from hf_margctrl.trainers.support.sampling import EpochSampler, SamplingPlan
+from hf_margctrl.models.heads import find_head, logits_of, outputs_and_features, trains_features
+from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
+from hf_margctrl.trainers.support.sampling import EpochSampler, SamplingPlan, data_seed
 from hf_margctrl.trainers.support.stages import TwoStageTrainer
 
 logger = logging.getLogger(__name__)
@@ -111,36 +110,25 @@ class CnCTrainer(TwoStageTrainer):
 
     def training_sampler(self) -> BlockSampler:
         self.first_stage_mistakes()
-        if not self._trains_features:
+        if not trains_features(self.model):
             logger.info("Only the head is trained, so CnC's batches apply but its contrastive term does not.")
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
         labels, inferred = self.train_rows.known_labels, self.first_stage["predictions"]
-        sampler = BlockSampler(labels, inferred, self.set_size, self.total_batch_size, seed)
-        self.pop_callback(BlockSampler)
-        self.add_callback(sampler)
-        return sampler
+        return BlockSampler(labels, inferred, self.set_size, self.total_batch_size, data_seed(self.args))
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
-        with recorded_features(self.model) as recorded:
-            outputs = model(**batch.inputs)
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
+        config = self.method_config
+        outputs, features = outputs_and_features(self.model, batch.inputs, wrapped=model)
         loss = self.example_losses(logits_of(outputs), batch.labels).mean()
-        if not recorded[-1].requires_grad:
+        if not features.requires_grad:
             return loss, outputs
-        features, config = features_behind(self.model, recorded[-1], logits_of(outputs)), self.method_config
         blocks = features.reshape(-1, SETS_IN_A_BLOCK, self.set_size, features.shape[-1])
         contrast = block_contrastive_loss(blocks, config.contrastive_temperature).mean()
         return config.contrastive_weight * contrast + (1 - config.contrastive_weight) * loss, outputs
 
-    def describe_run(self) -> dict[str, Any]:
-        described = super().describe_run()
-        details = {"set_size": self.set_size, "contrastive_term": self._trains_features}
-        return described | {"method_details": described.get("method_details", {}) | details}
+    def method_details(self) -> dict[str, Any]:
+        return super().method_details() | {"set_size": self.set_size, "contrastive_term": trains_features(self.model)}
 
     @property
     def _rows_per_process(self) -> int:
         return self.total_batch_size // self.args.world_size
-
-    @property
-    def _trains_features(self) -> bool:
-        in_head = set(find_head(self.model).parameters())
-        return any(weight.requires_grad and weight not in in_head for weight in self.model.parameters())

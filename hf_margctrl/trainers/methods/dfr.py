@@ -1,15 +1,19 @@
 """Deep feature reweighting: a sparse last layer, fitted on balanced samples of the validation split."""
 
 import logging
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import torch
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.heads.fitting import HeadLosses, fit_sparse_heads, head_logits
-from hf_margctrl.trainers.methods.balancing import data_generator, subsample
-from hf_margctrl.trainers.methods.last_layer import RefitsHead, predicted_classes
+from hf_margctrl.heads.fitting import ProximalSteps, fit, on_weights
+from hf_margctrl.heads.stacked import as_one_logit, predicted_classes, with_logits
+from hf_margctrl.trainers.base import GroupTrainer
+from hf_margctrl.trainers.methods.last_layer import RefitsHead
+from hf_margctrl.trainers.support.description import describe_grouping
+from hf_margctrl.trainers.support.sampling import data_generator, subsample
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +21,7 @@ logger = logging.getLogger(__name__)
 L1_PENALTIES = [1 / inverse for inverse in (0.01, 0.03, 0.07, 0.1, 0.3, 0.7, 1.0)]
 SUBSAMPLES_WHILE_TUNING = 3
 LOGITS_FITTED_TOGETHER = 256
+MOST_STEPS = 400
 
 
 class DFRTrainer(RefitsHead):
@@ -26,6 +31,7 @@ class DFRTrainer(RefitsHead):
     """
 
     method_name = "dfr"
+    compute_loss = GroupTrainer.compute_loss  # the plain loss: only the refit differs
 
     def before_training(self, resuming: bool) -> None:
         super().before_training(resuming)
@@ -64,7 +70,7 @@ class DFRTrainer(RefitsHead):
         described = super().describe_run()
         if "method_details" in described:
             described["method_details"]["fitted_on"] = "validation"
-            if grouping := self.validation_grouping(for_training=True):
+            if grouping := describe_grouping(self.refit_validation, for_training=True):
                 used = [described["group_labels"]["training"], f"{grouping} (of the validation split, to fit the head)"]
                 described["group_labels"]["training"] = "; ".join(filter(None, used))
         return described
@@ -77,7 +83,7 @@ class DFRTrainer(RefitsHead):
         for half in (0, 1):
             fitted, scored = np.flatnonzero(halves != half), np.flatnonzero(halves == half)
             heads = self._mean_heads(features, fitted, penalties, min(config.subsamples, SUBSAMPLES_WHILE_TUNING))
-            predictions[:, scored] = predicted_classes(head_logits(heads, features[scored]))
+            predictions[:, scored] = predicted_classes(heads, features[scored])
         scores = self.scores(predictions)
         return penalties[int(scores.argmax())], float(scores.max())
 
@@ -85,20 +91,18 @@ class DFRTrainer(RefitsHead):
         self, features: torch.Tensor, among: np.ndarray, penalties: list[float], n_subsamples: int
     ) -> torch.Tensor:
         """For each penalty, the mean of the heads fitted on balanced subsamples of the rows `among`."""
-        categories, generator = self.validation_categories()[among], data_generator(self)
+        categories, generator = self.validation_categories()[among], data_generator(self.args)
         chosen = np.zeros((n_subsamples, len(features)), dtype=np.float32)
         for line in chosen:
             line[among[subsample(categories, generator)]] = 1
         used = np.flatnonzero(chosen.any(axis=0))
         features, labels = features[used], torch.as_tensor(self.refit_validation.known_labels[used]).to(features.device)
         row_weights = features.new_tensor(chosen[:, used]).repeat(len(penalties), 1)
-        head_penalties = features.new_tensor(penalties).repeat_interleave(n_subsamples)
-        n_logits = len(self.current_head())
-        n_fitted = 1 if n_logits == 2 else n_logits  # only the difference of two logits matters
-        at_once = max(LOGITS_FITTED_TOGETHER // n_fitted, 1)
-        parts = [
-            fit_sparse_heads(HeadLosses(self.example_losses, features, labels, weights, self.fits_bias), n_fitted, part)
-            for weights, part in zip(row_weights.split(at_once), head_penalties.split(at_once), strict=True)
-        ]
-        heads = torch.cat(parts).unflatten(0, (len(penalties), n_subsamples)).mean(dim=1)
-        return torch.cat([-heads, heads], dim=1) / 2 if n_logits == 2 else heads
+        l1 = on_weights(features.new_tensor(penalties).repeat_interleave(n_subsamples), features.shape[1])
+        current = self.current_head()
+        zero = as_one_logit(features.new_zeros(1, *current.shape))
+        at_once, parts = max(LOGITS_FITTED_TOGETHER // zero.shape[1], 1), []
+        for weights, own_l1 in zip(row_weights.split(at_once), l1.split(at_once), strict=True):
+            start, objective = zero.expand(len(weights), -1, -1), self.objective(features, labels, weights, l1=own_l1)
+            parts.append(fit(start, repeat(objective, MOST_STEPS), ProximalSteps(start, objective)))
+        return with_logits(torch.cat(parts).unflatten(0, (len(penalties), n_subsamples)).mean(dim=1), len(current))

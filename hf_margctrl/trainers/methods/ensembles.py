@@ -1,15 +1,14 @@
 """RUBi and LearnedMixin: the model trains in an ensemble with a biased one, and predicts alone."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from hf_margctrl.losses.ensembles import class_logits, learned_mixin_logits, rubi_logits
+from hf_margctrl.losses.ensembles import learned_mixin_logits, rubi_logits
+from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.models.biased import n_classes_of
 from hf_margctrl.models.heads import find_head
-from hf_margctrl.trainers.base import Batch
+from hf_margctrl.trainers.base import Batch, Loss, batch_loss
 from hf_margctrl.trainers.methods.two_models import TwoModelTrainer
 
 
@@ -23,7 +22,8 @@ class RUBiTrainer(TwoModelTrainer):
         n_features = find_head(self.biased_models[0]).weight.shape[1]
         self.mask = self.companion("mask", self.new_module(nn.Linear, n_features, n_classes_of(self.model)))
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         [biased], labels = self.biased, batch.labels
         biased_outputs = biased(**batch.inputs)
         biased_loss = F.cross_entropy(class_logits(biased_outputs["logits"]), labels)
@@ -34,7 +34,7 @@ class RUBiTrainer(TwoModelTrainer):
         masked_loss = self.example_losses(rubi_logits(logits.detach(), mask), labels).mean()
         self.mask.update(masked_loss + F.cross_entropy(mask, labels), len(labels))
         loss = self.example_losses(rubi_logits(logits, mask.detach()), labels).mean()
-        self.monitor.note(biased_loss=biased_loss, main_loss=loss, biased_grad_norm=self.grad_norm_of(biased))
+        self.monitor.note(biased_loss=biased_loss, main_loss=loss, biased_grad_norm=biased.grad_norm)
         return loss, outputs
 
 
@@ -47,7 +47,8 @@ class LearnedMixinTrainer(TwoModelTrainer):
         super().before_training(resuming)
         self.gate = self.companion("gate", self.new_module(nn.Linear, find_head(self.model).weight.shape[1], 1))
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         [biased], labels = self.biased, batch.labels
         biased.network.eval()
         with torch.no_grad():

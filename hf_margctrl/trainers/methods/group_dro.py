@@ -1,7 +1,5 @@
 """GroupDRO: training on a mixture of groups that follows their losses."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import nn
@@ -9,9 +7,8 @@ from torch import nn
 from hf_margctrl.errors import InputError
 from hf_margctrl.losses.group_dro import GroupWeights
 from hf_margctrl.models.heads import logits_of
-from hf_margctrl.trainers.base import Batch, GroupTrainer
-from hf_margctrl.trainers.methods.balancing import reweighted
-from hf_margctrl.trainers.support.sampling import SamplingPlan
+from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
+from hf_margctrl.trainers.support.sampling import SamplingPlan, reweighted
 
 
 class WeighsGroups(GroupTrainer):
@@ -24,7 +21,7 @@ class WeighsGroups(GroupTrainer):
         self.group_weights = GroupWeights(self._group_of_row.bincount(), size_adjustment)
         self.checkpointed["group_weights"] = self.group_weights
 
-    def robust_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    def robust_loss(self, model: nn.Module, batch: Batch) -> Loss:
         outputs = model(**batch.inputs)
         losses = self.example_losses(logits_of(outputs), batch.labels)
         # The weights move at every accumulated batch, but no faster for each step of the optimiser.
@@ -56,5 +53,6 @@ class GroupDROTrainer(WeighsGroups):
         super().before_training(resuming)
         self.start_group_weights(self.training_groups(), self.method_config.size_adjustment)
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         return self.robust_loss(model, batch)

@@ -13,7 +13,7 @@ from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.models.biased import input_kind, n_classes_of
 from hf_margctrl.models.cooccurrence import GreyLevelCooccurrence
 from hf_margctrl.models.heads import find_head
-from hf_margctrl.trainers.base import Batch
+from hf_margctrl.trainers.base import Batch, Loss, batch_loss
 from hf_margctrl.trainers.methods.two_models import BiasedSideTrainer
 
 NORM_MOMENTUM = 0.1
@@ -74,7 +74,8 @@ class HEXTrainer(BiasedSideTrainer):
         self.pop_callback(TextureBranch)
         self.add_callback(branch)
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         branch = self.branch.network
         outputs, own_logits, features = self.main_pass(model, batch)
         features, labels = self.whole_batch(features), self.whole_batch(batch.labels)
@@ -90,7 +91,7 @@ class HEXTrainer(BiasedSideTrainer):
         held = [weight.detach().clone() for weight in branch.head.parameters()]
         self.branch.update(projected_loss(features.detach(), texture, *branch.head.parameters()), len(batch.labels))
         loss = projected_loss(features, texture.detach(), *held)
-        self.monitor.note(main_loss=loss, biased_grad_norm=self.grad_norm_of(self.branch))
+        self.monitor.note(main_loss=loss, biased_grad_norm=self.branch.grad_norm)
         # Several processes wait for a gradient of every weight, the model's own head included.
         return loss + 0 * own_logits.sum(), outputs
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.support.sampling import SamplingPlan
 from hf_margctrl.trainers.support.stages import TwoStageTrainer
 
@@ -10,6 +11,7 @@ class JTTTrainer(TwoStageTrainer):
     """Draws the rows that a briefly trained model gets wrong more often. See `JTTConfig`."""
 
     method_name = "jtt"
+    compute_loss = GroupTrainer.compute_loss  # the plain loss: only the sampling differs
 
     def sampling_plan(self) -> SamplingPlan:
         # Weights, not copies: an epoch then costs the same whatever the upweighting.

@@ -9,11 +9,13 @@ from accelerate.utils import broadcast
 
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError
-from hf_margctrl.metrics.groups import SELECTION_METRICS, group_table
-from hf_margctrl.models.heads import find_head, set_head
+from hf_margctrl.heads.fitting import Objective
+from hf_margctrl.losses.margin import class_logits
+from hf_margctrl.metrics.groups import Groups, selection_scores
+from hf_margctrl.models.heads import find_head, head_of, set_head
 from hf_margctrl.trainers.base import GroupTrainer
-from hf_margctrl.trainers.methods.balancing import data_generator, shuffled_ranks
 from hf_margctrl.trainers.support.description import describe_grouping
+from hf_margctrl.trainers.support.sampling import data_generator, shuffled_ranks
 
 
 class RefitsHead(GroupTrainer):
@@ -47,12 +49,9 @@ class RefitsHead(GroupTrainer):
         if self.select in self.held_out_scores:
             score = self.held_out_scores[self.select]
             described["selection"] |= {"rule": self.select, "split": "validation", "value": score}
-            described["group_labels"]["selection"] = self.validation_grouping()
+            described["group_labels"]["selection"] = describe_grouping(self.refit_validation)
             described["method_details"] = self.refit_choices[self.select] | {"held_out_score": score}
         return described
-
-    def validation_grouping(self, for_training: bool = False) -> str | None:
-        return describe_grouping(self.refit_validation, for_training)
 
     @property
     def refit_validation(self) -> Rows:
@@ -63,24 +62,29 @@ class RefitsHead(GroupTrainer):
     def validation_categories(self) -> np.ndarray:
         """Each validation row's group under the worst-group rule, and its class under the others."""
         rows = self.refit_validation
-        return rows.attributes.disjoint().groups(rows.known_labels) if rows.attributes else rows.known_labels
+        return Groups.of(rows.known_labels, rows.attributes and rows.attributes.disjoint()).numbers
 
     def validation_halves(self) -> np.ndarray:
         """0 or 1 for each validation row, splitting every category evenly."""
         categories = self.validation_categories()
-        numbers = np.unique(categories, return_inverse=True)[1]
-        return (shuffled_ranks(categories, data_generator(self)) + numbers) % 2
+        return (shuffled_ranks(categories, data_generator(self.args)) + categories) % 2
 
     def scores(self, predictions: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
         """The rule's score for each line of `predictions` (candidates, validation rows), perhaps only `among` some."""
         among = np.arange(predictions.shape[1]) if among is None else among
         rows = self.refit_validation.select(among)
-        names = [str(label) for label in range(max(find_head(self.model).weight.shape[0], 2))]
-        tables = (
-            group_table(labels=rows.known_labels, label_names=names, predictions=line, attributes=rows.attributes)
-            for line in predictions[:, among]
-        )
-        return np.array([table[SELECTION_METRICS[self.select]] for table in tables])
+        correct = predictions[:, among] == rows.known_labels
+        return selection_scores(correct, rows.known_labels, rows.attributes)[self.select]
+
+    def objective(self, features: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, **terms: Any) -> Objective:
+        """Of stacked heads, under `example_losses`, which gets as many logits as the model gives."""
+        repeated, is_halved = labels.repeat(len(weights)), len(self.current_head()) == 2
+
+        def losses(logits: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
+            logits = logits.flatten(0, 1)
+            return self.example_losses(class_logits(logits) if is_halved else logits, repeated).view_as(weights)
+
+        return Objective(losses, features, labels, weights, self.fits_bias, **terms)
 
     def features_of(self, rows: Rows) -> torch.Tensor:
         return torch.as_tensor(self.logits_and_features(rows)[1], device=self.args.device)
@@ -92,17 +96,10 @@ class RefitsHead(GroupTrainer):
 
     def current_head(self) -> torch.Tensor:
         """(logits, width + 1), with the bias last."""
-        head = find_head(self.model)
-        weight = head.weight.detach().flatten(1).float()
-        bias = weight.new_zeros(len(weight)) if head.bias is None else head.bias.detach().float()
-        return torch.cat([weight, bias.unsqueeze(1)], dim=1)
+        return head_of(self.model)
 
     def replace_head(self, head: torch.Tensor) -> None:
         if not head.isfinite().all():
             raise self.divergence("the refitted head is not finite")
         head = broadcast(head.to(self.args.device).contiguous())
         set_head(self.model, head[:, :-1], head[:, -1])
-
-
-def predicted_classes(logits: torch.Tensor) -> np.ndarray:
-    return ((logits[..., 0] > 0).long() if logits.shape[-1] == 1 else logits.argmax(dim=-1)).cpu().numpy()

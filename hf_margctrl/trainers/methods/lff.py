@@ -1,14 +1,11 @@
 """Learning from Failure: a biased network's difficulties weight the model's loss."""
 
-from typing import Any
-
-import torch
 from torch import nn
 
 from hf_margctrl.losses.lff import generalised_cross_entropy, relative_difficulty
 from hf_margctrl.losses.margin import log_loss, margins_of
 from hf_margctrl.models.heads import logits_of
-from hf_margctrl.trainers.base import Batch, GroupTrainer
+from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
 from hf_margctrl.trainers.support.companion import Companion, copy_of_initial_model
 
 
@@ -21,7 +18,8 @@ class LfFTrainer(GroupTrainer):
         super().before_training(resuming)
         self.biased = Companion(self, "biased", copy_of_initial_model(self))
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         biased = log_loss(margins_of(logits_of(self.biased(**batch.inputs)), batch.labels))
         # Its backward pass comes first, so that only one network's activations are in memory at a time.
         self.biased.update(generalised_cross_entropy(biased, self.method_config.amplification).mean(), len(biased))

@@ -1,6 +1,6 @@
 """Logit adjustment by group."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import nn
 
 from hf_margctrl.errors import InputError
+from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.odds import log_odds_from
 from hf_margctrl.models.heads import logits_of
-from hf_margctrl.trainers.base import Batch, GroupTrainer
+from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
 
 
 class LogitAdjustmentTrainer(GroupTrainer):
@@ -34,10 +35,10 @@ class LogitAdjustmentTrainer(GroupTrainer):
         log_odds = log_odds_from(values, labels, np.zeros_like(labels), n_classes, self.method_config.strength)
         self._log_odds = torch.as_tensor(log_odds, dtype=torch.float32, device=self.args.device)
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         outputs = model(**batch.inputs)
-        logits = logits_of(outputs).float()
-        logits = F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+        logits = class_logits(logits_of(outputs))
         adjusted = F.cross_entropy(logits + self._log_odds[batch.rows], batch.labels)
         # A margin loss acts on the model's own margins. On adjusted ones it would teach the shortcut's reverse.
         margin_penalty = self.example_losses(logits, batch.labels).mean() - F.cross_entropy(logits, batch.labels)

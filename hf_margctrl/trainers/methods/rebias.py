@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import nn
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.losses.ensembles import class_logits
 from hf_margctrl.losses.hsic import FEWEST_ROWS, gaussian_kernel, hsic_weights
-from hf_margctrl.models.heads import find_head
-from hf_margctrl.trainers.base import Batch
+from hf_margctrl.losses.margin import class_logits
+from hf_margctrl.models.heads import trains_features
+from hf_margctrl.trainers.base import Batch, Loss, batch_loss
 from hf_margctrl.trainers.methods.two_models import TwoModelTrainer
 from hf_margctrl.trainers.support.companion import Companion
 
@@ -32,15 +32,15 @@ class ReBiasTrainer(TwoModelTrainer):
                 f"HSIC compares the rows of a batch, and needs at least {FEWEST_ROWS[self._unbiased]}. Raise "
                 "per_device_train_batch_size; gradient accumulation does not count."
             )
-        head = set(find_head(self.model).parameters())
-        if not any(weight.requires_grad for weight in set(self.model.parameters()) - head):
+        if not trains_features(self.model):
             raise InputError("ReBias changes a model's features, but only this one's head is trained. Unfreeze more.")
 
     def kernel(self, features: torch.Tensor, owner: str) -> tuple[torch.Tensor, torch.Tensor | float]:
         """The kernel matrix of the whole batch and its width. `owner` is "main" or "biased"."""
         return gaussian_kernel(self.whole_batch(features), self.method_config.kernel_width)
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         # The biased models' steps leave the main model as it is, so one pass of it serves both updates.
         outputs, logits, features = self.main_pass(model, batch)
         kernel, width = self.kernel(features, "main")
@@ -69,7 +69,7 @@ class ReBiasTrainer(TwoModelTrainer):
             "biased_feature_scale": _scale(outputs["features"]),
             "biased_loss": loss.detach(),
             "biased_kernel_width": width,
-            "biased_grad_norm": self.grad_norm_of(biased),
+            "biased_grad_norm": biased.grad_norm,
         }
 
 

@@ -8,20 +8,19 @@ from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import nn
-from transformers import PrinterCallback, SchedulerType, set_seed
+from transformers import SchedulerType, set_seed
 from transformers.trainer_utils import SaveStrategy
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.losses.ensembles import class_logits
+from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.models.biased import WithFeatures, build_biased_model, n_classes_of, resolve_biased_model
-from hf_margctrl.models.heads import features_behind, logits_of, recorded_features
-from hf_margctrl.report.progress import ProgressBar
+from hf_margctrl.models.heads import logits_of, outputs_and_features
 from hf_margctrl.trainers.base import Batch, GroupTrainer
 from hf_margctrl.trainers.methods.margin import ERMTrainer
 from hf_margctrl.trainers.support.companion import Companion
 from hf_margctrl.trainers.support.monitor import Monitor
-from hf_margctrl.trainers.support.stages import stage_arguments
+from hf_margctrl.trainers.support.stages import stage_trainer
 
 BiasedModels: TypeAlias = str | nn.Module | Sequence[str | nn.Module]
 
@@ -59,16 +58,10 @@ class BiasedSideTrainer(GroupTrainer):
             torch.default_generator.manual_seed(self.args.seed + 1)
             return make(*arguments)
 
-    def grad_norm_of(self, companion: Companion) -> torch.Tensor:
-        """Of its latest step, which under accumulation may be still to come."""
-        return torch.zeros((), device=self.args.device) if companion.grad_norm is None else companion.grad_norm
-
     def main_pass(self, model: nn.Module, batch: Batch) -> tuple[Any, torch.Tensor, torch.Tensor]:
         """The model's outputs, and in float32 its logits for each class and what enters its head."""
-        with recorded_features(self.model) as recorded:
-            outputs = model(**batch.inputs)
-        logits = logits_of(outputs)
-        return outputs, class_logits(logits), features_behind(self.model, recorded[-1], logits).float()
+        outputs, features = outputs_and_features(self.model, batch.inputs, wrapped=model)
+        return outputs, class_logits(logits_of(outputs)), features.float()
 
     def whole_batch(self, rows: torch.Tensor) -> torch.Tensor:
         """Every process's rows. Processes average their gradients, so each carries its own rows' that many times."""
@@ -151,38 +144,28 @@ class TwoModelTrainer(BiasedSideTrainer):
         if not resuming and self.args.should_save:
             shutil.rmtree(folder, ignore_errors=True)
         self.accelerator.wait_for_everyone()
-        config, clipping = self.method_config, self.method_config.biased_max_grad_norm
-        args = stage_arguments(
-            self,
-            config.pretrain_epochs,
-            output_dir=str(folder),
-            learning_rate=config.biased_learning_rate or self.args.learning_rate,
-            max_grad_norm=self.args.max_grad_norm if clipping is None else clipping,
-            lr_scheduler_type=SchedulerType.CONSTANT,
-            save_strategy=SaveStrategy.EPOCH,
-            gradient_checkpointing=False,
-            disable_tqdm=True,
-        )
-        optimiser = self.optimizer_cls_and_kwargs
-        stage = ERMTrainer(
-            model=network,
-            args=args,
-            train_dataset=self.train_rows,
-            optimizer_cls_and_kwargs=optimiser and (optimiser[0], optimiser[1] | {"lr": args.learning_rate}),
-        )
+        config = self.method_config
+        changes = {
+            "output_dir": str(folder),
+            "learning_rate": config.biased_learning_rate,
+            "max_grad_norm": config.biased_max_grad_norm,
+            "lr_scheduler_type": SchedulerType.CONSTANT,
+            "save_strategy": SaveStrategy.EPOCH,
+            "gradient_checkpointing": False,
+        }
+        rows, epochs = self.train_rows, config.pretrain_epochs
+        stage = stage_trainer(self, "biased model", ERMTrainer, network, rows, epochs, changes)
         stage.balance = self.balance
-        stage.pop_callback(PrinterCallback)
-        if any(isinstance(callback, ProgressBar) for callback in self.callback_handler.callbacks):
-            stage.add_callback(ProgressBar(f"{self.method.title}, biased model"))
         stage.train(resume_from_checkpoint=resuming)
         stage.accelerator.unwrap_model(network, keep_fp32_wrapper=False)
-        set_seed(args.seed)  # what follows must not depend on how much of this had to run
+        set_seed(self.args.seed)  # what follows must not depend on how much of this had to run
 
 
 class BiasedTrainer(GroupTrainer):
     """Trains, scores and saves the biased model that ReBias would set against `model`, which is left untouched."""
 
     method_name = "biased"
+    compute_loss = GroupTrainer.compute_loss  # the plain loss: only the model differs
 
     def __init__(self, model: Any = None, *args: Any, biased_model: BiasedModels | None = None, **kwargs: Any) -> None:
         if model is None:

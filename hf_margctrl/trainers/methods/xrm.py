@@ -9,14 +9,14 @@ from torch import nn
 
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.groups import Groups
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import find_head, logits_of
-from hf_margctrl.trainers.base import Batch
-from hf_margctrl.trainers.methods.balancing import data_generator, reweighted, shuffled_ranks, subsample
+from hf_margctrl.trainers.base import Batch, Loss, batch_loss
 from hf_margctrl.trainers.methods.group_dro import WeighsGroups
 from hf_margctrl.trainers.methods.margin import ERMTrainer
 from hf_margctrl.trainers.support.companion import Companion, copy_of
-from hf_margctrl.trainers.support.sampling import SamplingPlan
+from hf_margctrl.trainers.support.sampling import SamplingPlan, data_generator, reweighted, shuffled_ranks, subsample
 from hf_margctrl.trainers.support.stages import StageResult, TwoStageTrainer
 
 logger = logging.getLogger(__name__)
@@ -44,10 +44,11 @@ class TwinsTrainer(ERMTrainer):
                 nn.init.zeros_(weight)
         self.twin = Companion(self, "twin", copy_of(self.model))
         labels = self.train_rows.known_labels
-        self.is_first = shuffled_ranks(labels, data_generator(self)) % 2 == 0
+        self.is_first = shuffled_ranks(labels, data_generator(self.args)) % 2 == 0
         self.working = self.checkpointed["working"] = StageResult(labels=labels.copy())
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         numbers, working = cast(torch.Tensor, batch.rows), self.working["labels"]
         rows, sizes = numbers.cpu().numpy(), np.bincount(working)
         balancing = len(working) / (np.count_nonzero(sizes) * sizes[working[rows]])
@@ -121,7 +122,7 @@ class XRMTrainer(TwoStageTrainer, WeighsGroups):
     def sampling_plan(self) -> SamplingPlan:
         groups = self.inferred_groups()
         if self.method_config.group_method == "subg":
-            return SamplingPlan(subsample(groups, data_generator(self)))
+            return SamplingPlan(subsample(groups, data_generator(self.args)))
         if self.method_config.group_method == "group-dro" and "group_weights" not in self.checkpointed:
             self.start_group_weights(groups)
         return reweighted(groups)
@@ -130,7 +131,8 @@ class XRMTrainer(TwoStageTrainer, WeighsGroups):
         super().before_training(resuming)
         self.checkpointed.pop("group_weights", None)
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
+    @batch_loss
+    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         if self.method_config.group_method == "group-dro":
             return self.robust_loss(model, batch)
         return super().training_loss(model, batch)
@@ -140,11 +142,9 @@ class XRMTrainer(TwoStageTrainer, WeighsGroups):
         if twins is None or rows is not self.validation_rows:
             return {}
         labels = rows.known_labels
-        groups, correct = 2 * labels + (twins != labels), per_class(logits).argmax(axis=1) == labels
-        return {"worst_inferred_group_accuracy": min(float(correct[groups == g].mean()) for g in np.unique(groups))}
+        groups, correct = Groups.of(2 * labels + (twins != labels)), per_class(logits).argmax(axis=1) == labels
+        return {"worst_inferred_group_accuracy": float(groups.means(correct).min())}
 
-    def describe_run(self) -> dict[str, Any]:
-        described = super().describe_run()
-        if "method_details" in described:
-            described["method_details"]["flipped_share"] = float(self.first_stage["flipped"].mean())
-        return described
+    def method_details(self) -> dict[str, Any]:
+        details = super().method_details()
+        return details and details | {"flipped_share": float(self.first_stage["flipped"].mean())}

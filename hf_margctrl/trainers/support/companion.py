@@ -9,6 +9,7 @@ from accelerate.utils import broadcast, convert_to_fp32
 from torch import nn
 from transformers import TrainerCallback, get_scheduler, set_seed
 
+from hf_margctrl.compat import drop_autocast_wrapper
 from hf_margctrl.trainers.base import GroupTrainer, hold_frozen_statistics
 from hf_margctrl.trainers.support.schedules import add_drops
 from hf_margctrl.trainers.support.selection import changing_tensors
@@ -18,8 +19,7 @@ SCHEDULES_THAT_NEED_A_METRIC = ("reduce_lr_on_plateau", "greedy")
 
 def copy_of(model: nn.Module) -> nn.Module:
     model = copy.deepcopy(model)
-    if vars(model).pop("_original_forward", None):  # Accelerate's autocast wrapper may still call the original
-        del model.forward
+    drop_autocast_wrapper(model)
     return model
 
 
@@ -59,7 +59,7 @@ class Companion(TrainerCallback):
     ) -> None:
         self.trainer, self.network = trainer, network.to(trainer.args.device)
         self.learning_rate, self.max_grad_norm = learning_rate, max_grad_norm
-        self.grad_norm: torch.Tensor | None = None  # of the latest step, before clipping
+        self.grad_norm = torch.zeros((), device=trainer.args.device)  # of the latest step, before clipping
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         self._accumulated = 0.0
         self._stored: dict[str, Any] | None = None

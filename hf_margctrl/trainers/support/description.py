@@ -23,7 +23,8 @@ RECORDED_ARGUMENTS = (
 def describe_run(trainer: Any) -> dict[str, Any]:
     choice = Choice(trainer.method, trainer.margin_loss.method)
     arguments = trainer.args.to_dict()
-    selection = _selection(trainer)
+    selection, details = _selection(trainer), trainer.method_details()
+    uses_groups = trainer.grouped_data.uses_training_groups
     return {
         "kind": "train",
         "method": choice.method.name,
@@ -46,14 +47,13 @@ def describe_run(trainer: Any) -> dict[str, Any]:
             "skipped_rows": {},
         },
         "group_labels": {
-            "training": describe_grouping(trainer.train_rows, for_training=True)
-            if trainer.uses_training_groups
-            else None,
+            "training": describe_grouping(trainer.train_rows, for_training=True) if uses_groups else None,
             "selection": describe_grouping(trainer.validation_rows) if selection["rule"] == "worst-group" else None,
         },
         "selection": selection,
         "calibration": None,
         "history": {"validation" if key == "eval" else key: curves for key, curves in trainer.history.curves.items()},
+        **({"method_details": details} if details else {}),
     }
 
 

@@ -6,16 +6,17 @@ import tempfile
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.hub.cards import CARD_FILE, write_card
 from hf_margctrl.hub.runs import push_run
 from hf_margctrl.hub.upload import Destination, open_repository, upload
-from hf_margctrl.models.saving import ADAPTER_BASE_CONFIG
-from hf_margctrl.results.stored import SplitPredictions, write_results
-from hf_margctrl.trainers.compat import HookedTrainer
+from hf_margctrl.results.stored import write_results
 from hf_margctrl.trainers.support.checkpoints import MANIFEST_FILE, TRAINER_STATE_FILE
+
+if TYPE_CHECKING:
+    from hf_margctrl.trainers.base import GroupTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -32,97 +33,67 @@ def destination_of(arguments: Mapping[str, Any], **choices: Any) -> Destination:
     return Destination(repo_id, **given | {name: value for name, value in choices.items() if value is not None})
 
 
-class PushesToHub(HookedTrainer):
-    """With many processes, call `push_to_hub` and `create_model_card` in all of them: both evaluate."""
+class HubPusher:
+    def __init__(self, trainer: "GroupTrainer") -> None:
+        self.trainer = trainer
+        self.destination: Destination | None = None
+        self._uploader: ThreadPoolExecutor | None = None
+        self._latest_upload: Future | None = None
 
-    destination: Destination | None = None
-    # False where the trainer's model is only a part, such as the head of a frozen backbone, that nobody could load.
-    pushes_model_in_progress = True
-    _uploader: ThreadPoolExecutor | None = None
-    _latest_upload: Future | None = None
+    def open(self, destination: Destination) -> None:
+        if self.trainer.is_world_process_zero():
+            self.destination = open_repository(destination)
+            self.trainer.hub_model_id = self.destination.repo_id
 
-    def describe_run(self) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def split_predictions(self, dataset: Any) -> SplitPredictions:
-        raise NotImplementedError
-
-    def train_sizes(self) -> Any:
-        raise NotImplementedError
-
-    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
-        """`Trainer` calls this on construction, so a wrong token is refused before training."""
-        self._open(destination_of(vars(self.args), token=token, private=private))
-
-    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
-        """Evaluate, then write `results.json` and the card. It takes the arguments of `Trainer`'s."""
-        self._write_results_and_card([], self.destination, *args, **kwargs)
-
-    def push_to_hub(
-        self,
-        commit_message: str | None = "End of training",
-        blocking: bool = True,
-        token: str | None = None,
-        revision: str | None = None,
-        private: bool | None = None,
-        **kwargs: Any,
-    ) -> Any:
-        """Save the model in `output_dir`, and upload it with its processor, `results.json` and card."""
-        self.callback_handler.on_push_begin(self.args, self.state, self.control)
-        self.finish_pushes()
-        destination = destination_of(vars(self.args), token=token, revision=revision, private=private)
+    def push(self, destination: Destination, message: str, blocking: bool, card: dict[str, Any]) -> Any:
+        self._announce()
+        self.finish()
         # Saving comes first, so that whatever the Hub answers, the model is on disk.
-        self._write_results_and_card(self._save_and_list(), destination, **kwargs)
-        self._open(destination)
-        if not self.is_world_process_zero():
+        self.write_card(self._save_and_list(), destination, **card)
+        self.open(destination)
+        if not self.trainer.is_world_process_zero():
             return None
-        job = self._in_background(push_run, Path(self.args.output_dir), self.destination, commit_message or "Upload")
+        job = self._in_background(push_run, Path(self.trainer.args.output_dir), self.destination, message)
         return job.result() if blocking else job
-
-    def save_without_pushing(self, output_dir: str) -> None:
-        super().save_without_pushing(output_dir)
-        if self.args.should_save and Path(output_dir, "adapter_config.json").exists():
-            self.model.config.to_json_file(Path(output_dir, ADAPTER_BASE_CONFIG))  # an adapter has no label names
 
     def push_checkpoint(self, folder: Path) -> None:
         """Upload what `hub_strategy` asks for, in the background. A failure does not stop training."""
         busy = self._latest_upload is not None and not self._latest_upload.done()
-        strategy = self.args.hub_strategy
+        strategy = self.trainer.args.hub_strategy
         # Under all_checkpoints none may be passed over, since each has a place of its own.
-        skipped = busy and not self.args.hub_always_push and strategy != "all_checkpoints"
+        skipped = busy and not self.trainer.args.hub_always_push and strategy != "all_checkpoints"
         place = {"checkpoint": "last-checkpoint", "all_checkpoints": folder.name}.get(strategy)
-        if self.destination is None or strategy == "end" or skipped or not (place or self.pushes_model_in_progress):
+        with_model = self.trainer.pushes_model_in_progress
+        if self.destination is None or strategy == "end" or skipped or not (place or with_model):
             return
-        self.callback_handler.on_push_begin(self.args, self.state, self.control)
+        self._announce()
         snapshot = _snapshot(folder)
         paths = _files_in(snapshot)
         files = {f"{place}/{name}": path for name, path in paths.items()} if place else {}
-        if self.pushes_model_in_progress:
+        if with_model:
             files |= {name: path for name, path in paths.items() if not name.endswith(NOT_THE_MODEL)}
-        self._in_background(_upload_snapshot, self.destination, files, snapshot, self.state.global_step)
+        self._in_background(_upload_snapshot, self.destination, files, snapshot, self.trainer.state.global_step)
 
-    def finish_pushes(self) -> None:
+    def finish(self) -> None:
         if self._uploader:
             self._uploader.shutdown()
             self._uploader = None
+
+    def _announce(self) -> None:
+        self.trainer.callback_handler.on_push_begin(self.trainer.args, self.trainer.state, self.trainer.control)
 
     def _in_background(self, work: Any, *arguments: Any) -> Future:
         self._uploader = self._uploader or ThreadPoolExecutor(1)  # one thread keeps the commits in order
         self._latest_upload = self._uploader.submit(work, *arguments)
         return self._latest_upload
 
-    def _open(self, destination: Destination) -> None:
-        if self.is_world_process_zero():
-            self.destination = open_repository(destination)
-            self.hub_model_id = self.destination.repo_id
-
     def _save_and_list(self) -> list[str]:
         """Saving into an empty folder first tells the model's files from whatever else `output_dir` holds."""
-        staging = Path(self.args.output_dir, STAGING_FOLDER)
-        if self.args.should_save:
+        staging = Path(self.trainer.args.output_dir, STAGING_FOLDER)
+        if self.trainer.args.should_save:
             shutil.rmtree(staging, ignore_errors=True)
-        self.save_without_pushing(str(staging))
-        if not self.args.should_save:
+        self.trainer.save_without_pushing(str(staging))
+        if not self.trainer.args.should_save:
             return []
         names = sorted(_files_in(staging))
         for name in names:
@@ -131,20 +102,16 @@ class PushesToHub(HookedTrainer):
         shutil.rmtree(staging)
         return names
 
-    def _write_results_and_card(
-        self, files: list[str], destination: Destination | None, *args: Any, **kwargs: Any
-    ) -> None:
-        evaluated = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"validation": self.eval_dataset}
+    def write_card(self, files: list[str], destination: Destination | None, *args: Any, **kwargs: Any) -> None:
         splits = {
-            name: self.split_predictions(dataset).summary(self.train_sizes())
-            for name, dataset in evaluated.items()
-            if dataset is not None
+            name: self.trainer.split_predictions(dataset).summary(self.trainer.train_sizes())
+            for name, dataset in self.trainer.grouped_data.evaluated.items()
         }
-        results = _with_card_details(self.describe_run() | {"files": files, "splits": splits}, *args, **kwargs)
-        results["card"]["tags"] += getattr(self.model, "model_tags", None) or []
+        results = _with_card_details(self.trainer.describe_run() | {"files": files, "splits": splits}, *args, **kwargs)
+        results["card"]["tags"] += getattr(self.trainer.model, "model_tags", None) or []
         results["hub"] = destination and destination.record()
-        if self.is_world_process_zero():
-            folder = Path(self.args.output_dir)
+        if self.trainer.is_world_process_zero():
+            folder = Path(self.trainer.args.output_dir)
             write_card(folder, write_results(folder, results))
 
 
@@ -163,10 +130,8 @@ def _with_card_details(
     """`results` with the arguments of `Trainer.create_model_card` in their places."""
     results["card"] = {"language": language, "license": license, "tags": _as_list(tags), "model_name": model_name}
     if finetuned_from:
-        results["model"] |= {
-            "name": finetuned_from,
-            "hub_id": None if Path(finetuned_from).exists() else finetuned_from,
-        }
+        hub_id = None if Path(finetuned_from).exists() else finetuned_from
+        results["model"] |= {"name": finetuned_from, "hub_id": hub_id}
     if tasks:
         results["model"]["pipeline_tag"] = _as_list(tasks)[0]
     if dataset_tags:

@@ -1,4 +1,4 @@
-"""The order in which training visits rows."""
+"""Which rows training visits, and in what order."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +23,39 @@ class SamplingPlan:
         of_entry = categories[self.rows]
         weights = np.ones(len(self.rows)) if self.weights is None else self.weights
         return SamplingPlan(self.rows, weights / np.bincount(of_entry, weights=weights)[of_entry])
+
+
+def reweighted(categories: np.ndarray) -> SamplingPlan:
+    """All rows, with each category drawn equally often."""
+    return SamplingPlan(np.arange(len(categories))).balanced_by(categories)
+
+
+def data_seed(arguments: Any) -> int:
+    return arguments.seed if arguments.data_seed is None else arguments.data_seed
+
+
+def data_generator(arguments: Any) -> np.random.Generator:
+    """For choices of rows that are made once: the same in every process, and after a resume."""
+    # A spawned stream, because the seed's own is the one that orders the first epoch.
+    return np.random.default_rng(data_seed(arguments)).spawn(1)[0]
+
+
+def ranks_within(categories: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each row's place, from 0, when the rows of its own category are sorted by `keys`."""
+    order = np.lexsort((keys, categories))
+    ranks = np.empty(len(categories), dtype=np.int64)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(categories[order], categories[order])
+    return ranks
+
+
+def shuffled_ranks(categories: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    return ranks_within(categories, generator.random(len(categories)))
+
+
+def subsample(categories: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """As many random rows of each category as the smallest one has."""
+    smallest = np.unique(categories, return_counts=True)[1].min()
+    return np.flatnonzero(shuffled_ranks(categories, generator) < smallest)
 
 
 class EpochSampler(torch.utils.data.Sampler, TrainerCallback):
@@ -70,8 +103,4 @@ class EpochSampler(torch.utils.data.Sampler, TrainerCallback):
 
 def _length_order(lengths: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Sort by the rank of a row's length within its own class, so that every stretch keeps the mix of classes."""
-    quantiles = np.empty(len(lengths))
-    for label in np.unique(labels):
-        members = np.flatnonzero(labels == label)
-        quantiles[members[np.argsort(lengths[members], kind="stable")]] = (np.arange(len(members)) + 0.5) / len(members)
-    return np.argsort(quantiles, kind="stable")
+    return np.argsort((ranks_within(labels, lengths) + 0.5) / np.bincount(labels)[labels], kind="stable")

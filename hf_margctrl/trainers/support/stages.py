@@ -16,7 +16,7 @@ import torch
 from accelerate.utils import broadcast_object_list
 from filelock import FileLock
 from safetensors.numpy import load_file, save_file
-from transformers import IntervalStrategy, PrinterCallback, ProgressCallback, TrainingArguments, set_seed
+from transformers import IntervalStrategy, PrinterCallback, ProgressCallback, set_seed
 
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError
@@ -24,11 +24,7 @@ from hf_margctrl.files import atomic_path
 from hf_margctrl.report.progress import ProgressBar
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.methods.margin import ERMTrainer
-from hf_margctrl.trainers.support.checkpoints import (
-    METHOD_STATE_FILE,
-    SaveByTheClock,
-    checkpoints_in,
-)
+from hf_margctrl.trainers.support.checkpoints import METHOD_STATE_FILE, SaveByTheClock, checkpoints_in
 from hf_margctrl.trainers.support.companion import SCHEDULES_THAT_NEED_A_METRIC, copy_of, optimiser_like
 from hf_margctrl.trainers.support.stage_key import stage_key
 
@@ -109,45 +105,20 @@ class TwoStageTrainer(GroupTrainer):
             stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)["method"]
             result.load_state_dict(stored.get(self._stage_name, {}))
 
-    def describe_run(self) -> dict[str, Any]:
-        described = super().describe_run()
-        if result := self.checkpointed.get(self._stage_name):
-            mistakes = result["predictions"] != self.train_rows.known_labels
-            described["method_details"] = {"first_stage_mistakes": self.count_by_class(mistakes)}
-        return described
+    def method_details(self) -> dict[str, Any]:
+        if not (result := self.checkpointed.get(self._stage_name)):
+            return {}
+        return {"first_stage_mistakes": self.count_by_class(result["predictions"] != self.train_rows.known_labels)}
 
     @property
     def _stage_name(self) -> str:
         return f"first_stage_{self.stage_purpose()}"
 
     def _new_stage(self) -> GroupTrainer:
-        arguments, optimiser = self._stage_arguments(), self.optimizer_cls_and_kwargs
-        if optimiser is None and self.optimizer is not None:
-            optimiser = optimiser_like(self.optimizer)
-            decay = optimiser[1].pop("weight_decay", 0.0)
-            if self.method_config.first_stage_weight_decay is None:
-                arguments.weight_decay = decay
-        if optimiser and self.method_config.first_stage_learning_rate:
-            optimiser = optimiser[0], optimiser[1] | {"lr": arguments.learning_rate}
-        stage = self.stage_class(
-            model=copy_of(self.model),
-            args=arguments,
-            train_dataset=replace(self.train_rows, attributes=None),
-            optimizer_cls_and_kwargs=optimiser,
-        )
-        show_and_save_like(self, stage, f"{self.method.title}, first stage")
-        return stage
-
-    def _stage_arguments(self) -> TrainingArguments:
-        config = self.method_config
-        changes = {"num_train_epochs": config.first_stage_epochs}
-        if config.first_stage_learning_rate is not None:
-            changes["learning_rate"] = config.first_stage_learning_rate
-        if config.first_stage_weight_decay is not None:
-            changes["weight_decay"] = config.first_stage_weight_decay
-        if self.args.lr_scheduler_type in SCHEDULES_THAT_NEED_A_METRIC:
-            changes |= {"lr_scheduler_type": "constant", "lr_scheduler_kwargs": None}
-        return stage_arguments(self, config.first_stage_epochs, **changes)
+        config, rows = self.method_config, replace(self.train_rows, attributes=None)
+        changes = {"learning_rate": config.first_stage_learning_rate, "weight_decay": config.first_stage_weight_decay}
+        model, epochs = copy_of(self.model), config.first_stage_epochs
+        return stage_trainer(self, "first stage", self.stage_class, model, rows, epochs, changes)
 
 
 def stored_or_trained(
@@ -190,12 +161,27 @@ def show_and_save_like(trainer: GroupTrainer, stage: GroupTrainer, title: str) -
         stage.add_callback(SaveByTheClock())
 
 
-def stage_arguments(trainer: GroupTrainer, epochs: float, **changes: Any) -> TrainingArguments:
-    """A trainer's arguments for a run that comes before its own, and neither evaluates, reports nor pushes."""
+def stage_trainer(
+    trainer: GroupTrainer, title: str, kind: type[GroupTrainer], model: Any, rows: Rows, epochs: float, changes: dict
+) -> GroupTrainer:
+    """For a run that comes before the trainer's own, and neither evaluates, reports nor pushes.
+
+    It has the trainer's optimiser and arguments, but for those `changes` that are not None.
+    """
+    changes = {name: value for name, value in changes.items() if value is not None}
+    optimiser = trainer.optimizer_cls_and_kwargs
+    if optimiser is None and trainer.optimizer is not None:
+        optimiser = optimiser_like(trainer.optimizer)
+        changes.setdefault("weight_decay", optimiser[1].pop("weight_decay", 0.0))
+    if optimiser and changes.get("learning_rate"):
+        optimiser = optimiser[0], optimiser[1] | {"lr": changes["learning_rate"]}
+    if trainer.args.lr_scheduler_type in SCHEDULES_THAT_NEED_A_METRIC:
+        changes |= {"lr_scheduler_type": "constant", "lr_scheduler_kwargs": None}
     arguments = copy.copy(trainer.args)
     rows_per_step = trainer.total_batch_size * arguments.gradient_accumulation_steps
-    steps = math.ceil(epochs * math.ceil(len(trainer.train_rows) / rows_per_step))
+    steps = math.ceil(epochs * math.ceil(len(rows) / rows_per_step))
     vars(arguments).update(
+        num_train_epochs=epochs,
         max_steps=min(steps, arguments.max_steps) if arguments.max_steps > 0 else steps,
         eval_strategy=IntervalStrategy.NO,
         eval_on_start=False,
@@ -207,7 +193,9 @@ def stage_arguments(trainer: GroupTrainer, epochs: float, **changes: Any) -> Tra
         report_to=[],
         **changes,
     )
-    return arguments
+    stage = kind(model=model, args=arguments, train_dataset=rows, optimizer_cls_and_kwargs=optimiser)
+    show_and_save_like(trainer, stage, f"{trainer.method.title}, {title}")
+    return stage
 
 
 def agreed(value: Any) -> Any:
