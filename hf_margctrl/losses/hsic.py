@@ -52,9 +52,3 @@ def hsic_weights(kernel: Tensor, unbiased: bool = True) -> Tensor:
     off_diagonal = 1 - torch.eye(n, dtype=kernel.dtype, device=kernel.device)
     sums = (kernel * off_diagonal).sum(dim=0) / (n - 2)
     return (kernel - sums - sums[:, None] + sums.sum() / (n - 1)) * (off_diagonal / (n * (n - 3)))
-
-
-def hsic(first: Tensor, second: Tensor, widths: tuple[Width, Width] = (1.0, 1.0), unbiased: bool = True) -> Tensor:
-    """How dependent two sets of features of the same rows are. The unbiased estimate can be negative."""
-    weights = hsic_weights(gaussian_kernel(first, widths[0])[0], unbiased)
-    return (weights * gaussian_kernel(second, widths[1])[0]).sum()

@@ -190,14 +190,14 @@ class GroupTrainer(HookedTrainer):
     def train_sizes(self) -> dict[GroupKey, int] | None:
         return self.grouped_data.train_sizes()
 
-    def logits_and_features(self, dataset: Any) -> tuple[np.ndarray, np.ndarray]:
+    def logits_and_features(self, dataset: Any, *, with_features: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Each row's logits, and what enters the head, in evaluation mode. Every process gets all rows, in order."""
-        logits, features = self.evaluator.predict(self.rows_of(dataset), with_features=True)
-        return logits, features
+        logits, *features = self.evaluator.predict(self.rows_of(dataset), self.model, with_features)
+        return logits, features[0] if with_features else logits[:, :0]
 
     def logits(self, dataset: Any) -> np.ndarray:
         """One column for each class, also for a head with one logit."""
-        return per_class(self.evaluator.predict(self.rows_of(dataset), with_features=False)[0])
+        return per_class(self.logits_and_features(dataset, with_features=False)[0])
 
     def split_predictions(self, dataset: Any) -> SplitPredictions:
         return self.evaluator.split_predictions(self.rows_of(dataset, need_labels=True))

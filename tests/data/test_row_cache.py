@@ -1,3 +1,5 @@
+import io
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -55,3 +57,18 @@ def test_a_damaged_file_is_rebuilt(tmp_path, damage, pattern):
 def test_two_runs_at_once_share_the_work():
     with ThreadPoolExecutor(2) as pool:
         assert sorted(map(len, pool.map(squares, [list(range(40))] * 2))) == [0, 40]
+
+
+def test_an_array_too_large_for_memory_is_mapped_and_a_full_disk_is_then_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_cache, "SHARE_OF_FREE_MEMORY", 0)
+    room = row_cache.room_for((300_000, 2), np.dtype("float32"))
+    room[-1] = 3
+    assert isinstance(room, np.memmap) and room.sum() == 6 and not list(tmp_path.iterdir())
+
+    class FullDisk(io.RawIOBase):
+        def write(self, content):
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: FullDisk())
+    with pytest.raises(OSError, match="No space"):
+        row_cache.room_for((4, 2), np.dtype("float32"))

@@ -3,7 +3,14 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from hf_margctrl.losses.hsic import gaussian_kernel, hsic
+from hf_margctrl.losses.hsic import gaussian_kernel, hsic_weights
+
+
+def hsic(first, second, widths=(1.0, 1.0), unbiased=True):
+    """Put together as ReBias does it."""
+    weights = hsic_weights(gaussian_kernel(first, widths[0])[0], unbiased)
+    return (weights * gaussian_kernel(second, widths[1])[0]).sum()
+
 
 U = torch.tensor([[0.0, 0], [1, 0], [0, 1], [1, 1], [2, 2]], dtype=torch.float64)
 V = torch.tensor([[0.0], [1], [1], [2], [4]], dtype=torch.float64)

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.attributes import Attributes
-from hf_margctrl.metrics.groups import group_name, group_sizes, group_table
+from hf_margctrl.metrics.groups import Groups, group_name, group_sizes, group_table
 
 NAMES = ["landbird", "waterbird"]
 
@@ -92,3 +92,11 @@ def test_without_attributes_nothing_is_called_worst_group():
     assert table["label_balanced_accuracy"] == pytest.approx(5 / 6)
     assert [group["margin"] for group in table["groups"]] == [0.0, 0.5]
     assert table["loss"] == pytest.approx(log_loss(labels, 1 / (1 + np.exp(-scores))))
+
+
+def test_groups_may_overlap_leave_rows_out_and_skip_ids():
+    groups = Groups(np.array([0, 1, 1]), np.array([5, 5, 2]), n_rows=4)
+    assert (groups.ids.tolist(), groups.sizes.tolist(), groups.is_whole) == ([2, 5], [1, 2], False)
+    assert groups.means(np.array([True, False, True, True])).tolist() == [0, 0.5]
+    assert groups.means(np.array([[1, 3, 9, 9], [2, 2, 0, 0]])).tolist() == [[3, 2], [2, 2]]
+    assert Groups.of(np.array([0, 1, 1])).is_whole

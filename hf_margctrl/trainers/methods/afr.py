@@ -75,7 +75,7 @@ class AFRTrainer(RefitsHead):
         (logits,) = head_logits(start.unsqueeze(0), features)
         row_weights = torch.stack([refit_weights(logits, labels, focus) for focus, _ in settings])
         l2 = features.new_tensor([penalty for _, penalty in settings]).view(-1, 1, 1)
-        objective = self.objective(features, labels, row_weights, l2=l2, anchor=start)
+        objective = self.head_objective(features, labels, row_weights, l2=l2, anchor=start)
         # The head changes fastest at first.
         scored = set((config.refit_steps * np.linspace(0, 1, SCORED_STEPS + 1) ** 2).round().astype(int).tolist())
         choices: list[dict[str, float]] = []

@@ -103,6 +103,7 @@ class DFRTrainer(RefitsHead):
         zero = as_one_logit(features.new_zeros(1, *current.shape))
         at_once, parts = max(LOGITS_FITTED_TOGETHER // zero.shape[1], 1), []
         for weights, own_l1 in zip(row_weights.split(at_once), l1.split(at_once), strict=True):
-            start, objective = zero.expand(len(weights), -1, -1), self.objective(features, labels, weights, l1=own_l1)
+            start = zero.expand(len(weights), -1, -1)
+            objective = self.head_objective(features, labels, weights, l1=own_l1)
             parts.append(fit(start, repeat(objective, MOST_STEPS), ProximalSteps(start, objective)))
         return with_logits(torch.cat(parts).unflatten(0, (len(penalties), n_subsamples)).mean(dim=1), len(current))

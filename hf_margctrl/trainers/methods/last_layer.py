@@ -76,7 +76,9 @@ class RefitsHead(GroupTrainer):
         correct = predictions[:, among] == rows.known_labels
         return selection_scores(correct, rows.known_labels, rows.attributes)[self.select]
 
-    def objective(self, features: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, **terms: Any) -> Objective:
+    def head_objective(
+        self, features: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, **terms: Any
+    ) -> Objective:
         """Of stacked heads, under `example_losses`, which gets as many logits as the model gives."""
         repeated, is_halved = labels.repeat(len(weights)), len(self.current_head()) == 2
 

@@ -71,13 +71,8 @@ class TwinsTrainer(ERMTrainer):
 
     def predictions_of_twins(self, rows: Rows) -> np.ndarray:
         """For each row the prediction of a twin that gets it wrong, if there is one."""
-        first = self.logits(rows).argmax(axis=1)
-        model = self.model
-        self.model: nn.Module = self.twin.network
-        try:
-            second = self.logits(rows).argmax(axis=1)
-        finally:
-            self.model = model
+        logits = (self.evaluator.predict(rows, twin)[0] for twin in (self.model, self.twin.network))
+        first, second = (per_class(own).argmax(axis=1) for own in logits)
         return np.where(first == rows.known_labels, second, first)
 
 

@@ -56,16 +56,16 @@ class Evaluator:
             self._scored.put(self.trainer.accelerator.gather(scored))
         return loss, outputs, labels
 
-    def predict(self, rows: Rows, with_features: bool) -> list[np.ndarray]:
+    def predict(self, rows: Rows, model: Any, with_features: bool = False) -> list[np.ndarray]:
         trainer = self.trainer
 
         def batches() -> Iterator[Any]:
             for batch in trainer.get_eval_dataloader(rows):
                 inputs = rows.inputs.finish(trainer.on_device(batch), None)
                 own = {key: inputs[key] for key in inputs if key not in (ROW, "labels")}
-                yield trainer.accelerator.gather([inputs[ROW], *forward(trainer.model, own, with_features)])
+                yield trainer.accelerator.gather([inputs[ROW], *forward(model, own, with_features)])
 
-        trainer.model.eval()
+        model.eval()
         with trainer.accelerator.autocast():
             columns = ByRow(len(rows)).fill(batches(), trainer.args.disable_tqdm or not trainer.is_world_process_zero())
         self._check_finite(columns[0])
