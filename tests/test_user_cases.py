@@ -26,7 +26,7 @@ RUN = Path("run")
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hf_margctrl.commands.train.plot_curves", lambda results, path: path.touch())  # slow
+    monkeypatch.setattr("hf_margctrl.training.storing.plot_curves", lambda results, path: path.touch())  # slow
 
 
 def audit(*flags):

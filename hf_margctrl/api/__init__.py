@@ -53,7 +53,7 @@ def repair(
     output_dir: Folder = None,
     **flags: Any,
 ) -> RepairResult:
-    """Train shortcuts out of a copy of a classifier, which keeps its head and classes, and judge it against the original.
+    """Train shortcuts out of a copy of a classifier, with its head and classes, and judge it against the original.
 
     model: a Hub id, a folder, a transformers model (with its `processing_class`), a pipeline or an earlier result.
     shortcuts: what an audit found, or specs such as "words:sent from my iphone". Without any it looks for them.
@@ -92,7 +92,7 @@ def _folder(output_dir: str | os.PathLike[str] | None) -> Path | None:
 
 
 def _joined(shortcuts: Shortcuts, flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags with each of their two lists of shortcuts under one name, whether its keyword was singular or plural."""
+    """The flags with each list of shortcuts under one name, whether its keyword was singular or plural."""
     flags = flags | {"shortcuts": shortcuts}
     for name in ("shortcut", "not_shortcut"):
         given = (flags.pop(name, None), flags.pop(f"{name}s", None))

@@ -133,7 +133,7 @@ def _refuse_folder(folder: Path, settings: AuditSettings) -> None:
 def _read_task(model: Any, data: Any, settings: AuditSettings) -> tuple[Task, str]:
     from hf_margctrl.data.loading import load_task
 
-    flags = settings.data_keywords() | {"dataset": data}
+    flags = settings.data_keywords(dataset=data)
     # An estimator of several columns reads a table. Of one, that is most likely a text, whose words can be searched.
     if len(columns := list(getattr(model, "feature_names_in_", []))) > 1 and not settings.text_column:
         flags["feature_columns"] = settings.feature_columns or columns

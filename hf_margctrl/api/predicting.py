@@ -21,10 +21,7 @@ def predict(
 ) -> tuple[Task, pd.DataFrame]:
     """`trained_on` is the `dataset` entry of the classifier's results, whose columns are looked for first."""
     kind, preferred = ((trained_on or {}).get(key) for key in ("kind", "input_names"))
-    flags = {
-        name: [value] if name == "text_column" and isinstance(value, str) else value for name, value in flags.items()
-    }
-    task = load_inputs(rows, getattr(classifier, "kind", kind), preferred=preferred, **flags)
+    task = load_inputs(rows, str(getattr(classifier, "kind", kind)), preferred=preferred, **flags)
     names, logits = list(classifier.class_names(task)), classifier.outputs(task, UNSPLIT)[0]
     refuse_broken(logits, classifier.name)
     index = rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None

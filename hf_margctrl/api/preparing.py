@@ -8,7 +8,7 @@ import torch
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.task import Task
-from hf_margctrl.models.building import Blueprint, blueprint_for
+from hf_margctrl.models.building import Blueprint, GivenClassifier, blueprint_for
 from hf_margctrl.report.terminal import printable
 from hf_margctrl.training.preparation import Prepared
 
@@ -27,7 +27,10 @@ def prepare(
     for line in [*task.notes, *(f"Warning: {warning}" for warning in task.warnings)]:
         logger.info(printable(line))
     if repaired:
-        blueprint = Blueprint.of_model(repaired.model.cpu(), repaired.processor, repaired.hub_id or repaired.name)
+        given = repaired.model.cpu()
+        blueprint: Blueprint = GivenClassifier(
+            repaired.name, given.config, repaired.processor, model=given, source=repaired.hub_id
+        )
     else:
         options = {"image_size": settings.image_size, "trust_remote_code": settings.trust_remote_code}
         blueprint = blueprint_for(task, model or settings.model, **options)

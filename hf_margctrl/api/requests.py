@@ -50,7 +50,7 @@ def run_request(
     }
     settings = settings_from(RepairSettings, flags) if made is RepairResult else settings_from(TrainSettings, flags)
     _refuse_early(settings, model, place)
-    task = load_task(**settings.data_keywords() | {"dataset": data})
+    task = load_task(**settings.data_keywords(dataset=data))
     _check_class_names(settings, task.label_names)
     cues, honest = fitted_to(data_of_task(task), cues, honest)
     is_typed = are_typed and is_name(model) and is_name(data)
@@ -72,7 +72,7 @@ def run_request(
 def _refuse_early(settings: TrainSettings | RepairSettings, model: Any, place: Path | NewFolderIn | None) -> None:
     if not is_network(model):
         raise InputError(
-            f"Only a transformers model can be trained, not {name_for(model)}. Give one, a pipeline, a folder or a Hub id."
+            f"Only a transformers model can be trained, not {name_for(model)}. Give one, its folder or its Hub id."
         )
     if isinstance(place, Path):
         refuse_finished(place, settings.overwrite_output_dir)

@@ -127,9 +127,7 @@ def _run(
         model = trainer.model if adapter_only else prepared.whole_model(trainer.model)
         network = Network(model, prepared.blueprint.processor, results["model"]["name"], None, prepared.max_length)
         if discovers:
-            results.shortcuts = find_shortcuts(
-                network, task, scored.predictions["test"].logits, scored.features, honest
-            )
+            results.shortcuts = find_shortcuts(network, task, scored, honest)
         if verdict := scored.verdict:
             verdict.add_suspects([*(results.shortcuts.found if results.shortcuts else []), *suspects])
             results.verdict = verdict
@@ -148,7 +146,7 @@ def _given_classifier(request: Request) -> tuple[Network, dict[str, Any]]:
         network.class_names(request.task), request.task.label_names, getattr(settings, "label_map", None)
     )
     if (names := match.data_names_in_model_order()) != request.task.label_names:
-        request.task = load_task(**settings.data_keywords() | {"dataset": request.data, "label_names": names})
+        request.task = load_task(**settings.data_keywords(dataset=request.data, label_names=names))
     logger.info(printable(f"Labels (model -> data): {match.describe()}"))
     request.task.warnings += match.warnings()
     return network, {"label_map": match.pairs()}

@@ -102,7 +102,7 @@ def _inputs_alone(task: Task, split: str, rows: np.ndarray, edited: list[Inputs]
     """A list of texts, of pairs or of PIL images, or an array of vectors."""
     columns = [name for name in task.modality.columns if name in task.splits[split].column_names]
     own = edited or task.splits[split].select_columns(columns).with_format("arrow")[rows].to_pylist()
-    values = [tuple(row.values()) if len(row) > 1 else next(iter(row.values())) for row in own]
+    values: list[Any] = [tuple(row.values()) if len(row) > 1 else next(iter(row.values())) for row in own]
     if isinstance(values[0], dict):
         return [open_image(file["bytes"] or file["path"]) for file in values]
     return np.array(values) if isinstance(values[0], list) else values

@@ -44,8 +44,8 @@ class LabelMatch:
         counts = np.bincount(self.targets[self.targets != NO_CLASS], minlength=len(self.data_names))
         if unpaired := [name for name, count in zip(self.data_names, counts, strict=True) if count != 1]:
             raise InputError(
-                f"Repair keeps the model's classes ({listing(self.model_names, 10)}), and {listing(unpaired, 5)} is not "
-                "exactly one of them. Pair them with --label_map, or use `hf-margctrl train` for a new head."
+                f"Repair keeps the model's classes ({listing(self.model_names, 10)}), and {listing(unpaired, 5)} is "
+                "not exactly one of them. Pair them with --label_map, or use `hf-margctrl train` for a new head."
             )
         return [self.pairs().get(name, name) for name in self.model_names]
 

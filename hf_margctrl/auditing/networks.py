@@ -48,8 +48,8 @@ class Network:
         source = str(folder if folder.exists() else model)
         network = load_model(source, trust_remote_code=trust_remote_code)
         processor = copy.deepcopy(processor) or load_processor(source, network, trust_remote_code=trust_remote_code)
-        names = (folder.resolve().name, None) if folder.exists() else (source, source)
-        return cls(network.to(best_device()), processor, *names, max_length or _trained_length(source))
+        name, hub_id = (folder.resolve().name, None) if folder.exists() else (source, source)
+        return cls(network.to(best_device()), processor, name, hub_id, max_length or _trained_length(source))
 
     @property
     def kind(self) -> str:

@@ -98,8 +98,10 @@ def search(
             )
         # Every model has slices that are merely hard, and they have no name to act on.
         if rival is None or (is_proven and cue.kind != "slice"):
-            scores = {"label": label, "least_gap": least_gap, "p_value": float(p_value)}
-            findings.append(Finding(**vars(candidate), **scores, rival=rival if is_proven else UNPROVEN))
+            rival = rival if is_proven else UNPROVEN
+            findings.append(
+                Finding(**vars(candidate), label=label, least_gap=least_gap, p_value=float(p_value), rival=rival)
+            )
     return Search(len(cues) + len(parts), len(shortlist), is_held_out, _in_order(findings))
 
 

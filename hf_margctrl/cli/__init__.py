@@ -8,13 +8,13 @@ import logging
 import os
 import pkgutil
 import sys
-import types
 import typing
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from hf_margctrl.cli.stops import explain_stop, release_quietly
+from hf_margctrl.compat import close_progress_bars
 from hf_margctrl.errors import GateFailed, InputError, TrainingDiverged, unknown
 from hf_margctrl.settings.flags import assignments, without_none
 
@@ -217,8 +217,6 @@ def _explain_failure(error: BaseException) -> tuple[int, str] | None:
 
 def _fail(status: int, message: str) -> int:
     # An open progress bar would share the message's line, and draw itself again below it.
-    if tqdm := sys.modules.get("tqdm"):
-        for bar in list(getattr(tqdm.tqdm, "_instances", ())):
-            bar.close()
+    close_progress_bars()
     print(f"hf-margctrl: {message}", file=sys.stderr)
     return status

@@ -18,8 +18,9 @@ def print_how_to_repair(suspects: Sequence[Shortcut], model: object, settings: D
     if not suspects:
         return
     flags: dict[str, Any] = {"model": model, **changed_flags(settings, DataSettings)}
-    if "train_file" not in flags:  # an audit's only file
-        flags |= {"dataset": flags.pop(name) for name in ("validation_file", "test_file") if name in flags}
+    for name in ("validation_file", "test_file"):
+        if name in flags and "train_file" not in flags:  # an audit's only file
+            flags["dataset"] = flags.pop(name)
     flags |= {name: value for name in CARRIED_OVER if (value := getattr(settings, name, None))}
     suspect = suspects[_best_to_train_on(suspects)]
     command = shlex.join(["hf-margctrl", "repair", *as_flags(flags | {"shortcut": suspect.spec})])
@@ -32,11 +33,7 @@ def print_how_to_train(search: Discovery, folder: Path) -> None:
         return
     column = f"column:{PREFIX}{_best_to_train_on(search.found) + 1}"
     flags = shlex.join(["--dataset", str(folder / saved["file"]), *saved["flags"], "--shortcut", column])
-    print(
-        printable(
-            f"Saved model-labelled groups, numbered by rank. To train a new model without one: hf-margctrl train {flags}"
-        )
-    )
+    print(printable(f"Saved model-labelled groups, numbered by rank. To train without one: hf-margctrl train {flags}"))
 
 
 def _best_to_train_on(found: Sequence[Shortcut]) -> int:

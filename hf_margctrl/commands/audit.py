@@ -1,6 +1,7 @@
 """`hf-margctrl audit`."""
 
 import logging
+from typing import Any
 
 from hf_margctrl import api
 from hf_margctrl.commands.advice import print_how_to_repair, print_how_to_train
@@ -16,7 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 def audit(settings: AuditSettings) -> None:
-    usual_folder = {} if settings.output_dir else {"output_dir": DEFAULT_OUTPUT_DIR, "overwrite_output_dir": True}
+    usual_folder: dict[str, Any] = (
+        {} if settings.output_dir else {"output_dir": DEFAULT_OUTPUT_DIR, "overwrite_output_dir": True}
+    )
     try:
         _show(api.audit(**vars(settings) | usual_folder), settings)
     except GateFailed as failure:

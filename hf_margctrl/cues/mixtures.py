@@ -91,7 +91,7 @@ def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes:
 
 
 def cue_from_marked_rows(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:
-    """The same model where only some rows have a value, and the others -1. The marked rows start it, and all refine it."""
+    """The same model where most rows' value is -1, for unknown. The marked rows start it, and all refine it."""
     is_known = values >= 0
     first = cue_from_known_values(components[is_known], labels[is_known], n_classes, values[is_known])
     start = np.where(is_known, values, first.values_of(components))

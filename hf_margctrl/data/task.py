@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,7 @@ class Task:
     input_names: list[str] = field(default_factory=list)  # the user's own names of the input columns
     given: pa.Table | None = field(default=None, repr=False)  # every row, as the user has it
     positions: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # of each split's rows in `given`
+    added_groups: dict[str, dict[str, pa.Array]] = field(default_factory=dict, repr=False)  # by split
 
     @property
     def modality(self) -> Modality:
@@ -50,10 +51,24 @@ class Task:
         """These rows of a split with the user's own column names and types. Paths of inputs are absolute."""
         return take_rows(self.given, self.positions[split][rows])
 
+    def groups(self, split: str) -> dict[str, pa.Array]:
+        """A split's group columns, or none where it does not have them all."""
+        rows, added = self.splits[split], self.added_groups.get(split, {})
+        own = [name for name in self.group_columns if name not in added]
+        if not self.group_columns or not set(own) <= set(rows.column_names) or (self.added_groups and not added):
+            return {}
+        table = rows.select_columns(["label", *own]).with_format("arrow")[:]
+        return {name: added[name] if name in added else table[name].combine_chunks() for name in self.group_columns}
+
+    def add_groups(self, split: str, columns: dict[str, pa.Array]) -> None:
+        """These come after the splits are made, so they change none."""
+        self.added_groups[split] = columns
+        self.group_columns += [name for name in columns if name not in self.group_columns]
+
     def attributes(self, split: str) -> Attributes | None:
-        """The attributes of a split's rows, or None where it does not have every group column."""
-        rows = self.splits[split]
-        if not self.group_columns or not set(self.group_columns) <= set(rows.column_names):
-            return None
-        table = rows.select_columns(self.group_columns).with_format("arrow")[:]
-        return Attributes.from_columns({name: table[name] for name in self.group_columns}, self.group_mode)
+        return Attributes.from_columns(columns, self.group_mode) if (columns := self.groups(split)) else None
+
+    def describe(self) -> dict[str, Any]:
+        """The `dataset` entry of `results.json`."""
+        names = ("name", "hub_id", "kind", "input_names", "label_names", "group_columns", "group_mode", "notes")
+        return {name: getattr(self, name) for name in (*names, "warnings", "skipped_rows")}

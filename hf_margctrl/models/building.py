@@ -1,7 +1,6 @@
 """A classifier for a task: a pretrained or small network with a fresh head that carries the label names."""
 
 import copy
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,13 +26,6 @@ class Blueprint:
     processor: Any
     trust_remote_code: bool = False
 
-    @staticmethod
-    def of_model(model: Any, processor: Any, name: str) -> "Blueprint":
-        """Start from this classifier, with its head and label names. Neither it nor its processor is changed."""
-        if hasattr(model, "merge_and_unload"):
-            model = copy.deepcopy(model).merge_and_unload()
-        return GivenClassifier(name, model.config, copy.deepcopy(processor), model=model)
-
     @property
     def network(self) -> Network | None:
         """Which of our small networks it is, for its presets."""
@@ -46,6 +38,11 @@ class Blueprint:
     @property
     def hub_id(self) -> str | None:
         return self.name if self.pretrained and not Path(self.name).exists() else None
+
+    @property
+    def had_head(self) -> bool:
+        """Whether the checkpoint was saved as a classifier."""
+        return any(name.endswith("Classification") for name in self.config.architectures or [])
 
     def build(self) -> tuple[nn.Module, list[str]]:
         """A new model, drawn from torch's generator, and the names of its modules that are not pretrained."""
@@ -64,7 +61,10 @@ class Blueprint:
 
 @dataclass(kw_only=True)
 class GivenClassifier(Blueprint):
+    """Starts from this classifier, with its head and label names."""
+
     model: nn.Module
+    source: str | None = None  # its Hub id
 
     @property
     def network(self) -> Network | None:
@@ -72,13 +72,10 @@ class GivenClassifier(Blueprint):
 
     @property
     def hub_id(self) -> str | None:
-        is_id = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*" if "/" in self.name else r"\w[\w.-]*", self.name, re.ASCII)
-        # A bare word is a Hub id only if the model was loaded by it.
-        is_origin = "/" in self.name or self.name == self.config.name_or_path
-        return self.name if is_id and is_origin and not Path(self.name).exists() else None
+        return self.source
 
     def build(self) -> tuple[nn.Module, list[str]]:
-        model = copy.deepcopy(self.model).float()
+        model = copy.deepcopy(self.model)
         if self.pretrained:
             model.requires_grad_(True)  # merging an adapter leaves every weight frozen
         return model, [head_name(model)]

@@ -41,7 +41,7 @@ class Setting:
 
 
 class HeadSearch:
-    """With a head to `start` from (classes x features, then the bias), that is the reference, and penalties pull to it."""
+    """A head to `start` from (classes x features, then the bias) is the reference, and penalties pull to it."""
 
     def __init__(
         self,

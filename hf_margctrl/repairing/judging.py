@@ -51,7 +51,8 @@ def judge(search: Search, rows: Rows | None, chosen: SplitPredictions) -> Verdic
             marked = leads.splits[split]
             if marked.dealt and not _has_every_group(marked):
                 unedited = _accuracy(other), _accuracy(chosen)
-                marked, logits = marked.dealt, trainer.logits(marked.dealt.rows)
+                marked = marked.dealt
+                logits = trainer.logits(marked.rows)
                 chosen = replace(chosen, predictions=logits.argmax(axis=1), logits=logits)
                 other = against(marked.rows, chosen)
             values = list(marked.values)

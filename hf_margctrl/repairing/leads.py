@@ -48,7 +48,7 @@ def mark(
     marked, generator = {}, np.random.default_rng(seed)
     values = {split: [cue_values(data, cue, split, features_of) for cue in cues] for split in splits}
     editable = {number: cue for number, cue in enumerate(cues) if isinstance(cue, TextCue)}
-    texts = {
+    texts: dict[str, list[Inputs]] = {
         split: data.take(split, np.arange(len(rows)), data.inputs).to_pylist() if editable else []
         for split, rows in splits.items()
     }

@@ -188,7 +188,7 @@ class Search:
         given = Judge.of_last_rows(attributes, labels) if attributes and len(attributes.rows) else None
         shortcuts = [self.heads.judge(cue, rows) for cue in self._shortcuts]
         if self.leads.are_named and given:  # the user asked for both
-            given, shortcuts = None, [given, *shortcuts]
+            shortcuts, given = [given, *shortcuts], None
         if not self.leads.repairs:
             decision = decide(trials, labels, given, shortcuts, worst_class=self.trainer.select == "worst-class")
         elif given or shortcuts:

@@ -31,9 +31,9 @@ class Group(Record):
         return group_name(self)
 
 
-class Groups(list[Group]):
+class GroupTable(list[Group]):
     @classmethod
-    def of(cls, stored: Iterable[Mapping[str, Any]]) -> "Groups":
+    def of(cls, stored: Iterable[Mapping[str, Any]]) -> "GroupTable":
         return cls(map(Group.of, stored))
 
     def worst_first(self) -> list[Group]:
@@ -67,7 +67,7 @@ class SplitScores(Record):
     loss: float | None
     worst_group: Group | None
     overlapping: bool
-    groups: Groups
+    groups: GroupTable
     warnings: list[str]
     auroc: float | None = None
     calibration_error: float | None = None

@@ -51,7 +51,7 @@ class DataSettings(TableSettings):
     skip_unreadable: bool = flag(False, "leave out images that cannot be read, instead of stopping")
     trust_remote_code: bool = flag(False, "let a model's repository run its own code")
 
-    def data_keywords(self) -> dict[str, Any]:
+    def data_keywords(self, **changes: Any) -> dict[str, Any]:
         """The arguments of `load_task`."""
         names = [field.name for field in fields(DataSettings) if field.name != "trust_remote_code"]
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in names} | changes

@@ -1,8 +1,6 @@
 """The training arguments that make a run faster without changing what it learns."""
 
-import ctypes
 import os
-import platform
 from typing import Any
 
 import torch
@@ -13,7 +11,6 @@ from hf_margctrl.training.preparation import Prepared
 # An estimate, from a minute to compile an image model and up to a third saved on each step.
 IMAGES_THAT_REPAY_COMPILING = 750_000
 MOST_LOADER_PROCESSES = 8
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def fast_arguments(prepared: Prepared, rows_to_train: float) -> dict[str, Any]:
@@ -36,11 +33,3 @@ def loader_processes(prepared: Prepared) -> int:
     if prepared.device.type == "cpu" or not needs_loader_processes(prepared.splits["train"]):
         return 0
     return min(MOST_LOADER_PROCESSES, (os.cpu_count() or 2) // 2)
-
-
-def keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the system, and every step then faults its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

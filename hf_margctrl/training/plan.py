@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, ProgressCallback
 
-from hf_margctrl.data.modalities.image import ImageInputs
+from hf_margctrl.data.rows import set_augmentation
 from hf_margctrl.errors import InputError
 from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.methods.choice import Choice
@@ -107,15 +107,14 @@ def _stock_arguments(plan: RunPlan) -> dict[str, Any]:
 def build_trainer(prepared: Prepared, plan: RunPlan, output_dir: str) -> GroupTrainer:
     """A trainer with a new model. Without a `save_strategy` in the plan it saves checkpoints by the clock."""
     splits = prepared.splits
-    if isinstance(splits["train"].inputs, ImageInputs):
-        splits["train"].inputs.augment = plan.augment
+    set_augmentation(splits["train"], plan.augment)
     loading = {
         "dataloader_num_workers": loader_processes(prepared),
         "dataloader_pin_memory": prepared.device.type == "cuda",
     }
     arguments = make_arguments(loading | _stock_arguments(plan) | {"output_dir": output_dir})
     model = prepared.new_model(arguments.seed)
-    if prepared.fast_path and prepared.task.kind == "image" and prepared.device.type == "cuda":
+    if prepared.fast_path and prepared.task.modality.has_fixed_image_shape and prepared.device.type == "cuda":
         model.to(memory_format=torch.channels_last)
     trainer = plan.choice.method.trainer_class()(
         model=model,

@@ -15,8 +15,7 @@ from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
 from hf_margctrl.data.batches import Rows
-from hf_margctrl.data.modalities.image import ImageInputs
-from hf_margctrl.data.rows import rows_of
+from hf_margctrl.data.rows import cache_inputs, rows_of
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.methods.declaration import Regime
@@ -46,11 +45,8 @@ class Prepared:
                 f"The model {self.blueprint.name!r} is trained from scratch, so it has no backbone to freeze or adapt. "
                 "Leave out --freeze_backbone and --lora, or choose a pretrained --model."
             )
-        if self.task.kind == "text" and self.max_length:
-            # Saved with the tokenizer, so that the trained model goes on cutting text where training did.
-            tokenizer = self.blueprint.processor
-            tokenizer.model_max_length = min(tokenizer.model_max_length, self.max_length)
         processor = self.blueprint.processor
+        self.task.modality.limit_length(processor, self.max_length)
         self.raw_splits = {
             name: rows_of(self.task, name, processor, max_length=self.max_length) for name in self.task.splits
         }
@@ -67,7 +63,7 @@ class Prepared:
             return "head"
         if not self.blueprint.pretrained:
             return "scratch"
-        return "text" if self.task.kind == "text" else "image"
+        return self.task.modality.regime
 
     @cached_property
     def frozen(self) -> FrozenBackbone:
@@ -78,9 +74,8 @@ class Prepared:
         """What the models of `new_model` take."""
         if self.mode == "frozen":
             return self.frozen.splits
-        for rows in self.raw_splits.values():
-            if isinstance(rows.inputs, ImageInputs) and self.fast_path:
-                rows.inputs.cache(self.device)
+        for rows in self.raw_splits.values() if self.fast_path else ():
+            cache_inputs(rows, self.device)
         return self.raw_splits
 
     def new_model(self, seed: int) -> nn.Module:

@@ -62,6 +62,8 @@ REGIME_PRESETS: dict[str, dict[str, Any]] = {
 }
 # A small dataset gets more epochs, so that it has at least this many steps.
 FEWEST_STEPS = {"head": 600, "image": 100, "text": 150, "scratch": 1500}
+# A repair starts from a model that knows the task, and should move it no further than it must.
+REPAIR_EPOCHS, FEWEST_REPAIR_STEPS = {"text": 2, "image": 3}, 60
 # Behind BatchNorm only a step's size relative to the weights matters, and checkpoints differ tenfold in weight scale.
 STEP_PER_WEIGHT_SCALE = 0.005
 LORA_LEARNING_RATE = 5e-4
@@ -82,6 +84,8 @@ def preset_for(prepared: Prepared, choice: Choice) -> dict[str, Any]:
     preset["num_train_epochs"] = max(preset["num_train_epochs"], math.ceil(FEWEST_STEPS[regime] / steps_per_epoch))
     if network := prepared.blueprint.network:
         preset |= network.presets
+    if prepared.keeps_head and regime in REPAIR_EPOCHS:
+        preset["num_train_epochs"] = max(REPAIR_EPOCHS[regime], math.ceil(FEWEST_REPAIR_STEPS / steps_per_epoch))
     for part in reversed(choice.parts):
         preset |= part.presets.get(regime, {})
         preset |= network.method_presets.get(part.name, {}) if network else {}

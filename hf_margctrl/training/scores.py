@@ -57,13 +57,12 @@ def score_run(trainer: Any, prepared: Prepared, select: str, *, tune_threshold: 
     return Scored(calibration, predictions, verdict, features)
 
 
-def find_shortcuts(
-    network: Network, task: Task, logits: np.ndarray, features: np.ndarray | None, honest: Sequence[Cue] = ()
-) -> Discovery:
+def find_shortcuts(network: Network, task: Task, scored: Scored, honest: Sequence[Cue] = ()) -> Discovery:
     """Search the test rows of a finished run, which this never fails."""
     try:
+        logits = np.asarray(scored.predictions["test"].logits)
         same_classes = LabelMatch.same(task.label_names)
-        return discover(audited_from(network, task, "test", same_classes, logits, features), honest=honest)
+        return discover(audited_from(network, task, "test", same_classes, logits, scored.features), honest=honest)
     except Exception as error:
         logger.warning("The search for shortcuts failed (%s). Try `hf-margctrl audit`.", printable(repr(error)))
         counts: dict[str, Any] = dict.fromkeys(("tried", "tested", "found_on", "measured_on"), 0)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from sklearn.cluster import KMeans
 
+from hf_margctrl.api.preparing import prepare
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.cues.mixtures import infer_cues
 from hf_margctrl.heads.probes import Probes
@@ -19,8 +20,7 @@ from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.methods.margin import SDConfig
 from hf_margctrl.metrics.calibration import fit_offsets
 from hf_margctrl.metrics.odds import log_odds_from
-from hf_margctrl.repairing.choice import Groups
-from hf_margctrl.training.preparation import Prepared
+from hf_margctrl.repairing.choice import Judge
 
 PENALTIES = (0.003, 0.03, 0.3)
 
@@ -29,11 +29,11 @@ def main() -> None:
     if {"-h", "--help"} & set(sys.argv):
         sys.exit(print(__doc__))
     settings = parse_settings("train", ["--dataset", "waterbirds", "--freeze_backbone", *sys.argv[1:]])
-    splits = Prepared(settings, torch.device("cpu")).splits
+    splits = prepare(settings, torch.device("cpu")).splits
     train, validation = splits["train"], splits["validation"]
     labels, n_classes = train.known_labels, len(train.label_names)
     probes = Probes(train.inputs.vectors, labels, n_classes, fit_bias=True, seed=0, device=torch.device("cpu"))
-    groups = Groups.of_last_rows(validation.attributes, validation.known_labels)
+    groups = Judge.of_last_rows(validation.attributes, validation.known_labels)
     sd = ConfiguredLoss(SDConfig(), None)
 
     def weights(values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-from hf_margctrl.training.record import describe_inputs
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from support.output import finish, legend_below, panels
@@ -61,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     curves = pd.concat([measure(prepared, *flags.large), measure(prepared, *flags.small)], ignore_index=True)
     last = curves[curves.epoch == curves.epoch.max()]
     summary = last.pivot_table(["accuracy", "log_loss"], ["learning_rate", "weight_decay", "group"], "split")
-    figure = draw(curves, setting_title(describe_inputs(prepared)))
+    figure = draw(curves, setting_title(prepared.describe()))
     finish(Path(settings.output_dir).expanduser() / "erm_curves", figure, curves, summary)
 
 

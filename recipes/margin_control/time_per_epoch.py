@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from hf_margctrl.training.record import describe_inputs
 from matplotlib.figure import Figure
 from support.flags import positive_integer
 from support.output import finish, legend_below, panels
@@ -71,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     prepared = prepare(settings)
     rounds = pd.DataFrame(measure(prepared, choice) for choice in settings.choices * flags.rounds)
     seconds = rounds.groupby("method", sort=False, as_index=False).min()
-    figure = draw(seconds, f"{setting_title(describe_inputs(prepared))}, {prepared.device.type}")
+    figure = draw(seconds, f"{setting_title(prepared.describe())}, {prepared.device.type}")
     finish(Path(settings.output_dir).expanduser() / "time_per_epoch", figure, rounds, seconds.set_index("method"))
 
 

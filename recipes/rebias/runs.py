@@ -52,13 +52,13 @@ def accuracy_on(run: dict[str, Any], split: str) -> str:
 
 def prepare(flags: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
     """The data and model that `hf-margctrl train` would use with these flags, and the TrainingArguments among them."""
+    from hf_margctrl.commands.memory import keep_freed_memory
     from hf_margctrl.training.arguments import given_arguments, join_processes
-    from hf_margctrl.training.fast_path import keep_freed_memory
     from hf_margctrl.training.preparation import Prepared
 
     keep_freed_memory()
     settings = parse_settings("train", list(map(str, flags)))
-    given = given_arguments(settings)
+    given = given_arguments(settings.training_flags)
     return Prepared(settings, join_processes(given).device), given
 
 

@@ -19,7 +19,9 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from transformers import Trainer, TrainerCallback, TrainingArguments, default_data_collator
 
+from hf_margctrl.api.preparing import prepare
 from hf_margctrl.cli import parse_settings
+from hf_margctrl.commands.memory import keep_freed_memory
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.rows import rows_of
 from hf_margctrl.methods import METHODS
@@ -27,9 +29,7 @@ from hf_margctrl.models.building import blueprint_for
 from hf_margctrl.models.heads import headless
 from hf_margctrl.models.inference import cheapest_order, logit_batches
 from hf_margctrl.training.arguments import given_arguments
-from hf_margctrl.training.fast_path import keep_freed_memory
 from hf_margctrl.training.plan import build_trainer, plan_run
-from hf_margctrl.training.preparation import Prepared
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -135,14 +135,16 @@ def stock_trainer(job: Any) -> list[dict]:
 def ours(job: Any, planned_steps: int = 0) -> list[dict]:
     keep_freed_memory()
     job.settings.max_length = job.padded_length
-    prepared, clock = Prepared(job.settings, DEVICE), Clock(job)
-    given = given_arguments(job.settings) | {
+    prepared, clock = prepare(job.settings, DEVICE), Clock(job)
+    given = given_arguments(job.settings.training_flags) | {
         "per_device_train_batch_size": job.batch_size,
         "max_steps": max(planned_steps, job.warm_up + job.steps),
         "eval_strategy": "no",
         "save_strategy": "no",
     }
-    trainer = build_trainer(prepared, plan_run(prepared, job.settings.choice, given), job.folder)
+    trainer = build_trainer(
+        prepared, plan_run(prepared, job.settings.choice, job.settings.plan_flags | given), job.folder
+    )
     trainer.add_callback(clock)
     trainer.train()
     return clock.result()

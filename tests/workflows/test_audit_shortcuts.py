@@ -167,8 +167,8 @@ def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypat
     dataset = request.getfixturevalue(flags)
     train(*dataset, "--freeze_backbone", "--max_steps", 2)
     monkeypatch.setattr(frozen, "logit_batches", None)
-    monkeypatch.setattr("hf_margctrl.auditing.model.predict_logits", None)
-    monkeypatch.setattr("hf_margctrl.auditing.model.predict_features", None)
+    monkeypatch.setattr("hf_margctrl.auditing.networks.predict_logits", None)
+    monkeypatch.setattr("hf_margctrl.auditing.networks.predict_features", None)
     audit(*dataset[:2], "--model", "model")
     trained, audited = read_predictions(Path("model"))["test"], read_predictions(Path("runs/audit"))["all"]
     rows = [audited.row_ids.to_pylist().index(row_id) for row_id in trained.row_ids.to_pylist()]

@@ -112,7 +112,7 @@ def _plan_search(
 ) -> Search:
     """Every trial is planned before any is trained, so that a bad value is refused at once."""
     has_groups = prepared.raw_splits["validation"].attributes is not None
-    wanted = settings.select or ["label-balanced", *(["worst-group"] if has_groups else [])]
+    wanted: Sequence[str] = settings.select or ["label-balanced", *(["worst-group"] if has_groups else [])]
     # Trainers run under the first rule, so it is one that reads no groups wherever there is one.
     rules = sorted(set(wanted), key=lambda rule: (rule == "worst-group", rule))
     if "worst-group" in rules and not has_groups:

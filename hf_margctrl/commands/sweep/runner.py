@@ -41,6 +41,7 @@ class Runner:
     prepared: Prepared
     rules: Sequence[str]
     folder: Path  # for checkpoints and shared first stages
+    patience: int | None = None
     _batches: dict[str, bool] = field(default_factory=dict)
 
     @property
@@ -84,7 +85,7 @@ class Runner:
         if method.name not in self._batches:
             linear = prepared.regime == "head" or is_linear_head(prepared.example_model, prepared.raw_splits["train"])
             self._batches[method.name] = linear and has_plain_loop(method.trainer_class())
-        return prepared.settings.fast_path and self._batches[method.name]
+        return prepared.fast_path and self._batches[method.name]
 
     def _build(self, run: Run) -> GroupTrainer:
         plan = run.plan
@@ -94,7 +95,7 @@ class Runner:
             release_memory()  # a finished trainer refers to itself, so its model would linger on the GPU
         trainer = build_trainer(self.prepared, plan, str(self.folder / run.key))
         trainer.stages_dir = self.folder / "stages"
-        trainer.keep_best_weights(self.rules, self.prepared.settings.patience)
+        trainer.keep_best_weights(self.rules, self.patience)
         return trainer
 
     def _train_alone(self, attempt: _Attempt, rivals: Sequence[Record]) -> None:

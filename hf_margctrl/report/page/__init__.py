@@ -21,7 +21,7 @@ from hf_margctrl.report.page.lines import training_curves
 from hf_margctrl.report.page.mistakes import label_errors, worst_group_mistakes
 from hf_margctrl.report.page.opening import opening_of, warnings_of
 from hf_margctrl.report.page.scored import scored_models
-from hf_margctrl.results.records import Difference, Discovery, Group, Results, SplitScores, Verdict
+from hf_margctrl.results.records import Results
 from hf_margctrl.results.stored import SplitPredictions
 
 __all__ = ["REPORT_FILE", "Example", "ExampleOf", "render_report", "write_report"]

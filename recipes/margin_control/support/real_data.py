@@ -34,13 +34,13 @@ def parser_for(description: str | None, config: str, other_flags: str) -> argpar
 
 
 def prepare(settings: SweepSettings) -> Prepared:
-    return Prepared(settings, join_processes(given_arguments(settings)).device)
+    return Prepared(settings, join_processes(given_arguments(settings.training_flags)).device)
 
 
 @contextmanager
 def throwaway_trainer(prepared: Prepared, choice: Choice, changes: Mapping[str, Any]) -> Iterator[GroupTrainer]:
     """The trainer that `hf-margctrl train --select last` would use, but leaving no files."""
-    arguments = {"seed": prepared.settings.seeds[0], **given_arguments(prepared.settings), **changes}
+    arguments = {"seed": prepared.settings.seeds[0], **given_arguments(prepared.settings.training_flags), **changes}
     plan = plan_run(prepared, choice, arguments | {"save_strategy": "no"}, select="last")
     with tempfile.TemporaryDirectory() as folder:
         yield build_trainer(prepared, plan, folder)
