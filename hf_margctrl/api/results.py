@@ -72,7 +72,7 @@ class Result:
     def classifier(self) -> "Classifier":
         if self._classifier is None:
             settings = self.record.get("settings", {})
-            if not (source := {"train": self.folder, "audit": settings.get("model")}.get(self.record.kind)):
+            if not (source := {"train": self.folder, "audit": settings.get("model")}.get(str(self.record.kind))):
                 raise InputError(
                     f"The results in {self.folder} name no model that can be loaded. Use the model itself."
                 )
@@ -86,8 +86,12 @@ class Result:
         `flags` name its columns where they are not evident, as in `text_column="body"`.
         """
         from hf_margctrl.api.predicting import predict
+        from hf_margctrl.data.loading import load_inputs
 
-        return predict(self.classifier, rows, self.record.get("dataset"), flags)[1]
+        trained_on = self.record.get("dataset", {})
+        kind = trained_on.get("kind") or getattr(self.classifier, "kind", "")
+        task = load_inputs(rows, kind, preferred=trained_on.get("input_names"), **flags)
+        return predict(self.classifier, task, rows.index if hasattr(rows, "iloc") and "split" not in flags else None)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the folder that the command would have written. `overwrite` replaces a run that is there."""
@@ -174,7 +178,7 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
     """What a command or `save` stored, with this release or an earlier one."""
     record = read_results(path := Path(folder).expanduser())
     kinds = {"audit": AuditResult, "train": RepairResult if record.get("method") == "repair" else TrainResult}
-    return kinds.get(record.kind, Result)(path)
+    return kinds.get(str(record.kind), Result)(path)
 
 
 def model_in(model: Any, processor: Any) -> tuple[Any, Any]:

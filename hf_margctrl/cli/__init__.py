@@ -42,7 +42,7 @@ COMMANDS = {
     "sweep": Command(
         "tune several methods on equal budgets, and tabulate their winners over seeds",
         "hf_margctrl.settings.sweep:SweepSettings",
-        "hf_margctrl.commands.sweep.command:sweep",
+        "hf_margctrl.commands.sweep:sweep",
         SMALLER_TRAINING,
     ),
     "audit": Command(

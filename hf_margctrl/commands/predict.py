@@ -2,13 +2,16 @@
 
 import logging
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_margctrl.api.objects import classifier_of
 from hf_margctrl.api.predicting import PREDICTION, PROBABILITY, predict as predict_rows
+from hf_margctrl.data.loading import load_inputs
 from hf_margctrl.data.read.source import UNSPLIT
 from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.errors import InputError
@@ -18,26 +21,33 @@ from hf_margctrl.results.stored import read_results
 from hf_margctrl.settings.flags import changed_flags
 from hf_margctrl.settings.predict import PredictSettings
 
+if TYPE_CHECKING:
+    from hf_margctrl.auditing.networks import Network
+
 logger = logging.getLogger(__name__)
 
 NOT_OF_THE_DATA = ("model", "dataset", "output_file", "overwrite_output_file", "max_length", "trust_remote_code")
 
 
 def predict(settings: PredictSettings) -> None:
-    path, trained_on = Path(str(settings.output_file)).expanduser(), None
+    path, trained_on = Path(str(settings.output_file)).expanduser(), {}
     if path.exists() and not settings.overwrite_output_file and not _holds_predictions(path):
         raise InputError(
             f"{path} exists, and would be lost. Choose another --output_file, or pass --overwrite_output_file."
         )
     with suppress(InputError):
-        trained_on = read_results(Path(str(settings.model)).expanduser()).get("dataset")
+        trained_on = read_results(Path(str(settings.model)).expanduser()).get("dataset", {})
     flags = {
         name: value for name, value in changed_flags(settings, PredictSettings).items() if name not in NOT_OF_THE_DATA
     }
     with atomic_path(path) as temporary:
         temporary.touch()  # a place that cannot be written is found before the long work
-        classifier = classifier_of(settings.model, None, settings.max_length, settings.trust_remote_code)
-        task, predicted = predict_rows(classifier, settings.dataset, trained_on, flags)
+        load = cache(lambda: classifier_of(settings.model, None, settings.max_length, settings.trust_remote_code))
+        # Where the kind of input is known without the model, a wrong column is reported before that is loaded.
+        named = "text" if settings.text_column else "image" if settings.image_column else None
+        kind = trained_on.get("kind") or named or cast("Network", load()).kind
+        task = load_inputs(settings.dataset, kind, preferred=trained_on.get("input_names"), **flags)
+        predicted = predict_rows(load(), task)
         table = task.original(UNSPLIT)
         table = table.rename_columns([f"source_{name}" if name in predicted else name for name in table.column_names])
         for name in predicted:

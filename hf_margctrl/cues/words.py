@@ -76,11 +76,14 @@ class WordCue(TextCue, stored_as="words"):
         """A single word with the neighbours that it nearly always has. Edited alone, it would leave them to push."""
         (phrase,) = self.phrases
         rows = [row for row in _rows_with(phrase, evidence) if is_searched[row]]
+        n_having = len(_rows_with(phrase, evidence))
+        n_lacking = evidence.n_rows - n_having
         for side in (-1, 1):
             longer = phrase
             while len(longer) < LONGEST_PHRASE:
                 word, count = _commonest_neighbour(longer, side, [evidence.words[row] for row in rows])
-                if count < max(SAME_NEIGHBOUR * len(rows), 2 * FEWEST_ROWS):
+                is_everywhere = len(evidence.rows_with_word.get(word, ())) - n_having > SAME_NEIGHBOUR * n_lacking
+                if count < max(SAME_NEIGHBOUR * len(rows), 2 * FEWEST_ROWS) or is_everywhere:
                     break
                 longer = [word, *longer] if side < 0 else [*longer, word]
                 rows, n_before = [row for row in rows if _places(longer, evidence.words[row])], len(rows)

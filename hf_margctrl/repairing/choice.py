@@ -98,18 +98,23 @@ def about_as_good_as_the_best_erm(trials: Sequence[Trial], classes: Judge) -> li
     return [trial for trial in trials if trial.is_erm and _class_score(trial, classes) >= bar]
 
 
+def is_even(trial: Trial, groups: Judge, classes: Judge) -> bool:
+    chance = 1 / len(classes.sizes)
+    return bool(groups.means(trial.correct).min() - chance >= EVENNESS * (_class_score(trial, classes) - chance))
+
+
 def proven_shortcuts(trials: Sequence[Trial], labels: np.ndarray, by_cue: Mapping[int, Judge]) -> list[int]:
     """The cues for which some trial does about equally well in every group, and gains far more than it costs.
 
     There are none unless one of those gains is large, since most data has some cue that is worth a point or two.
     """
     classes = Judge.of_classes(labels)
-    erm, chance = best_erm(trials, classes), 1 / len(classes.sizes)
+    erm = best_erm(trials, classes)
 
     def surplus(trial: Trial, groups: Judge) -> float:
         before, after = groups.means(erm.correct), groups.means(trial.correct)
         average = _class_score(trial, classes)
-        if not groups.keeps_all or after.min() - chance < EVENNESS * (average - chance):
+        if not groups.keeps_all or not is_even(trial, groups, classes):
             return 0.0
         error = groups.errors_of_change(erm.correct, trial.correct)[before.argmin()]
         price = max(_class_score(erm, classes) - average, 0)

@@ -23,7 +23,7 @@ PENALTIES = (3e-3, 3e-2, 3e-4, 0.3, 1e-2, 1e-3, 0.1, 1e-4, 3e-5, 1.0, 1e-5, 3e-6
 ADJUSTMENTS = ((10, 1.0), (2, 1.0), (1, 0.7))
 ROUNDS = 2 * len(PENALTIES)
 # On the distance from a given head, the closest first.
-REPAIR_PENALTIES = (1.0, 0.3, 0.1, 3e-2, 1e-2, 3e-3, 1e-3)
+REPAIR_PENALTIES = (1.0, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
 GIVEN = "The model as it was given"
 
 Fitted = Literal["own", "dealt", "both"]

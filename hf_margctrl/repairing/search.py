@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.models.heads import find_head
-from hf_margctrl.repairing.choice import Decision, Judge, Trial, decide, decide_repair, proven_shortcuts
+from hf_margctrl.repairing.choice import Decision, Judge, Trial, decide, decide_repair, is_even, proven_shortcuts
 from hf_margctrl.repairing.head_search import GIVEN, ROUNDS, HeadSearch
 from hf_margctrl.repairing.leads import Leads, Marked
 from hf_margctrl.repairing.suspects import Pool
@@ -114,7 +114,15 @@ class Search:
                 heads.run(own)
 
     def _repair_needs_more(self) -> bool:
-        """Whether a shortcut does harm, and the data can hold a whole model to every class that it knows."""
+        """Whether a shortcut does harm that the head has left, and the data holds a whole model to all its classes."""
+        chosen, config = self.decision.chosen, self.trainer.method_config
+        is_changed = chosen is not self.decision.erm
+        is_asked_for = config.rounds or config.minutes or hasattr(self.trainer.model, "peft_config")
+        if is_changed and not is_asked_for and self.cue is not None:
+            classes = Judge.of_classes(self.pool.own_labels)
+            if is_even(chosen, self.heads.judge(self.cue), classes):
+                logger.info("A new head evens out the groups, so the rest is left as it is. --budget 1 fine-tunes too.")
+                return False
         if len(np.unique(self.pool.labels)) < self.heads.n_classes:
             logger.info("The data lacks some of the model's classes, so only its head is changed, which keeps them.")
             return False
@@ -128,7 +136,6 @@ class Search:
             for own in (counted & (labels == label) for label in np.unique(labels))
             if (own & agrees).any() and (own & ~agrees).any()
         ]
-        is_changed = self.decision.chosen is not self.decision.erm
         return is_changed or max(map(abs, harms), default=0) > HARM_WORTH_FINE_TUNING
 
     def _train_whole_models(self) -> Decision:

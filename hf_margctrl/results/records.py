@@ -215,7 +215,7 @@ class ComparedRun(Record):
 class Results(Record):
     """A whole `results.json`. What is not named here is read by its key, as in `results["settings"]`."""
 
-    kind: Literal["train", "audit", "compare", "sweep"]
+    kind: Literal["train", "audit", "compare", "sweep"] | None = None
     splits: dict[str, SplitScores]
     shortcuts: Discovery | None = None
     verdict: Verdict | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib import colormaps
@@ -14,11 +15,11 @@ from hf_margctrl.methods.choice import choose
 from hf_margctrl.training.preparation import Prepared
 
 
-def measure(prepared: Prepared, learning_rate: float, weight_decay: float) -> pd.DataFrame:
+def measure(prepared: Prepared, given: dict[str, Any], learning_rate: float, weight_decay: float) -> pd.DataFrame:
     """Nothing is selected, so the test split can be scored along the way."""
     splits = ["train", "test" if "test" in prepared.raw_splits else "validation"]
     changes = {"learning_rate": learning_rate, "weight_decay": weight_decay}
-    with throwaway_trainer(prepared, choose("erm"), changes) as trainer:
+    with throwaway_trainer(prepared, choose("erm"), given | changes) as trainer:
         trainer.eval_dataset = {split: prepared.splits[split] for split in splits}
         trainer.train()
     points = []
@@ -56,8 +57,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--small", default=[1e-5, 1e-4], help="the second run", **pair)
     flags, others = parser.parse_known_args(argv)
     settings = parse_settings("sweep", ["--config", flags.config, *others])
-    prepared = prepare(settings)
-    curves = pd.concat([measure(prepared, *flags.large), measure(prepared, *flags.small)], ignore_index=True)
+    prepared, given = prepare(settings)
+    curves = pd.concat(
+        [measure(prepared, given, *flags.large), measure(prepared, given, *flags.small)], ignore_index=True
+    )
     last = curves[curves.epoch == curves.epoch.max()]
     summary = last.pivot_table(["accuracy", "log_loss"], ["learning_rate", "weight_decay", "group"], "split")
     figure = draw(curves, setting_title(prepared.describe()))

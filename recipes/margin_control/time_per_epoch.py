@@ -39,9 +39,9 @@ class EpochClock(TrainerCallback):
         return np.array([time.perf_counter(), time.process_time()])
 
 
-def measure(prepared: Prepared, choice: Choice) -> dict[str, Any]:
+def measure(prepared: Prepared, given: dict[str, Any], choice: Choice) -> dict[str, Any]:
     clock = EpochClock()
-    with throwaway_trainer(prepared, choice, {"eval_strategy": "no"}) as trainer:
+    with throwaway_trainer(prepared, choice, given | {"eval_strategy": "no"}) as trainer:
         trainer.add_callback(clock)
         trainer.train()
         first_stage = float(trainer.first_stage["seconds"]) if isinstance(trainer, TwoStageTrainer) else 0.0
@@ -67,8 +67,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--rounds", type=positive_integer, default=3, help="how often the methods take turns")
     flags, others = parser.parse_known_args(argv)
     settings = parse_settings("sweep", ["--config", flags.config, "--num_train_epochs", "4", *others])
-    prepared = prepare(settings)
-    rounds = pd.DataFrame(measure(prepared, choice) for choice in settings.choices * flags.rounds)
+    prepared, given = prepare(settings)
+    rounds = pd.DataFrame(measure(prepared, given, choice) for choice in settings.choices * flags.rounds)
     seconds = rounds.groupby("method", sort=False, as_index=False).min()
     figure = draw(seconds, f"{setting_title(prepared.describe())}, {prepared.device.type}")
     finish(Path(settings.output_dir).expanduser() / "time_per_epoch", figure, rounds, seconds.set_index("method"))

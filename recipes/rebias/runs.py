@@ -51,15 +51,15 @@ def accuracy_on(run: dict[str, Any], split: str) -> str:
 
 
 def prepare(flags: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
-    """The data and model that `hf-margctrl train` would use with these flags, and the TrainingArguments among them."""
+    """The data and model that `hf-margctrl train` would use with these flags, and those that override presets."""
+    from hf_margctrl.api import preparing
     from hf_margctrl.commands.memory import keep_freed_memory
     from hf_margctrl.training.arguments import given_arguments, join_processes
-    from hf_margctrl.training.preparation import Prepared
 
     keep_freed_memory()
     settings = parse_settings("train", list(map(str, flags)))
     given = given_arguments(settings.training_flags)
-    return Prepared(settings, join_processes(given).device), given
+    return preparing.prepare(settings, join_processes(given).device), settings.plan_flags | given
 
 
 def write_table(path: Path, heading: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from hf_margctrl.cues.mixtures import infer_cues
 from hf_margctrl.heads.probes import Components, Probes
 from hf_margctrl.metrics.odds import log_odds_from
-from hf_margctrl.repairing.choice import Groups, Trial, decide, proven_shortcuts
+from hf_margctrl.repairing.choice import Judge, Trial, decide, proven_shortcuts
 from tests.auto.features import draw
 
 CPU = torch.device("cpu")
@@ -65,7 +65,7 @@ def trials_with(accuracies, sizes=(100, 900)):
     for number, (against, along) in enumerate(accuracies):
         correct = ranks < np.where(agrees, along, against)
         trials.append(Trial(str(number), not number, np.where(correct, labels, 1 - labels), correct, number and 1))
-    return trials, labels, Groups.of_cue(labels, agrees)
+    return trials, labels, Judge.of_cue(labels, agrees)
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from hf_margctrl.cues.edits import insert_colour, insert_word, remove_colour, remove_word
+from hf_margctrl.cues.edits import insert_colour, insert_text, occurrence_in, remove_colour, remove_text
 from hf_margctrl.cues.evidence import Evidence
 from hf_margctrl.cues.pictures import SHADES, ColourCue, shades_of
+from hf_margctrl.cues.words import WordCue
 
 
 @pytest.mark.parametrize(
@@ -18,10 +19,23 @@ def test_words_are_found_in_any_script(text, words):
 
 def test_a_word_is_edited_whole_and_its_control_is_as_large():
     generator = np.random.default_rng(0)
-    edited, control = remove_word("Cat scatter the cat sat", "cat", generator)
+    cue = WordCue.of("cat")
+    edited, control = (row["text"] for row in remove_text({"text": "Cat scatter the cat sat"}, cue, generator))
     assert edited == "scatter the sat" and len(control.split()) == 3 and control.lower().split().count("cat") == 2
-    edited, control = insert_word("one two three", "cat", ["dog"], generator)
+    found = occurrence_in({"text": "a cat sat"}, cue)
+    edited, control = (row["text"] for row in insert_text({"text": "one two three"}, found, ["dog"], generator))
     assert edited.replace("cat ", "") == "one two three" and control == edited.replace("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("donor", "expected"),
+    [("Fine. Sent  from home.", "one two Sent  from home"), ("SENT from home: fine", "SENT from home one two")],
+)
+def test_a_phrase_goes_where_its_donor_had_it_and_as_that_wrote_it(donor, expected):
+    found, generator = occurrence_in({"text": donor}, WordCue.of("sent from home")), np.random.default_rng(0)
+    edited, control = insert_text({"text": "one two"}, found, ["x"], generator)
+    assert edited == {"text": expected} and control["text"].split().count("x") == 3
+    assert remove_text(edited, WordCue.of("sent from home"), generator)[0] == {"text": "one two"}
 
 
 def test_colours_have_their_everyday_names():

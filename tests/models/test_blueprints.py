@@ -3,10 +3,12 @@
 import pytest
 import torch
 
+from hf_margctrl import load_model
+from hf_margctrl.auditing.networks import Network
 from hf_margctrl.data.loading import load_inputs
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.rows import rows_from, rows_of
-from hf_margctrl.models.building import Blueprint
+from hf_margctrl.models.building import GivenClassifier
 from hf_margctrl.models.networks import NETWORKS
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 from tests import tiny
@@ -15,7 +17,8 @@ from tests import tiny
 def test_a_given_classifier_is_copied_with_its_head_and_never_changed():
     model, tokenizer = tiny.text_model().requires_grad_(False), tiny.tokenizer()
     model.config.id2label = {0: "bad", 1: "good"}
-    blueprint = Blueprint.of_model(model, tokenizer, "you/reviews")
+    given = Network.load(model, tokenizer)
+    blueprint = GivenClassifier(given.name, given.model.config, given.processor, model=given.model)
     built, fresh = blueprint.build()
     torch.testing.assert_close(built.state_dict(), model.state_dict(), rtol=0, atol=0)
     assert (fresh, built.config.id2label, blueprint.pretrained) == (["classifier"], {0: "bad", 1: "good"}, True)
@@ -25,18 +28,18 @@ def test_a_given_classifier_is_copied_with_its_head_and_never_changed():
     assert blueprint.processor.model_max_length == 3 < tokenizer.model_max_length
 
 
-def test_only_a_hub_id_is_recorded_as_one(tmp_path):
-    model = VectorClassifier(VectorConfig())
-    names = ["you/reviews", "VectorClassifier", str(tmp_path), "tests/models"]
-    assert [Blueprint.of_model(model, None, name).hub_id for name in names] == ["you/reviews", None, None, None]
+def test_only_a_hub_id_is_recorded_as_one(tmp_path, hub):
+    (model := VectorClassifier(VectorConfig())).save_pretrained(tmp_path)
+    hub.add("someone/reviews", tmp_path)
+    given = ["someone/reviews", model, str(tmp_path), load_model("someone/reviews")]
+    assert [Network.load(one).hub_id for one in given] == ["someone/reviews", None, None, None]
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp", "convnet", "convnet-1x1", "convnet-small"])
 def test_a_small_network_is_known_by_its_shape(name):
     network = NETWORKS[name]
-    blueprint = Blueprint.of_model(
-        network.model_class(network.model_class.config_class(**network.shape)), None, "runs/mine"
-    )
+    model = network.model_class(network.model_class.config_class(**network.shape))
+    blueprint = GivenClassifier("mine", model.config, None, model=model)
     assert blueprint.network is network and not blueprint.pretrained
 
 

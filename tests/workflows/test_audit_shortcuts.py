@@ -13,11 +13,12 @@ import torch
 from PIL import Image
 from scipy.stats import binomtest
 
-from hf_margctrl.auditing.shortcuts import find_shortcuts
+from hf_margctrl.auditing.networks import Network
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.models import frozen
 from hf_margctrl.results.stored import predictions_of, read_predictions
+from hf_margctrl.training.scores import Scored, find_shortcuts
 from tests import tiny
 
 
@@ -38,7 +39,11 @@ def train(*flags, folder="model"):
 
 def train_as_advised(printed, *flags):
     advice = shlex.split(printed.partition("hf-margctrl train ")[2].splitlines()[0])
-    return train(*advice, *flags, "--max_steps", 1, folder="fixed")
+    results = train(*advice, *flags, "--max_steps", 1, folder="fixed")
+    assert results["method"] == "auto" and any(
+        "the shortcut" in trial["name"] for trial in results["auto"]["candidates"]
+    )
+    return results
 
 
 def scored_table(n_rows=1200):
@@ -169,7 +174,7 @@ def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypat
     monkeypatch.setattr(frozen, "logit_batches", None)
     monkeypatch.setattr("hf_margctrl.auditing.networks.predict_logits", None)
     monkeypatch.setattr("hf_margctrl.auditing.networks.predict_features", None)
-    audit(*dataset[:2], "--model", "model")
+    audit(*dataset[:2], "--model", "model", "--confirm", "false")
     trained, audited = read_predictions(Path("model"))["test"], read_predictions(Path("runs/audit"))["all"]
     rows = [audited.row_ids.to_pylist().index(row_id) for row_id in trained.row_ids.to_pylist()]
     torch.testing.assert_close(audited.logits[rows], trained.logits.copy(), atol=1e-3, rtol=1e-3)
@@ -179,8 +184,8 @@ def test_the_columns_behind_a_benchmarks_hidden_groups_are_not_searched_and_a_ru
     task = load_task(dataset="linear", group_columns=["none"])
     inputs = np.array(task.splits["test"]["inputs"][:])
     predictions = predictions_of(task, "test", np.stack([0 * inputs[:, 0], inputs[:, 0]], axis=1))
-    entry = find_shortcuts(task, "test", predictions, inputs[:, :5])
+    entry = find_shortcuts(Network(None, None), task, Scored(None, {"test": predictions}, None, inputs[:, :5]))
     assert entry["ignored_columns"] and "failed" not in entry
     assert all(found["kind"] == "slice" for found in entry["found"] + entry["weak_spots"])
-    broken = find_shortcuts(task, "test", predictions, np.full_like(inputs, np.nan))
+    broken = find_shortcuts(Network(None, None), task, Scored(None, {"test": predictions}, None, inputs * np.nan))
     assert broken["found"] == [] and broken["failed"]

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 from hf_margctrl.cli import main
@@ -85,13 +86,42 @@ def test_the_report_gives_the_verdict_and_its_price_and_no_path(tmp_path, audit,
     assert str(tmp_path) not in page
 
 
+def test_runs_with_other_groups_are_scored_by_the_firsts(tmp_path, audit):
+    results = compared(tmp_path, audit("old", 40), audit("regrouped", 10, groups=["camera"]))
+    assert [run["scores"]["worst_group_accuracy"] for run in results["runs"]] == [0.6, 0.9]
+    assert "regrouped has other groups (camera)" in results["warnings"][0]
+
+
+def test_runs_whose_groups_changed_their_made_splits_meet_on_the_rows_that_both_held_out(tmp_path, capsys):
+    frame = tiny.vector_dataset(403).to_pandas()
+    frame.to_parquet("rows.parquet")
+    frame.assign(label=frame["label"].sample(frac=1, random_state=0).to_numpy()).to_parquet("other.parquet")
+    for name, flags in {
+        "plain": [],
+        "grouped": ["--group_columns", "place"],
+        "other": ["--dataset", "other.parquet"],
+    }.items():
+        tiny.train(tmp_path / name, "--dataset", "rows.parquet", "--max_steps", 2, "--discover", "false", *flags)
+    plain, grouped = (
+        pd.read_parquet(f"{name}/predictions.parquet").query("split == 'test'") for name in ("plain", "grouped")
+    )
+    both = plain.merge(grouped, on=["row_id", "label"])
+    assert 60 < len(both) < len(plain)
+
+    runs = compared(tmp_path, "plain", "grouped")["runs"]
+    assert f"compared on the {len(both)}" in capsys.readouterr().out
+    for run, column in zip(runs, ("prediction_x", "prediction_y"), strict=True):
+        expected = (both[column] == both["label"]).groupby([both["label"], both["place"]]).mean()
+        assert [group["accuracy"] for group in run["scores"]["groups"]] == pytest.approx(expected.tolist())
+    assert main(["compare", "plain", "other"]) == 2
+
+
 def test_refusals(audit, capsys):
     base = audit("base", 10)
     for arguments, message in [
         ([base], "two or more runs"),
         ([base, "nowhere"], "nowhere has no results.json"),
         ([base, audit("shorter", 10, n_rows=200)], "did not score the same rows"),
-        ([base, audit("regrouped", 10, groups=["camera"])], "into different groups"),
         ([base, base, "--split", "test"], "Valid choices: all"),
         ([base, base, "--output_dir", base], "would be lost"),
     ]:

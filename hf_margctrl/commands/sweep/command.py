@@ -1,7 +1,6 @@
 """The course of a sweep: plan every trial, train them, repeat the winners, write the tables."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,12 +13,13 @@ from tqdm.auto import tqdm
 from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import essential
 from hf_margctrl.commands.memory import keep_freed_memory
-from hf_margctrl.commands.sweep.folder import claim_folder, refuse_other_results, study_identity
+from hf_margctrl.commands.sweep.folder import claim_folder, study_identity
 from hf_margctrl.commands.sweep.runner import Runner
 from hf_margctrl.commands.sweep.space import Space, given_spaces, trial_parameters
 from hf_margctrl.commands.sweep.study import SharedStudy, open_storage
 from hf_margctrl.commands.sweep.trials import Record, Run, Trial, digest, shared_flags
 from hf_margctrl.commands.sweep.winners import Search
+from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.methods.choice import Choice
 from hf_margctrl.report.sweep_tables import print_sweep, write_tables
@@ -41,17 +41,13 @@ RECORDED_FLAGS = ("search", "trials", "space", "seeds", "search_every_seed", "pr
 SECONDS_BETWEEN_LOOKS = 1.0
 
 
-def sweep(settings: SweepSettings) -> None:
-    started = time.monotonic()
-    _leave_process_group()
+def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float) -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     given, spaces = given_arguments(settings.training_flags), given_spaces(settings)
     _refuse_arguments([*given, *(name for space in spaces.values() for name in space)])
-    folder = Path(settings.output_dir).expanduser()
-    refuse_other_results(folder, settings.overwrite_output_dir)
     if settings.fast_path:
         keep_freed_memory()
-    prepared = prepare(settings, join_processes(given).device)
+    prepared = prepare(settings, join_processes(given).device, task)
     search = _plan_search(settings, prepared, given, spaces)
     identity = study_identity(settings, prepared, search.rules)
     claim_folder(folder, identity, settings.overwrite_output_dir)
@@ -76,17 +72,6 @@ def sweep(settings: SweepSettings) -> None:
     print_sweep(results)
     if all(trial["state"] == "failed" for trial in results["trials"]):
         raise InputError(f"Every trial failed. The first: {results['trials'][0]['error']}")
-
-
-def _leave_process_group() -> None:
-    """Under `accelerate launch`, each process becomes a worker of its own, on its own GPU."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return
-    rank, visible = int(os.environ.get("LOCAL_RANK", 0)), os.environ.get("CUDA_VISIBLE_DEVICES")
-    devices = [str(rank)] if visible is None else visible.split(",")
-    os.environ["CUDA_VISIBLE_DEVICES"] = devices[rank % len(devices)]
-    for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK"):
-        os.environ.pop(name, None)
 
 
 @contextmanager

@@ -10,18 +10,11 @@ from hf_margctrl.commands.sweep.study import STUDY_FORMAT
 from hf_margctrl.commands.sweep.trials import shared_flags
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import write_json
-from hf_margctrl.results.stored import RESULTS_FILE, read_results, refuse_finished_run
 from hf_margctrl.settings.sweep import SweepSettings
 from hf_margctrl.settings.training import PLAN_FLAGS
 from hf_margctrl.training.preparation import Prepared
 
 IDENTITY_FILE = "study.json"
-
-
-def refuse_other_results(folder: Path, overwrite: bool) -> None:
-    """The check that needs no data, so that it can come first."""
-    if not ((folder / RESULTS_FILE).exists() and read_results(folder).get("kind") == "sweep"):
-        refuse_finished_run(folder, overwrite)
 
 
 def study_identity(settings: SweepSettings, prepared: Prepared, rules: Sequence[str]) -> dict[str, Any]:

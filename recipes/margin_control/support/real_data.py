@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import transformers
 
+from hf_margctrl.api import preparing
 from hf_margctrl.errors import InputError, TrainingDiverged
 from hf_margctrl.methods.choice import Choice
 from hf_margctrl.settings.sweep import SweepSettings
@@ -33,15 +34,17 @@ def parser_for(description: str | None, config: str, other_flags: str) -> argpar
     return parser
 
 
-def prepare(settings: SweepSettings) -> Prepared:
-    return Prepared(settings, join_processes(given_arguments(settings.training_flags)).device)
+def prepare(settings: SweepSettings) -> tuple[Prepared, dict[str, Any]]:
+    """The data and the model, and the flags that override presets."""
+    given = given_arguments(settings.training_flags)
+    overrides = {"seed": settings.seeds[0], **settings.plan_flags, **given}
+    return preparing.prepare(settings, join_processes(given).device), overrides
 
 
 @contextmanager
 def throwaway_trainer(prepared: Prepared, choice: Choice, changes: Mapping[str, Any]) -> Iterator[GroupTrainer]:
     """The trainer that `hf-margctrl train --select last` would use, but leaving no files."""
-    arguments = {"seed": prepared.settings.seeds[0], **given_arguments(prepared.settings.training_flags), **changes}
-    plan = plan_run(prepared, choice, arguments | {"save_strategy": "no"}, select="last")
+    plan = plan_run(prepared, choice, {**changes, "save_strategy": "no"}, select="last")
     with tempfile.TemporaryDirectory() as folder:
         yield build_trainer(prepared, plan, folder)
 

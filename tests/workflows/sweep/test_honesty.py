@@ -20,7 +20,7 @@ def shuffle(monkeypatch):
             task.splits[split] = rows.remove_columns(column).add_column(column, values)
             return task
 
-        monkeypatch.setattr("hf_margctrl.api.preparing.load_task", load_shuffled)
+        monkeypatch.setattr("hf_margctrl.commands.sweep.load_task", load_shuffled)
 
     return in_later_sweeps
 
