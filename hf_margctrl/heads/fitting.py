@@ -95,7 +95,8 @@ class GradientSteps:
         sums, gradients = objective.with_gradient(heads)
         rates = self.rates[step].where(sums.isfinite(), torch.nan)  # a loss that overflows is a divergence too
         if self.norm_limits is not None:
-            gradients *= (self.norm_limits / (gradients.norm(dim=(1, 2)) + 1e-6)).clamp(max=1.0).view(-1, 1, 1)
+            norms = gradients.flatten(1).norm(dim=1)
+            gradients *= (self.norm_limits / (norms + 1e-6)).clamp(max=1.0).view(-1, 1, 1)
         if self.decay is not None and isinstance(self.optimiser, torch.optim.AdamW):
             heads[..., :-1].mul_((1 - rates * self.decay).view(-1, 1, 1))
         elif self.decay is not None:

@@ -29,14 +29,18 @@ class Groups:
     def __init__(self, rows: np.ndarray, groups: np.ndarray, n_rows: int) -> None:
         counts = np.bincount(groups)
         self.ids = np.flatnonzero(counts)
-        self.rows, self.sizes, self.n_rows = rows, counts[self.ids], n_rows
-        self.numbers = (np.cumsum(counts > 0) - 1)[groups]  # `groups`, numbered from 0 without gaps
+        self.rows, self.groups, self.sizes, self.n_rows = rows, groups, counts[self.ids], n_rows
 
     @classmethod
     def of(cls, labels: np.ndarray, attributes: Attributes | None = None) -> Self:
         """Label x attribute, or without `attributes` the classes."""
         attributes = attributes or Attributes.none(len(labels))
         return cls(attributes.rows, attributes.groups(labels), len(labels))
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """`groups`, numbered from 0 without gaps."""
+        return np.searchsorted(self.ids, self.groups)
 
     @property
     def is_whole(self) -> bool:
@@ -47,7 +51,7 @@ class Groups:
         """From one value a row to one a group, along the last axis."""
         if values.ndim > 1:
             return np.stack([self.sums(line) for line in values])
-        return np.bincount(self.numbers, weights=values[self.rows])
+        return np.bincount(self.groups, weights=values[self.rows])[self.ids]
 
     def means(self, values: np.ndarray) -> np.ndarray:
         return self.sums(values) / self.sizes

@@ -46,6 +46,7 @@ def test_it_lifts_the_worst_group(tmp_path, name, plain_worst_group):
     assert worst_group(name, tmp_path, *task) > plain_worst_group(*task) + 0.15
 
 
+@functools.cache
 def texts(n_rows, shuffled_groups=False):
     """A user's own examples and collator. Some labels are wrong, so that a first stage makes mistakes."""
     reviews, tokenizer = tiny.reviews(n_rows), tiny.tokenizer()

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +10,13 @@ from hf_margctrl.methods.choice import choose
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.trainers.batched import Head, can_batch, has_plain_loop, train_together
 from tests import tiny
+from tests.trainers.baselines import QUICK
 
 RULES = ["label-balanced", "worst-class", "worst-group"]
 COUPLED_ADAM, MOMENTUM = (torch.optim.Adam, {}), (torch.optim.SGD, {"momentum": 0.9})
 
 
+@functools.cache
 def rows(n_rows, n_classes, seed):
     data = tiny.vector_dataset(n_rows, n_classes=n_classes, seed=seed)[:]
     attributes = Attributes.from_columns({"place": data["place"]})
@@ -35,7 +39,7 @@ class Maker:
             eval_dataset=self.validation,
             optimizer_cls_and_kwargs=optimiser and (optimiser[0], optimiser[1] | {"lr": arguments.learning_rate}),
             balance=balance,
-            **choice.configs(hp or {}),
+            **choice.configs(QUICK.get(choice.method.name, {}) | (hp or {})),
         )
         trainer.keep_best_weights(RULES, patience)
         return trainer

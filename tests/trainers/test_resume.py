@@ -37,10 +37,14 @@ def run(folder, stop_at=None, resume=False, balance="none"):
     return trainer
 
 
-@pytest.mark.parametrize("balance", ["none", "class"])
+@pytest.fixture(scope="module", params=["none", "class"])
+def unbroken(request, tmp_path_factory):
+    return run(tmp_path_factory.mktemp("unbroken"), balance=request.param)
+
+
 @pytest.mark.parametrize("stop_at", [1, 5, 7], ids=["before any save", "after an epoch's end", "in the second epoch"])
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, stop_at, balance):
-    unbroken = run(tmp_path / "unbroken", balance=balance)
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, stop_at, unbroken):
+    balance = unbroken.balance
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "broken", stop_at, balance=balance)
     resumed = run(tmp_path / "broken", resume=True, balance=balance)
