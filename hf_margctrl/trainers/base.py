@@ -63,7 +63,8 @@ class BatchLoss:
     def __set_name__(self, owner: Any, name: str) -> None:
         @wraps(self.loss)
         def compute_loss(trainer: Any, *args: Any, **kwargs: Any) -> Any:
-            return super(owner, trainer).compute_loss(*args, **kwargs)
+            parent: Any = super(owner, trainer)
+            return parent.compute_loss(*args, **kwargs)
 
         vars(compute_loss)["__signature__"] = inspect.signature(GroupTrainer.compute_loss)
         owner.compute_loss, owner.training_loss = compute_loss, self.loss

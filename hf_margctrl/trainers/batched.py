@@ -161,7 +161,7 @@ def _train_cohort(heads: list[Head]) -> None:
         rates=start.new_tensor([head.learning_rates() for head in heads]).T,
         norm_limits=start.new_tensor([limit if limit > 0 else math.inf for limit in limits]) if any(limits) else None,
         decay=start.new_tensor([head.trainer.args.weight_decay for head in heads]),
-        optimiser=partial(type(first.optimiser), **first.optimiser_options),
+        optimiser=partial(cast(Any, type(first.optimiser)), **first.optimiser_options),
     )
     objectives = first.objectives(StackedLosses([head.trainer.margin_loss for head in heads], start))
     for head, fitted in zip(heads, fit(start, islice(objectives, first.n_steps), rule, evaluate), strict=True):

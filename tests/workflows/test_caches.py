@@ -58,7 +58,7 @@ def test_features_too_large_for_memory_are_mapped_and_give_the_same_model(tmp_pa
         np, "memmap", lambda *args, real=np.memmap, **kwargs: mapped.append((args, kwargs)) or real(*args, **kwargs)
     )
     tiny.train(tmp_path / "mapped", *flags)
-    # The features of three splits. Logits, which are two wide, go the same way.
-    assert sum(args[2:] == ("r+",) and options["shape"][1] > 2 for args, options in mapped) == 3
+    # The features of three splits. Logits and labels, which are at most two wide, go the same way.
+    assert sum(args[2:] == ("r+",) and np.prod(options["shape"][1:]) > 2 for args, options in mapped) == 3
     held, streamed = (read_predictions(tmp_path / name)["test"].logits for name in ("held", "mapped"))
     np.testing.assert_array_equal(held, streamed)

@@ -23,9 +23,16 @@ class Pruning(TrainerCallback):
         self.curves: dict[str, list[float]] = {rule: [] for rule in best.rules}
         self.pruned: list[str] = []
         self._judges = {rule: _judge(earlier[rule]) for rule in best.rules}
+        self._training = False
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._training = True
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._training = False
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if not (self.best.training and self.best.best):
+        if not (self._training and self.best.best):
             return
         may_prune = SHARE_OF_TRAINING_SPARED * state.max_steps <= state.global_step < state.max_steps
         for rule in set(self.best.open_rules) - set(self.pruned):

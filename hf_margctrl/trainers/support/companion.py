@@ -42,7 +42,7 @@ def optimiser_like(optimiser: Any) -> tuple[type, dict[str, Any]]:
 
 
 class Companion(TrainerCallback):
-    """Make one in `before_training`. In `training_loss`, call it for its outputs and `update` it with its own loss.
+    """Make one in `before_training`. In `compute_loss`, call it for its outputs and `update` it with its own loss.
 
     It gets an optimiser and a schedule like the model's, and is stored in checkpoints under `name`. The learning rate
     and the clipping norm are the run's unless given.

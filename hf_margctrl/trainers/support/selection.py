@@ -47,16 +47,16 @@ class BestWeights(TrainerCallback):
         self.rules, self.patience, self.metric_prefix = rules, patience, metric_prefix
         self.best: dict[str, dict[str, Any]] = {}
         self.evaluations_without_gain = dict.fromkeys(rules, 0)
-        self.training = False
+        self._training = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.training = True
+        self._training = True
         if state.global_step == 0:
             self.best, self.evaluations_without_gain = {}, dict.fromkeys(self.rules, 0)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         keys = {rule: f"{self.metric_prefix}_{SELECTION_METRICS[rule]}" for rule in self.rules}
-        if not self.training or keys[self.rules[0]] not in kwargs["metrics"]:
+        if not self._training or keys[self.rules[0]] not in kwargs["metrics"]:
             return
         scores = {rule: kwargs["metrics"][key] for rule, key in keys.items()}
         self.observe(state.global_step, scores, lambda: changing_tensors(kwargs["model"]))
@@ -80,7 +80,7 @@ class BestWeights(TrainerCallback):
         return not self.open_rules
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.training = False
+        self._training = False
         self.restore(kwargs["model"], self.rules[0])
 
     def restore(self, model: nn.Module, rule: str) -> None:
