@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_margctrl.cli import main
+from hf_margctrl.data.read.tables import read_table
 from tests.data.samples import parquet_bytes, write_workbook
 
 ROWS = [
@@ -55,9 +56,9 @@ def respelled(change, *columns, every=1):
 HEADER, *BODY = cells()
 ANSWERS = ("label", "prediction")
 SPLITS = {"train": "Training", "validation": "dev", "test": "Test set"}
-VARIANTS = {
+# The commands see a file only as its cells, so these need not be run.
+SAME_CELLS = {
     "semicolons.csv": delimited(delimiter=";"),
-    "decimal commas.csv": delimited(cells(respelled(lambda age: str(age).replace(".", ","), "age")), delimiter=";"),
     "tabs.TSV": delimited(delimiter="\t"),
     "all quoted.csv": delimited(quoting=csv.QUOTE_ALL),
     "separator line.csv": b"sep=;\n" + delimited(delimiter=";"),
@@ -68,6 +69,20 @@ VARIANTS = {
     "packed.csv.gz": gzip.compress(delimited()),
     "title.csv": delimited([["Survey"], [], HEADER, *BODY]),
     "empty rows and totals.csv": delimited([HEADER, *BODY[:5], [], [""] * 6, *BODY[5:], ["Total", 12, 12, "", "", ""]]),
+    "clean.jsonl": lines(),
+    "Windows.jsonl": lines().decode().replace("\n", "\r\n\r\n").encode("utf-16"),
+    "packed.jsonl.gz": gzip.compress(lines()),
+    "numbers as text.jsonl": lines(respelled(str, *ANSWERS, "age", every=2)),
+    "one list.json": json.dumps(ROWS, indent=1).encode(),
+    "clean.xlsx": workbook(data=cells()),
+    "title, offset and empty rows.xlsx": workbook(
+        data=[["Survey"], [], *([None, *row] for row in [HEADER, [], *BODY])]
+    ),
+    "notes first.xlsx": workbook(notes=[["Made by", "us"], ["When", "today"]], data=cells()),
+    "numbers as text.xlsx": workbook(data=cells(respelled(str, *ANSWERS, "age", every=2))),
+}
+OTHER_CELLS = {
+    "decimal commas.csv": delimited(cells(respelled(lambda age: str(age).replace(".", ","), "age")), delimiter=";"),
     "line breaks.csv": delimited(cells(respelled(lambda text: text.replace(" ", "\r\n", 1), "text"))),
     "header case and spaces.csv": delimited([[f"{name.upper()} " for name in HEADER], *BODY]),
     "other and reversed columns.csv": delimited([[*row[::-1], "note"] for row in cells()]),
@@ -77,19 +92,8 @@ VARIANTS = {
     "TRUE among labels.csv": delimited(cells(respelled(lambda bit: ["FALSE", "TRUE"][bit], *ANSWERS, every=5))),
     "yes among labels.csv": delimited(cells(respelled(lambda bit: ["no", "yes"][bit], *ANSWERS, every=5))),
     "split names.csv": delimited(cells(respelled(SPLITS.get, "split"))),
-    "clean.jsonl": lines(),
     "escapes and key order.jsonl": lines(ensure_ascii=True, sort_keys=True),
-    "Windows.jsonl": lines().decode().replace("\n", "\r\n\r\n").encode("utf-16"),
-    "packed.jsonl.gz": gzip.compress(lines()),
-    "numbers as text.jsonl": lines(respelled(str, *ANSWERS, "age", every=2)),
     "booleans among labels.jsonl": lines(respelled(bool, *ANSWERS, every=5)),
-    "one list.json": json.dumps(ROWS, indent=1).encode(),
-    "clean.xlsx": workbook(data=cells()),
-    "title, offset and empty rows.xlsx": workbook(
-        data=[["Survey"], [], *([None, *row] for row in [HEADER, [], *BODY])]
-    ),
-    "notes first.xlsx": workbook(notes=[["Made by", "us"], ["When", "today"]], data=cells()),
-    "numbers as text.xlsx": workbook(data=cells(respelled(str, *ANSWERS, "age", every=2))),
     "booleans among labels.xlsx": workbook(data=cells(respelled(bool, *ANSWERS, every=5))),
     "clean.parquet": parquet_bytes(pa.Table.from_pylist(ROWS)),
 }
@@ -118,6 +122,13 @@ def test_the_clean_file_is_read_as_typed(clean):
     assert [row["prediction"] for row in clean["audit"]] == list("01010001")
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("name", SAME_CELLS)
+def test_a_variant_gives_the_clean_cells(tmp_path, name):
+    (tmp_path / "plain.csv").write_bytes(delimited())
+    (tmp_path / name).write_bytes(SAME_CELLS[name])
+    assert read_table(tmp_path / name).equals(read_table(tmp_path / "plain.csv"))
+
+
+@pytest.mark.parametrize("name", OTHER_CELLS)
 def test_a_variant_gives_the_clean_result(tmp_path, clean, name):
-    assert stored(tmp_path, name, VARIANTS[name]) == clean
+    assert stored(tmp_path, name, OTHER_CELLS[name]) == clean

@@ -127,6 +127,11 @@ def is_blank(column: Column) -> np.ndarray:
     return to_numpy(pc.is_null(column, nan_is_null=True))
 
 
+def value_codes(column: Column) -> np.ndarray:
+    """Equal numbers for equal cells, counted from 0."""
+    return to_numpy(pc.index_in(column, pc.unique(column))).astype(np.int64)
+
+
 def filled_cells(column: Column) -> list[str]:
     """The texts of a short column, and none of a column of another type."""
     return [cell.strip() for cell in column.to_pylist() if cell and not cell.isspace()] if is_text(column) else []

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from torch import nn
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 from transformers.modeling_outputs import SequenceClassifierOutput
+
+from hf_margctrl.models.pooled import with_loss
 
 VOCABULARY_SIZE = 30_000
 
@@ -44,15 +47,11 @@ class BagOfWordsClassifier(PreTrainedModel):
         """`unused` is what a main model's tokenizer adds, such as segment ids."""
         real = (torch.ones_like(input_ids) if attention_mask is None else attention_mask).unsqueeze(-1)
         logits = self.classifier((self.embeddings(input_ids) * real).sum(dim=1) / real.sum(dim=1).clamp_min(1))
-        loss = None if labels is None else nn.functional.cross_entropy(logits, labels)
-        return SequenceClassifierOutput(loss=loss, logits=logits)
+        return with_loss(logits, labels)
 
 
 def word_tokenizer(texts: Iterable[str]) -> Any:
     """The commonest lower-cased words of `texts`, for a bag of words that has no main model to borrow tokens from."""
-    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
-    from transformers import PreTrainedTokenizerFast
-
     words = Tokenizer(models.WordLevel(unk_token="[UNK]"))
     words.normalizer, words.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
     counter = trainers.WordLevelTrainer(

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import torch
 from torch import nn
 from transformers import PreTrainedConfig
 
-from hf_margctrl.models.pooled import PooledClassifier
+from hf_margctrl.models.pooled import PooledClassifier, ResidualBlock
 
 
 class BagNetConfig(PreTrainedConfig):
@@ -23,17 +22,9 @@ def _normalised(n_in: int, n_out: int, kernel_size: int = 1, stride: int = 1) ->
     return nn.Sequential(nn.Conv2d(n_in, n_out, kernel_size, stride, bias=False), nn.BatchNorm2d(n_out))
 
 
-class UnpaddedBlock(nn.Module):
-    def __init__(self, n_in: int, n_out: int, kernel_size: int = 1, stride: int = 1) -> None:
-        super().__init__()
-        self.branch = nn.Sequential(
-            _normalised(n_in, n_out, kernel_size, stride), nn.ReLU(inplace=True), _normalised(n_out, n_out)
-        )
-        self.skip = nn.Identity() if n_in == n_out and stride == 1 else _normalised(n_in, n_out, stride=stride)
-
-    def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        branch = self.branch(maps)
-        return (branch + self.skip(maps)[..., : branch.shape[-2], : branch.shape[-1]]).relu_()
+def _block(n_in: int, n_out: int, kernel_size: int = 1, stride: int = 1) -> ResidualBlock:
+    layers = _normalised(n_in, n_out, kernel_size, stride), _normalised(n_out, n_out)
+    return ResidualBlock(*layers, None if n_in == n_out and stride == 1 else _normalised(n_in, n_out, stride=stride))
 
 
 class BagNetClassifier(PooledClassifier):
@@ -44,5 +35,5 @@ class BagNetClassifier(PooledClassifier):
         body = [nn.Conv2d(config.num_channels, stem, 1, bias=False), _normalised(stem, stem, 3), nn.ReLU(inplace=True)]
         for stage, (n_in, n_out) in enumerate(pairwise([stem, *config.channels])):
             stride = 1 if stage == len(config.channels) - 1 else 2
-            body += [UnpaddedBlock(n_in, n_out, 3 if stage == 0 else 1, stride), UnpaddedBlock(n_out, n_out)]
+            body += [_block(n_in, n_out, 3 if stage == 0 else 1, stride), _block(n_out, n_out)]
         super().__init__(config, body, config.channels[-1])

@@ -1,11 +1,29 @@
-"""What the small convolutional networks share: feature maps, averaged over space and time, into a linear head."""
+"""What the small networks share. The convolutional ones average feature maps over space and time into a head."""
 
 from typing import Any
 
 import torch
 from torch import nn
 from transformers import PreTrainedModel
-from transformers.modeling_outputs import ImageClassifierOutput
+from transformers.modeling_outputs import SequenceClassifierOutput
+
+
+def with_loss(logits: torch.Tensor, labels: torch.Tensor | None) -> SequenceClassifierOutput:
+    """A single logit is that of the second of two classes."""
+    per_class = nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+    return SequenceClassifierOutput(None if labels is None else nn.functional.cross_entropy(per_class, labels), logits)
+
+
+class ResidualBlock(nn.Module):
+    """Where the branch is unpadded, the skip is cut to it."""
+
+    def __init__(self, first: nn.Module, second: nn.Module, skip: nn.Module | None = None) -> None:
+        super().__init__()
+        self.branch, self.skip = nn.Sequential(first, nn.ReLU(inplace=True), second), skip or nn.Identity()
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        branch = self.branch(maps)
+        return (branch + self.skip(maps)[..., : branch.shape[-2], : branch.shape[-1]]).relu_()
 
 
 class PooledClassifier(PreTrainedModel):
@@ -27,7 +45,5 @@ class PooledClassifier(PreTrainedModel):
         # Averaging with channels last keeps the gradient in the layout that the convolutions use.
         return self.body(pixel_values).movedim(1, -1).flatten(1, -2).mean(dim=1)
 
-    def forward(self, pixel_values: torch.Tensor, labels: torch.Tensor | None = None) -> ImageClassifierOutput:
-        logits = self.classifier(self.features(pixel_values))
-        loss = None if labels is None else nn.functional.cross_entropy(logits, labels)
-        return ImageClassifierOutput(loss=loss, logits=logits)
+    def forward(self, pixel_values: torch.Tensor, labels: torch.Tensor | None = None) -> SequenceClassifierOutput:
+        return with_loss(self.classifier(self.features(pixel_values)), labels)

@@ -7,6 +7,8 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import SequenceClassifierOutput
 
+from hf_margctrl.models.pooled import with_loss
+
 
 class VectorConfig(PreTrainedConfig):
     """`hidden_size` 0 makes the model linear. `class_names` names the two classes of a head with one logit."""
@@ -46,8 +48,4 @@ class VectorClassifier(PreTrainedModel):
             nn.init.zeros_(module.bias)
 
     def forward(self, inputs: torch.Tensor, labels: torch.Tensor | None = None) -> SequenceClassifierOutput:
-        logits = self.classifier(self.hidden(inputs))
-        if labels is None:
-            return SequenceClassifierOutput(logits=logits)
-        per_class = nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
-        return SequenceClassifierOutput(loss=nn.functional.cross_entropy(per_class, labels), logits=logits)
+        return with_loss(self.classifier(self.hidden(inputs)), labels)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedConfig
 
-from hf_margctrl.models.pooled import PooledClassifier
+from hf_margctrl.models.pooled import PooledClassifier, ResidualBlock
 
 
 class VideoResNetConfig(PreTrainedConfig):
@@ -33,16 +33,9 @@ def _normalised(n_in: int, n_out: int, frames: int, side: int, stride: int = 1) 
     return nn.Sequential(convolution, nn.BatchNorm3d(n_out))
 
 
-class VideoBlock(nn.Module):
-    def __init__(self, n_in: int, n_out: int, frames: int, stride: int = 1) -> None:
-        super().__init__()
-        self.branch = nn.Sequential(
-            _normalised(n_in, n_out, frames, 3, stride), nn.ReLU(inplace=True), _normalised(n_out, n_out, 1, 3)
-        )
-        self.skip = nn.Identity() if n_in == n_out and stride == 1 else _normalised(n_in, n_out, 1, 1, stride)
-
-    def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        return (self.branch(maps) + self.skip(maps)).relu_()
+def _block(n_in: int, n_out: int, frames: int, stride: int = 1) -> ResidualBlock:
+    layers = _normalised(n_in, n_out, frames, 3, stride), _normalised(n_out, n_out, 1, 3)
+    return ResidualBlock(*layers, None if n_in == n_out and stride == 1 else _normalised(n_in, n_out, 1, 1, stride))
 
 
 class VideoResNetClassifier(PooledClassifier):
@@ -54,8 +47,8 @@ class VideoResNetClassifier(PooledClassifier):
         frames, stem = config.temporal_kernel_size, config.channels[0]
         body = [_normalised(3, stem, frames, 7, 2), nn.ReLU(), nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1))]
         for stage, (n_in, n_out) in enumerate(pairwise([stem, *config.channels])):
-            body.append(VideoBlock(n_in, n_out, frames, 1 if stage == 0 else 2))
-            body += [VideoBlock(n_out, n_out, frames) for _ in range(config.blocks_per_stage - 1)]
+            body.append(_block(n_in, n_out, frames, 1 if stage == 0 else 2))
+            body += [_block(n_out, n_out, frames) for _ in range(config.blocks_per_stage - 1)]
         super().__init__(config, body, config.channels[-1])
 
     def features(self, pixel_values: torch.Tensor) -> torch.Tensor:

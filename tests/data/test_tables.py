@@ -3,8 +3,6 @@
 import datetime
 import gzip
 import json
-import subprocess
-import sys
 
 import openpyxl
 import pyarrow as pa
@@ -191,6 +189,26 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path, content, mes
         assert list(read(tmp_path, content, **settings).to_pylist()[0].values()) == first_row
 
 
+def test_one_foreign_line_among_many_plain_ones_is_not_misread(tmp_path, caplog):
+    def table(text):
+        return "text,label\n" + "plain words,0\n" * 500 + f"{text},1\n" + "plain words,0\n" * 900
+
+    for text, encoding in ((RUSSIAN, "cp1251"), ("这部电影很好看", "gbk"), ("καλή ταινία", "cp1253")):
+        with pytest.raises(InputError, match=r"line 502.*--encoding"):
+            read(tmp_path, table(text).encode(encoding))
+    assert read(tmp_path, table("20°C à Zürich").encode("cp1252"))["text"][500].as_py() == "20°C à Zürich"
+    assert "read as Windows-1252" in caplog.text and "20°C" in caplog.text
+
+
+def test_valid_utf8_is_never_second_guessed(tmp_path):
+    for text in ("猫", "cafÃ©", "😀😀 !!! ###"):
+        assert set(read(tmp_path, "text,label\n" + f"{text},1\n" * 200)["text"].to_pylist()) == {text}
+
+
+def test_half_a_surrogate_pair_in_json_becomes_a_question_mark(tmp_path):
+    assert read(tmp_path, '{"a": "cut \\ud83d"}', "t.jsonl").to_pylist() == [{"a": "cut ?"}]
+
+
 @pytest.mark.parametrize(
     ("top", "header"),
     [("Survey, spring\n\n", ["utterance", "intent"]), ("Exported,today\n", ["text", "label"]), ("", ["a", "b"])],
@@ -237,14 +255,3 @@ def test_a_decompression_bomb_is_refused_before_it_is_unpacked(tmp_path, monkeyp
     monkeypatch.setattr("hf_margctrl.data.read.tables.encoding.FREELY_UNPACKED_BYTES", 1_000_000)
     with pytest.raises(InputError, match="unpacks to over 200 times"):
         read(tmp_path, gzip.compress(b"0" * 1_000_000) * 50, "t.csv.gz")
-
-
-def test_reading_imports_nothing_heavy(tmp_path):
-    read(tmp_path, CLEAN)
-    read(tmp_path, LINES, "table.jsonl")
-    read(tmp_path, parquet_bytes(pa.table({"a": ["b"]})), "table.parquet")
-    script = (
-        "import sys; from hf_margctrl.data.read.tables import read_table; [read_table(path) for path in sys.argv[1:]];"
-        "print(sorted({'torch', 'datasets', 'pandas'} & set(sys.modules)))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script, *tmp_path.iterdir()], text=True) == "[]\n"

@@ -14,6 +14,7 @@ from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.benchmarks.textures import texture_clusters
 from hf_margctrl.data.modalities.image import IMAGE_SUFFIXES, IMAGE_TYPE
 from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.read.stacking import take_rows
 from hf_margctrl.errors import InputError
 
 HUB_ID, HARD_HUB_ID = "ILSVRC/imagenet-1k", "barkermrl/imagenet-a"
@@ -121,6 +122,4 @@ def _nine_classes(table: pa.Table, synsets: Sequence[str], origin: str) -> pa.Ta
     labels = np.array([classes.get(synset, -1) for synset in synsets])[indices] if is_valid else np.array([])
     if not len(rows := np.flatnonzero(labels >= 0)):
         raise InputError(f"The labels of {origin} are not its {len(synsets):,} class indices. Use --data_dir.")
-    # Slices stay mapped from disk, where filtering would copy gigabytes of images into memory.
-    images = table.select(["image"])
-    return pa.concat_tables([images.slice(row, 1) for row in rows]).append_column("label", pa.array(labels[rows]))
+    return take_rows(table.select(["image"]), rows).append_column("label", pa.array(labels[rows]))

@@ -11,7 +11,7 @@ from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_GROUPS
 from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
 from hf_margctrl.data.task import Task
-from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, is_text, to_numpy
+from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, is_text, to_numpy, value_codes
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.attributes import Attributes
 
@@ -53,7 +53,7 @@ def content_ids(inputs: Mapping[str, Column]) -> np.ndarray:
     """A number for each row of text, vectors or paths, equal where the inputs are."""
     ids = np.zeros(len(next(iter(inputs.values()))), dtype=np.int64)
     for column in inputs.values():
-        codes = _codes(_vector_bytes(column) if holds_lists(column) else column)
+        codes = value_codes(_vector_bytes(column) if holds_lists(column) else column)
         ids = ids * (codes.max() + 1) + codes
     return ids
 
@@ -112,7 +112,7 @@ def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarra
         column, is_input = table[name].take(rows), "word" in task.modality.cue_kinds and name in task.modality.columns
         if is_input and _names_its_class(column, labels[rows], task.label_names):
             yield f"The {name} of nearly every training row holds its class's name, which the model will read off."
-        elif _determines(_codes(column), labels[rows]):
+        elif _determines(value_codes(column), labels[rows]):
             if is_input or name in task.group_columns:
                 effect = "so training sees next to no row on which relying on it fails"
             else:
@@ -128,10 +128,6 @@ def _group_sizes(attributes: Attributes | None, labels: np.ndarray) -> dict[tupl
         (group // len(cells), cells[group % len(cells)]): size
         for group, size in zip(groups.tolist(), sizes.tolist(), strict=True)
     }
-
-
-def _codes(column: Column) -> np.ndarray:
-    return to_numpy(pc.index_in(column, pc.unique(column))).astype(np.int64)
 
 
 def _vector_bytes(column: pa.ListArray) -> pa.Array:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import column_key, find_column, listing
-from hf_margctrl.data.values import MISSING, Column, categories, holds_lists, is_blank
+from hf_margctrl.data.values import MISSING, Column, categories, holds_lists, is_blank, value_codes
 from hf_margctrl.errors import InputError
 
 STANDARD_SPLITS = ("train", "validation", "test")
@@ -82,7 +81,7 @@ def strata_of(labels: np.ndarray, groups: dict[str, Column]) -> np.ndarray:
     strata = labels
     for column in groups.values():
         if not holds_lists(column):
-            codes = pc.index_in(column, pc.unique(column)).to_numpy().astype(np.int64)
+            codes = value_codes(column)
             _, finer, sizes = np.unique(strata * (codes.max() + 1) + codes, return_inverse=True, return_counts=True)
             if np.median(sizes[finer]) >= 5:
                 strata = finer

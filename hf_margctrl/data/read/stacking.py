@@ -21,10 +21,9 @@ def stack(tables: Iterable[pa.Table]) -> pa.Table:
         spellings = {column_key(name): name for name in names} | spellings
     for name in dict.fromkeys(name for part in parts for name in part.column_names):
         kinds = {part[name].type for part in parts if name in part.column_names} - {pa.null()}
-        if kinds == {pa.int64(), pa.float64()}:  # pandas makes floats of a split that has gaps
-            parts = [_with_float_column(part, name) if name in part.column_names else part for part in parts]
-        elif len(kinds) > 1:
-            parts = [_with_text_column(part, name) if name in part.column_names else part for part in parts]
+        if len(kinds) > 1:
+            are_numbers = kinds == {pa.int64(), pa.float64()}  # pandas makes floats of a split that has gaps
+            parts = [_widened(part, name, are_numbers) if name in part.column_names else part for part in parts]
     return pa.concat_tables([part.replace_schema_metadata() for part in parts], promote_options="permissive")
 
 
@@ -46,11 +45,7 @@ def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
     return pa.table(columns, names=table.column_names)
 
 
-def _with_float_column(table: pa.Table, name: str) -> pa.Table:
-    return with_column(table, name, table[name].cast(pa.float64(), safe=False))
-
-
-def _with_text_column(table: pa.Table, name: str) -> pa.Table:
-    column = table[name]
-    text = column.cast(pa.list_(pa.string())) if holds_lists(column) else as_text(column, name).cast(pa.string())
-    return with_column(table, name, text)
+def _widened(table: pa.Table, name: str, are_numbers: bool) -> pa.Table:
+    column = table[name] if are_numbers or holds_lists(table[name]) else as_text(table[name], name)
+    kind = pa.float64() if are_numbers else pa.list_(pa.string()) if holds_lists(column) else pa.string()
+    return with_column(table, name, column.cast(kind, safe=not are_numbers))

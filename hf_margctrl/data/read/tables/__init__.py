@@ -1,4 +1,4 @@
-"""One table file in, Arrow out, with each cell as the user typed it. Imports none of torch, datasets and pandas."""
+"""One table file in, Arrow out, with each cell as the user typed it. Imports neither torch nor datasets."""
 
 from pathlib import Path
 
@@ -11,8 +11,6 @@ from hf_margctrl.data.read.tables.encoding import refuse_bomb, utf8_content
 from hf_margctrl.data.read.tables.layout import column_names
 from hf_margctrl.data.read.tables.records import read_records
 from hf_margctrl.errors import DataTooLarge, InputError
-
-__all__ = ["is_table", "read_table", "table_suffix"]
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *JSON_SUFFIXES, ".parquet", ".xlsx", ".xlsm")

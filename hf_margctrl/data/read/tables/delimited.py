@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -86,7 +85,7 @@ def _sample(content: bytes, delimiter: str, quoting: bool, n_rows: int) -> list[
     sample = []
     for row, end in islice(_scan(content, delimiter, 0, quoting=quoting), max(n_rows, 1)):
         sample.append((row, end))
-        if end > SAMPLE_BYTES and len(sample) > 2:
+        if len(row) > MOST_COLUMNS or (end > SAMPLE_BYTES and len(sample) > 2):
             break
     return sample
 
@@ -115,9 +114,8 @@ def _quotes_follow_the_rules(content: bytes, delimiter: str) -> bool:
         return True
     separator = f"\\x{ord(delimiter):02x}"
     cell = f'(?:"(?:[^"]|"")*"| *(?:[^" {separator}\\n][^{separator}\\n]*)?)'
-    offsets = pa.py_buffer(np.array([0, len(content)], dtype=np.int64))
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(content)])
-    return bool(pc.match_substring_regex(whole, f"\\A{cell}(?:[{separator}\\n]{cell})*\\z")[0].as_py())
+    whole = pa.scalar(content, pa.large_binary())
+    return bool(pc.match_substring_regex(whole, f"\\A{cell}(?:[{separator}\\n]{cell})*\\z").as_py())
 
 
 def _has_even_lines(content: bytes) -> bool:

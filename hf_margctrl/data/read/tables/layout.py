@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import LABEL_COLUMNS, column_key
 from hf_margctrl.data.limits import MOST_COLUMNS
-from hf_margctrl.data.read.tables.cells import text_array
 from hf_margctrl.data.values import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, NUMBER, TRUTH
 from hf_margctrl.errors import InputError
 
@@ -94,9 +93,9 @@ def data_table(header: Row, columns: Sequence[pa.ChunkedArray], path: Path) -> p
         return table
     trimmed = (pc.utf8_trim_whitespace(column) for column in columns)
     has_value, differs = [], []
-    for column, name in zip(trimmed, text_array([cell.strip() for cell in header]), strict=True):
+    for column, name in zip(trimmed, header, strict=True):
         has_value.append(pc.binary_length(column).cast(pa.bool_()))
-        differs.append(pc.not_equal(column, name))
+        differs.append(pc.not_equal(column, name.strip()))
     table = table.select(
         [index for index, name in enumerate(header) if name.strip() or pc.any(has_value[index]).as_py()]
     )

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hf_margctrl.data.limits import MOST_EXPANSION
 from hf_margctrl.data.prepare.splits import standard_split
-from hf_margctrl.data.read.tables.cells import BATCH_ROWS, list_array, text_array
+from hf_margctrl.data.read.tables.cells import BATCH_ROWS
 from hf_margctrl.data.read.tables.layout import column_names, refuse_too_wide
 from hf_margctrl.errors import InputError
 
@@ -20,6 +20,7 @@ DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, s
 BETWEEN_VALUES = re.compile(r"(?:[\s,]++|(?://|#)[^\n]*+)*+")
 ONE_OBJECT_A_LINE = re.compile(rb"\s*+\{[^\n]*\}\s*+\{")
 FREELY_PADDED_CELLS = 1_000_000
+LIST_OF_TEXT = pa.list_(pa.string())
 
 Record = dict[str, Any]
 
@@ -115,29 +116,28 @@ def _columns(records: list[Any], path: Path) -> dict[str, pa.Array]:
     for name in names:
         cells = [record.get(name) for record in records]
         kinds = set(map(type, cells)) - {type(None)}
-        if kinds <= {str}:
-            columns[name] = text_array(cells)
-        elif list in kinds:
+        if list in kinds:
             lists = [cell if isinstance(cell, list | None) else [cell] for cell in cells]
-            columns[name] = list_array([cell and list(map(_text, cell)) for cell in lists])
+            columns[name] = pa.array([cell and list(map(_text, cell)) for cell in lists], LIST_OF_TEXT)
         elif kinds == {dict} and (keys := dict.fromkeys(chain.from_iterable(filter(None, cells)))) and len(keys) < 100:
             columns |= _columns([{f"{name}.{key}": (cell or {}).get(key) for key in keys} for cell in cells], path)
         else:
-            columns[name] = text_array(list(map(_text, cells)))
+            columns[name] = pa.array(list(map(_text, cells)), pa.string())
     return columns
 
 
-def _text(cell: Any) -> str | None:
-    return cell if cell is None or isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+def _text(cell: Any) -> bytes | None:
+    text = cell if cell is None or isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+    return None if text is None else text.encode(errors="replace")  # JSON can hold half of a surrogate pair
 
 
 def _joined(batches: list[dict[str, pa.Array]], name: str) -> pa.ChunkedArray:
     holds_lists = any(pa.types.is_list(batch[name].type) for batch in batches if name in batch)
-    kind = pa.list_(pa.string()) if holds_lists else pa.string()
+    kind = LIST_OF_TEXT if holds_lists else pa.string()
     chunks = []
     for batch in filter(None, batches):
         chunk = batch[name] if name in batch else pa.nulls(len(next(iter(batch.values()))), kind)
         chunks.append(
-            chunk if chunk.type == kind else list_array([None if x is None else [x] for x in chunk.to_pylist()])
+            chunk if chunk.type == kind else pa.array([None if x is None else [x] for x in chunk.to_pylist()], kind)
         )
     return pa.chunked_array(chunks, kind)
