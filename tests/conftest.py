@@ -4,6 +4,7 @@ The Hugging Face libraries read their environment once, on import, so it is set 
 """
 
 import atexit
+import gc
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ import sys
 import tempfile
 import time
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,7 @@ ISOLATION = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_XET": "1",
     "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
     **dict.fromkeys(["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]),
@@ -46,6 +48,35 @@ for _name, _value in ISOLATION.items():
     os.environ.pop(_name, None)
     if _value is not None:
         os.environ[_name] = _value
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Iterator[None]:
+    """Collection imports torch and transformers. Their million objects stay, so the collector need not search them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def blank_plots() -> Iterator[Callable[..., None]]:
+    """Figures are built but saved blank, since drawing one takes longer than a tiny run. Yields the real `savefig`."""
+    from matplotlib.figure import Figure
+    from PIL import Image
+
+    savefig = Figure.savefig
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", lambda figure, path, **options: Image.new("1", (1, 1)).save(path, "PNG"))
+        yield savefig
+
+
+@pytest.fixture
+def real_plots(blank_plots: Callable[..., None], monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", blank_plots)
 
 
 @pytest.fixture

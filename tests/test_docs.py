@@ -2,8 +2,6 @@
 
 import re
 import shutil
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from hf_margctrl.methods import METHODS
 from tests.hub_stand_in import USER
 from tests.manual import shell
 from tests.manual.stand_ins import ScriptVariables, provide
+from tests.processes import python
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -93,8 +92,7 @@ common = ["--loss", "absolute-pull", "--max_steps", "5"]
 assert main(["train", *common, "--hp", "penalty=0.25", "--output_dir", "run"]) == 0
 assert main(["sweep", *common, "--trials", "2", "--seeds", "0", "--output_dir", "sweep"]) == 0
 """
-    finished = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr[-2000:]
+    python("-c", script, cwd=tmp_path)
     card = (tmp_path / "run/README.md").read_text(encoding="utf-8")
     assert "Absolute pull" in card and "0.25" in card
     assert '"penalty"' in (tmp_path / "sweep/results.json").read_text(encoding="utf-8")

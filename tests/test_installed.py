@@ -1,13 +1,13 @@
 """The built wheel, installed away from the checkout, has every file that it needs."""
 
-import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.processes import python
+
 CHECKOUT = Path(__file__).resolve().parents[1]
-# One process for both uses, since each would spend most of its time importing transformers.
 USE = """
 import sys
 from importlib.metadata import distribution
@@ -22,8 +22,8 @@ sys.exit(command(["train", "--loss", "sd", "--max_steps", "5", "--output_dir", "
 
 
 def test_the_wheel_trains_and_has_the_metric(tmp_path):
-    def python(*arguments, **environment):
-        subprocess.run([sys.executable, *map(str, arguments)], cwd=tmp_path, env=os.environ | environment, check=True)
+    def tool(*arguments):
+        subprocess.run([sys.executable, "-m", *map(str, arguments)], cwd=tmp_path, check=True)
 
     # A copy, so that the build leaves nothing in the checkout and reuses nothing from an earlier one.
     source, site = tmp_path / "source", tmp_path / "site"
@@ -31,13 +31,22 @@ def test_the_wheel_trains_and_has_the_metric(tmp_path):
     for path in CHECKOUT.iterdir():
         if path.is_file():
             shutil.copy(path, source)
-    python("-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", source)
-    python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *(tmp_path / "dist").glob("*.whl"))
+    tool("build", "--wheel", "--no-isolation", "--outdir", "dist", source)
+    tool(
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-compile",
+        "--target",
+        site,
+        *(tmp_path / "dist").glob("*.whl"),
+    )
 
     def files_in(package):
         return {path.relative_to(package) for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
     assert files_in(site / "hf_margctrl") == files_in(source / "hf_margctrl")
-    python("-c", USE, site, PYTHONPATH=str(site))
+    python("-c", USE, site, cwd=tmp_path, PYTHONPATH=str(site))
     assert (tmp_path / "run/model.safetensors").is_file()
     assert "worst_group_accuracy" in (tmp_path / "run/README.md").read_text(encoding="utf-8")

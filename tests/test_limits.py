@@ -3,7 +3,6 @@
 import gzip
 import json
 import re
-import subprocess
 import sys
 
 import openpyxl
@@ -15,6 +14,7 @@ from PIL import Image
 
 from hf_margctrl.errors import InputError
 from tests.data.samples import load, write_csv, write_images, write_workbook
+from tests.processes import python
 
 HEADER = ["text", "label", "prediction", "a", "b"]
 CAPPED = """
@@ -70,7 +70,7 @@ def write_oversized_files(folder):
 def test_each_limit_is_met_under_a_cap_on_memory_and_time(tmp_path):
     write_oversized_files(tmp_path)
     audited = [name for name in EXPECTED if " " not in name]
-    said = json.loads(subprocess.check_output([sys.executable, "-c", CAPPED, *audited], cwd=tmp_path))
+    said = json.loads(python("-c", CAPPED, *audited, cwd=tmp_path))
     for name, pattern in EXPECTED.items():
         assert re.search(pattern, said[name]), said[name]
 

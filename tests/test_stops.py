@@ -48,7 +48,6 @@ STOPS = [
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hf_margctrl.commands.train.plot_curves", lambda results, path: path.touch())
     tiny.vector_model().save_pretrained("model")
 
 

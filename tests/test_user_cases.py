@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from hf_margctrl.cli import main
 from hf_margctrl.results.stored import read_predictions
 from tests import tiny
 from tests.data.samples import write_images
+from tests.processes import python
 
 WORDS = ["--model", "bag-of-words", "--max_steps", 10]
 RUN = Path("run")
@@ -26,7 +26,6 @@ RUN = Path("run")
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hf_margctrl.commands.train.plot_curves", lambda results, path: path.touch())  # slow
 
 
 def audit(*flags):
@@ -129,7 +128,7 @@ def test_an_adapter_on_a_resnet_gives_its_logits_in_a_new_process():
     rows = [{"file_name": f"{n}.png", "label": n % 2, "split": ["train", "test"][n // 16]} for n in range(20)]
     tiny.write_csv(Path("photos/metadata.csv"), rows)
     tiny.train(RUN, *data, "--model", tiny.save_image_backbone("net"), "--lora", "--adapter_only", "--max_steps", 3)
-    subprocess.run([sys.executable, "-m", "hf_margctrl", "audit", *data, "--model", "run"], check=True)
+    python("-m", "hf_margctrl", "audit", *data, "--model", "run")
     trained, reloaded = (read_predictions(folder)["test"].logits for folder in (RUN, Path("runs/audit")))
     np.testing.assert_allclose(reloaded, trained, atol=1e-5)
 

@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -14,9 +12,9 @@ from hf_margctrl.cli import main
 from tests import tiny
 from tests.hub_rules import metadata_errors
 from tests.hub_stand_in import USER, WRITE_TOKEN
+from tests.processes import python
 
 QUICK = ["--num_train_epochs", "2", "--learning_rate", "0.003", "--per_device_train_batch_size", "16"]
-# One process for all the models, since importing transformers takes longer than training them.
 STRANGER = """
 import json, sys
 from transformers import pipeline
@@ -60,8 +58,7 @@ def test_pushed_models_give_anyone_the_numbers_on_their_cards(hub, capfd):
         assert on_card == {key: audited[key] for key in {*on_card, "accuracy", "worst_group_accuracy"}}
 
     arguments = map(json.dumps, [list(test["text"]), *(f"{USER}/{mode}" for mode in ("full", "lora", "frozen"))])
-    stranger = subprocess.run([sys.executable, "-c", STRANGER, *arguments], check=True, stdout=subprocess.PIPE)
-    for repo_id, labels in json.loads(stranger.stdout).items():
+    for repo_id, labels in json.loads(python("-c", STRANGER, *arguments)).items():
         right, on_card = test["label"] == labels, scores_on_card(repo_id)
         worst = right.groupby([test["label"], test["topic"]]).mean().min()
         assert (right.mean(), worst) == pytest.approx((on_card["accuracy"], on_card["worst_group_accuracy"]))

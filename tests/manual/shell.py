@@ -4,7 +4,10 @@ Two kinds of command are only checked: those that set the machine up (`SET_UP`),
 measurement, which name a script or a `--config` under recipes/. A command of no known kind fails the test.
 """
 
+import contextlib
 import dataclasses
+import functools
+import io
 import re
 import shlex
 import subprocess
@@ -23,7 +26,8 @@ ROOT = Path(__file__).parents[2]
 SET_UP = ("pip install", "python -m pytest", "hf auth login", "git clone", ".ci/run")
 LOCAL_TOOLS = ("cat", "cp", "echo", "head", "ls", "mkdir")
 ENTRY_POINTS = {f"recipes/{name}.py": name for name in COMMANDS}
-SHORT = {"train": ["--max_steps", "3"], "sweep": ["--max_steps", "3", "--seeds", "0"]}
+THREE_STEPS = ["--max_steps", "3"]
+SHORT = {"train": THREE_STEPS, "repair": THREE_STEPS, "sweep": [*THREE_STEPS, "--seeds", "0"]}
 
 
 def commands_in(block, variables):
@@ -69,7 +73,8 @@ def run_product(arguments, last_yaml):
         return
     if config:
         Path(config).write_text(last_yaml, encoding="utf-8")
-    for folder in set(flags) & set(README_RUNS) - {values.get("--output_dir")}:
+    named = {re.sub(r"^found:|#.*", "", word) for word in flags}  # as in --shortcut found:runs/erm#1
+    for folder in named & set(README_RUNS) - {values.get("--output_dir")}:
         if not Path(folder).exists():
             provide_readme_run(folder)
     if (benchmark := values.get("--dataset")) in BENCHMARK_FOLDERS:
@@ -98,6 +103,15 @@ def check_recipe(script, flags):
     """Each flag is declared by the script or a module that it may import, or is one that it hands on to a command."""
     nearby = script.parent.rglob("*.py") if script.parent.name != "recipes" else []
     known = set(re.findall(r'"--([\w-]+)"', "".join(path.read_text(encoding="utf-8") for path in [script, *nearby])))
-    for settings in (parse_settings("train", []), parse_settings("sweep", []), TrainingArguments):
-        known |= {field.name for field in dataclasses.fields(settings)}
-    assert {flag[2:].partition("=")[0] for flag in flags if flag.startswith("--")} <= known | {"config"}, script
+    known |= {field.name for field in dataclasses.fields(TrainingArguments)}
+    for name in COMMANDS.keys() & {"train", "sweep", "repair", "predict"}:
+        known |= flags_of(name)
+    assert {flag[2:].partition("=")[0] for flag in flags if flag.startswith("--")} <= known, script
+
+
+@functools.cache
+def flags_of(name):
+    """The flags that the command's help lists, without their dashes."""
+    with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit):
+        main([name, "--help"])
+    return set(re.findall(r"^  --(\w+)", shown.getvalue(), re.MULTILINE))

@@ -48,6 +48,7 @@ def write_hatexplain(folder):
 
 FILES = {
     "reviews.csv": lambda path: tiny.write_csv(path, tiny.reviews(200)),
+    "new_reviews.csv": lambda path: tiny.write_csv(path, [{"text": row["text"]} for row in tiny.reviews(20, seed=1)]),
     "photos": tiny.write_image_folder,
     "scored.csv": write_scored,
     "orig/test.tsv": write_imdb,
@@ -74,7 +75,7 @@ MODELS = {
     r"(?:timm|facebook|microsoft)/(?:resnet|dino|vit|convnext)[\w.-]+": tiny.save_image_backbone,
     r"(?:sentence-transformers|google-bert)/[\w.-]+": tiny.save_text_backbone,
     r"distilbert/[\w-]+sst-2-english": save_text_classifier("NEGATIVE", "POSITIVE"),
-    rf"(?<=--model ){USER}/reviews-sd": save_text_classifier("neg", "pos"),
+    rf"(?<=--model ){USER}/reviews-sd|{USER}/reviews-model": save_text_classifier("neg", "pos"),
 }
 
 

@@ -29,7 +29,7 @@ def linear(monkeypatch):
 
 
 @pytest.fixture
-def run(linear, tmp_path):
+def run(linear, tmp_path, real_plots):
     """Run a recipe, and return the numbers beside its figure."""
 
     def run(recipe, *flags):

@@ -98,7 +98,7 @@ def flags_for(tmp_path, hub, models):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path, monkeypatch, real_plots):
     """Run a recipe, and return the numbers beside its figure."""
     monkeypatch.syspath_prepend(RECIPES)
 

@@ -43,7 +43,7 @@ def results_in(folder):
     return json.loads((folder / "results.json").read_text())
 
 
-def test_the_biased_mnist_table_and_the_claims_share_their_runs(run, mnist, tmp_path):
+def test_the_biased_mnist_table_and_the_claims_share_their_runs(run, mnist, tmp_path, real_plots):
     table = run("biased_mnist", *mnist, *SHORT, "--rho", 0.9, "--methods", "erm", "biased", "hex")
     folder = tmp_path / "out/convnet-small_erm_0.9_0"
     vanilla = results_in(folder)

@@ -2,17 +2,15 @@
 
 import contextlib
 import os
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import torch
 
 from tests import tiny
+from tests.processes import ranks
 from tests.trainers.baselines import BASELINES, StopAt, build
 
-ROOT = Path(__file__).parents[2]
 CONFIGS = {"cnc": {"set_size": 2}, "group-dro": {"step_size": 0.5}}
 
 
@@ -40,22 +38,8 @@ def weights_of_all(folder, n_processes):
 
 
 def test_two_processes_give_the_weights_of_one(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    shared |= {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(ROOT)}
-    processes = [
-        subprocess.Popen(
-            [sys.executable, __file__, str(tmp_path)], env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank}
-        )
-        for rank in "01"
-    ]
-    try:
+    with ranks(2, __file__, tmp_path):
         alone = weights_of_all(tmp_path / "one", 1)
-        assert [process.wait(timeout=300) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in "01")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     # DFR's solver stops at a tolerance, and so magnifies rounding.

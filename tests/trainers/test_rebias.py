@@ -1,9 +1,4 @@
 import copy
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +6,7 @@ import torch.nn.functional as F
 
 from hf_margctrl import ERMTrainer, HEXConfig, HEXTrainer, ReBiasConfig, ReBiasTrainer, SDConfig
 from hf_margctrl.errors import InputError
+from tests.processes import ranks
 from tests.trainers.two_model_setup import Network, all_weights, images, trainer_of
 
 PIXELS, LABELS = images()
@@ -127,23 +123,8 @@ torch.save(batch_statistics_runs(sys.argv[1], 2), f"{sys.argv[1]}/{os.environ['R
 
 
 def test_two_processes_give_the_hsic_the_projection_and_the_weights_of_one(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
-    shared = os.environ | meeting | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "CUDA_VISIBLE_DEVICES": ""}
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-c", SCRIPT, tmp_path],
-            cwd=Path(__file__).parents[2],
-            env=shared | {"RANK": rank, "LOCAL_RANK": rank},
-        )
-        for rank in "01"
-    ]
-    try:
-        assert [process.wait(timeout=600) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
-    alone = batch_statistics_runs(tmp_path / "alone", 1)
+    with ranks(2, "-c", SCRIPT, tmp_path):
+        alone = batch_statistics_runs(tmp_path / "alone", 1)
     assert alone["rebias"]["logged"].abs().min() > 1e-4
     for rank in "01":
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-3, atol=1e-5)

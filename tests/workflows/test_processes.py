@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import random
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -18,6 +17,7 @@ from transformers import Dinov2Config, Dinov2Model, ViTImageProcessor
 
 from hf_margctrl.cli import main
 from tests import tiny
+from tests.processes import free_port, ranks
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 SCRIPT = """
@@ -29,9 +29,8 @@ for flags in json.loads(sys.argv[1]):
 
 
 def launch(folder, n_processes, runs):
+    """A real `accelerate launch`, whose processes import everything afresh."""
     (folder / "runs.py").write_text(SCRIPT)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     command = [
         sys.executable,
         "-m",
@@ -43,7 +42,7 @@ def launch(folder, n_processes, runs):
         "--num_processes",
         n_processes,
         "--main_process_port",
-        port,
+        free_port(),
         folder / "runs.py",
         json.dumps(runs, default=str),
     ]
@@ -103,8 +102,9 @@ def test_two_processes_give_the_weights_and_metrics_of_one(tmp_path, text_flags,
 
 def test_three_processes_count_each_of_22_rows_once(tmp_path):
     common = ["--dataset_config", "n=22,d=10,rho=0.7", "--max_steps", 4, "--per_device_eval_batch_size", 8]
-    launch(tmp_path, 3, [[*common, "--per_device_train_batch_size", 4, "--output_dir", tmp_path / "three"]])
-    tiny.train(tmp_path / "one", *common, "--per_device_train_batch_size", 12)
+    shared = [*common, "--per_device_train_batch_size", 4, "--output_dir", tmp_path / "three"]
+    with ranks(3, RECIPES / "train.py", *shared):
+        tiny.train(tmp_path / "one", *common, "--per_device_train_batch_size", 12)
     results = assert_same_run(tmp_path / "three", tmp_path / "one", 3)
     assert sum(group["n"] for group in results["splits"]["test"]["groups"]) == 22
     assert (

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from transformers import TrainingArguments
 
@@ -48,6 +49,15 @@ def test_a_run_leaves_its_record_and_the_command_that_repeats_it(tmp_path, text_
     assert str(tmp_path) not in json.dumps(results)
     monkeypatch.chdir(tmp_path)
     assert tiny.train(tmp_path / "again", *shlex.split(results["command"])[2:])["splits"] == results["splits"]
+
+
+def test_the_curves_are_drawn_whatever_the_classes_are_called(tmp_path, real_plots):
+    rows = [row | {"label": {"neg": "猫", "pos": r"$\unknown$"}[row["label"]]} for row in tiny.reviews()]
+    tiny.train(
+        tmp_path / "run", "--dataset", tiny.write_csv(tmp_path / "odd.csv", rows), "--model", "bag-of-words", *QUICK
+    )
+    with Image.open(tmp_path / "run/curves.png") as plot:
+        assert plot.width > 500 and plot.convert("L").getextrema() == (0, 255)
 
 
 def test_test_labels_and_unused_groups_never_reach_the_weights(tmp_path, text_flags):

@@ -1,7 +1,3 @@
-import os
-import signal
-import subprocess
-import sys
 import time
 from types import SimpleNamespace
 
@@ -13,12 +9,13 @@ from hf_margctrl.commands.sweep import study as study_module
 from hf_margctrl.commands.sweep.study import SharedStudy, open_storage
 from hf_margctrl.errors import InputError
 from hf_margctrl.trainers.base import GroupTrainer
+from tests.processes import started
 
 FLAGS = "--loss erm --trials 4 --seeds 0 1 --fast_path false"
 RUNS = [SimpleNamespace(key=key) for key in "abc"]
-# A worker that stops in the middle of its second run, until it is told to go on.
+# A worker that stops in the middle of its second run, and waits to be killed.
 PAUSING_WORKER = """
-import itertools, sys
+import itertools, pathlib, signal, sys
 from hf_margctrl.cli import main
 from hf_margctrl.trainers.base import GroupTrainer
 
@@ -26,8 +23,8 @@ calls = itertools.count()
 
 def pause(self, resuming):
     if next(calls) == 1:
-        print("paused", flush=True)
-        sys.stdin.read()
+        pathlib.Path("paused").touch()
+        signal.pause()
 
 GroupTrainer.before_training = pause
 sys.exit(main(sys.argv[1:]))
@@ -46,17 +43,19 @@ def scores(results):
 
 def test_a_second_worker_shares_the_study_and_takes_over_from_a_killed_one(sweep, small_task, tmp_path, monkeypatch):
     folder = tmp_path / "sweep"
-    command = [sys.executable, "-c", PAUSING_WORKER, "sweep", *small_task, *FLAGS.split(), "--output_dir", str(folder)]
+    command = ["-c", PAUSING_WORKER, "sweep", *small_task, *FLAGS.split(), "--output_dir", str(folder)]
     # As under `accelerate launch`, where each process must become a worker of its own.
-    launched = os.environ | {"WORLD_SIZE": "2", "RANK": "1", "LOCAL_RANK": "1", "CUDA_VISIBLE_DEVICES": ""}
+    launched = {"WORLD_SIZE": "2", "RANK": "1", "LOCAL_RANK": "1", "CUDA_VISIBLE_DEVICES": ""}
     finished_at_the_kill = []
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=launched) as worker:
-        assert worker.stdout.readline() == "paused\n"
+    with started(*command, cwd=tmp_path, **launched) as worker:
+        while not (tmp_path / "paused").exists():
+            assert worker.is_alive()
+            time.sleep(0.01)
 
         def kill_the_awaited_worker(seconds):
             finished_at_the_kill.append(len(stored_keys(open_storage(None, folder))))
-            worker.send_signal(signal.SIGKILL)
-            worker.wait()
+            worker.kill()
+            worker.join()
             with (folder / "journal.log").open("a") as journal:
                 journal.write('{"op_code":4,"worker')  # the kill came in the middle of a write
 
