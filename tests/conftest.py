@@ -48,6 +48,8 @@ for _name, _value in ISOLATION.items():
     os.environ.pop(_name, None)
     if _value is not None:
         os.environ[_name] = _value
+# Marked as absent, or accelerate would search the disk for this optimiser at every training step.
+sys.modules.setdefault("lomo_optim", None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -60,6 +62,12 @@ def pytest_collection() -> Iterator[None]:
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()
+
+
+def pytest_runtest_logfinish() -> None:
+    """Every `Trainer.train` runs a full collection, which would search all that earlier tests imported and kept."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -83,6 +83,10 @@ def run_product(arguments, last_yaml):
         flags += ["--data_dir", f".{benchmark}"]
     if name == "sweep" and parse_settings(name, flags).search == "random":
         flags += ["--trials", "2"]
+    if name in ("train", "repair") and "--budget" not in values and searches(name, values):
+        flags += ["--budget", "2"]
+    if "--image_size" in values:
+        flags += ["--image_size", "16"]
     if "--storage" in values:
         flags += ["--storage", "sqlite:///study.db"]
     try:
@@ -91,6 +95,12 @@ def run_product(arguments, last_yaml):
         status = help_was_shown.code
     # A model that has had three steps may well miss a bar.
     assert status == 0 or (status == 3 and "--fail_under" in flags), arguments
+
+
+def searches(name, values):
+    """Whether the command tries many candidates, which --budget can cut."""
+    implied = "auto" if name == "repair" or "--shortcut" in values else "erm"
+    return values.get("--loss", implied) == "auto" and "budget" in flags_of(name)
 
 
 def check_extras(words):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy
 import torch
-from datasets import Dataset
+from datasets import Array3D, Dataset
 from transformers import AutoModelForImageClassification
 
 import hf_margctrl
@@ -130,7 +130,10 @@ class ScriptVariables(dict):
         for row in tiny.reviews(40):
             inputs = tiny.tokenizer()(row["text"]) if self.reads_text else {"pixel_values": torch.randn(3, 32, 32)}
             rows.append({**inputs, "label": int(row["label"] == "pos"), "topic": row["topic"], "place": row["topic"]})
-        return Dataset.from_list(rows).with_format(None if self.reads_text else "torch")
+        if self.reads_text:
+            return Dataset.from_list(rows)
+        # As nested lists, each line of pixels would become a tensor of its own.
+        return Dataset.from_list(rows).cast_column("pixel_values", Array3D((3, 32, 32), "float32")).with_format("torch")
 
     def trained(self):
         data = {"train_dataset": self["train"], "eval_dataset": self["validation"], "group_columns": ["topic"]}

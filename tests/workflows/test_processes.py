@@ -2,11 +2,8 @@
 
 import json
 import multiprocessing
-import os
 import random
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -17,39 +14,25 @@ from transformers import Dinov2Config, Dinov2Model, ViTImageProcessor
 
 from hf_margctrl.cli import main
 from tests import tiny
-from tests.processes import free_port, ranks
+from tests.processes import free_port, python, ranks
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 SCRIPT = """
-import json, sys
+import gc, json, sys
+gc.disable()  # to save searching the objects of torch and transformers
 from hf_margctrl.cli import main
 for flags in json.loads(sys.argv[1]):
     assert main(["train", *map(str, flags)]) == 0
+    gc.freeze()
 """
 
 
-def launch(folder, n_processes, runs):
+def launch_two(folder, runs):
     """A real `accelerate launch`, whose processes import everything afresh."""
     (folder / "runs.py").write_text(SCRIPT)
-    command = [
-        sys.executable,
-        "-m",
-        "accelerate.commands.launch",
-        "--config_file",
-        RECIPES / "accelerate/two_cpu_processes.yaml",
-    ]
-    command += [
-        "--num_processes",
-        n_processes,
-        "--main_process_port",
-        free_port(),
-        folder / "runs.py",
-        json.dumps(runs, default=str),
-    ]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-    finished = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=600)
-    assert finished.returncode == 0, finished.stderr[-3000:]
-    return finished.stdout
+    flags = ["--config_file", RECIPES / "accelerate/two_cpu_processes.yaml", "--main_process_port", free_port()]
+    script = [folder / "runs.py", json.dumps(runs, default=str)]
+    return python("-m", "accelerate.commands.launch", *flags, *script, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
 
 
 def assert_same_run(folder, other, n_processes):
@@ -94,7 +77,7 @@ def test_two_processes_give_the_weights_and_metrics_of_one(tmp_path, text_flags,
         [*common, *flags, "--per_device_train_batch_size", 8, "--output_dir", tmp_path / f"{name}2"]
         for name, flags in variants.items()
     ]
-    assert launch(tmp_path, 2, runs).count("test: ") == len(variants)
+    assert launch_two(tmp_path, runs).count("test: ") == len(variants)
     for name, flags in variants.items():
         tiny.train(tmp_path / name, *common, *flags, "--per_device_train_batch_size", 16)
         assert_same_run(tmp_path / f"{name}2", tmp_path / name, 2)

@@ -24,11 +24,16 @@ QUICK = ["--max_steps", 6, "--per_device_train_batch_size", 16, "--learning_rate
 
 
 @pytest.mark.parametrize(
-    ("loss", "lowest", "highest"),
-    [("erm", 0, 0.5), ("sd", 0.95, 1), ("sigma-damp", 0.95, 1), ("sigma-stitch", 0.95, 1), ("marg-log", 0.95, 1)],
+    ("flags", "lowest", "highest"),
+    [
+        ("--loss erm", 0, 0.5),
+        ("--loss sd", 0.95, 1),
+        # These share that preset, and need fewer than its 1,500 steps.
+        *((f"--loss {loss} --max_steps 600", 0.95, 1) for loss in ("sigma-damp", "sigma-stitch", "marg-log")),
+    ],
 )
-def test_the_linear_task_with_no_other_flag(tmp_path, loss, lowest, highest):
-    results = tiny.train(tmp_path, "--loss", loss)
+def test_the_linear_task_with_its_preset(tmp_path, flags, lowest, highest):
+    results = tiny.train(tmp_path, *flags.split())
     assert lowest <= results["splits"]["test"]["worst_group_accuracy"] <= highest
     assert not results["splits"]["test"]["warnings"]
     test = load_task().splits["test"]
