@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from transformers import TrainingArguments
 
@@ -23,11 +24,16 @@ QUICK = ["--max_steps", 6, "--per_device_train_batch_size", 16, "--learning_rate
 
 
 @pytest.mark.parametrize(
-    ("loss", "lowest", "highest"),
-    [("erm", 0, 0.5), ("sd", 0.95, 1), ("sigma-damp", 0.95, 1), ("sigma-stitch", 0.95, 1), ("marg-log", 0.95, 1)],
+    ("flags", "lowest", "highest"),
+    [
+        ("--loss erm", 0, 0.5),
+        ("--loss sd", 0.95, 1),
+        # These share that preset, and need fewer than its 1,500 steps.
+        *((f"--loss {loss} --max_steps 600", 0.95, 1) for loss in ("sigma-damp", "sigma-stitch", "marg-log")),
+    ],
 )
-def test_the_linear_task_with_no_other_flag(tmp_path, loss, lowest, highest):
-    results = tiny.train(tmp_path, "--loss", loss)
+def test_the_linear_task_with_its_preset(tmp_path, flags, lowest, highest):
+    results = tiny.train(tmp_path, *flags.split())
     assert lowest <= results["splits"]["test"]["worst_group_accuracy"] <= highest
     assert not results["splits"]["test"]["warnings"]
     test = load_task().splits["test"]
@@ -48,6 +54,15 @@ def test_a_run_leaves_its_record_and_the_command_that_repeats_it(tmp_path, text_
     assert str(tmp_path) not in json.dumps(results)
     monkeypatch.chdir(tmp_path)
     assert tiny.train(tmp_path / "again", *shlex.split(results["command"])[2:])["splits"] == results["splits"]
+
+
+def test_the_curves_are_drawn_whatever_the_classes_are_called(tmp_path, real_plots):
+    rows = [row | {"label": {"neg": "猫", "pos": r"$\unknown$"}[row["label"]]} for row in tiny.reviews()]
+    tiny.train(
+        tmp_path / "run", "--dataset", tiny.write_csv(tmp_path / "odd.csv", rows), "--model", "bag-of-words", *QUICK
+    )
+    with Image.open(tmp_path / "run/curves.png") as plot:
+        assert plot.width > 500 and plot.convert("L").getextrema() == (0, 255)
 
 
 def test_test_labels_and_unused_groups_never_reach_the_weights(tmp_path, text_flags):
