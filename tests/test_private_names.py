@@ -7,7 +7,6 @@ from transformers import Trainer
 
 PACKAGE = Path(__file__).parents[1] / "hf_margctrl"
 COMPATIBILITY = {"compat.py", "trainers/compat.py"}
-NOT_YET_MOVED = {"cli/__init__.py", "data/read/hub_datasets.py", "models/loading.py"}
 DOCUMENTED = {"_replace", "_asdict", "_fields"}  # of named tuples
 LOOK_UPS = {"getattr", "setattr", "hasattr", "pop", "get"}
 
@@ -59,4 +58,4 @@ class Ours(Trainer):
 def test_only_the_compatibility_modules_use_private_names():
     sources = {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")}
     found = foreign_private_names({path: source for path, source in sources.items() if path not in COMPATIBILITY})
-    assert found.keys() == NOT_YET_MOVED, found
+    assert found == {}

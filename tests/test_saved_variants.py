@@ -102,11 +102,9 @@ OTHER_CELLS = {
 def stored(folder: Path, name: str, content: bytes) -> dict:
     """Each command's predictions, the trained model's logits among them."""
     (folder / name).write_bytes(content)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hf_margctrl.training.storing.plot_curves", lambda results, path: path.touch())  # slow
-        for command, flags in COMMANDS.items():
-            groups = ["--group_columns", "site", "age", "--group_bins", "age=40.0"]
-            assert main([command, *flags, str(folder / name), *groups, "--output_dir", str(folder / command)]) == 0
+    for command, flags in COMMANDS.items():
+        groups = ["--group_columns", "site", "age", "--group_bins", "age=40.0"]
+        assert main([command, *flags, str(folder / name), *groups, "--output_dir", str(folder / command)]) == 0
     return {command: pq.read_table(folder / command / "predictions.parquet").to_pylist() for command in COMMANDS}
 
 

@@ -7,10 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.modalities.base import Example
-from hf_margctrl.data.modalities.image import thumbnail_of
 from hf_margctrl.data.task import Task
-
-__all__ = ["Example", "ExampleOf", "examples_from", "thumbnail_of"]
 
 ExampleOf = Callable[[str], Example | None]
 

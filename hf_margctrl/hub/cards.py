@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -37,10 +38,8 @@ def write_card(
     return shown
 
 
-def render_card(results: Mapping[str, Any]) -> str:
-    repo_id = (results.get("hub") or {}).get("repo_id")
-    own_name = results.get("card", {}).get("model_name") or (repo_id and repo_id.rpartition("/")[2])
-    title = " ".join((own_name or f"{Path(results['model']['name']).name}-{results['method']}").split())
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hf_margctrl.hub", ""),
         finalize=_as_text,
@@ -49,8 +48,15 @@ def render_card(results: Mapping[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "group_name": group_name, "listed": _listed, "shown": _shown}
+    return environment.get_template("model_card.md.jinja")
+
+
+def render_card(results: Mapping[str, Any]) -> str:
+    repo_id = (results.get("hub") or {}).get("repo_id")
+    own_name = results.get("card", {}).get("model_name") or (repo_id and repo_id.rpartition("/")[2])
+    title = " ".join((own_name or f"{Path(results['model']['name']).name}-{results['method']}").split())
     command = results.get("command")
-    body = environment.get_template("model_card.md.jinja").render(
+    body = _template().render(
         run=publishable(results),
         title=title,
         averages=AVERAGE_TITLES,

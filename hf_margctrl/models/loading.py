@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
-from transformers.utils import cached_file
 
+from hf_margctrl.compat import file_if_present
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.heads import head_name
 from hf_margctrl.models.pretrained import explaining_failure, read_classifier, read_config, read_processor
@@ -43,7 +43,7 @@ def load_processor(
 
 def _optional_file(name: str, file: str, revision: str | None) -> str | None:
     with explaining_failure(name):
-        return cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False)
+        return file_if_present(name, file, revision)
 
 
 def _adapter_base(name: str, revision: str | None) -> str | None:

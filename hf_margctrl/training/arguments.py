@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NoReturn
 
 import torch
@@ -34,13 +35,16 @@ class _Parser(HfArgumentParser):
         raise InputError(f"{message}.")
 
 
+@cache
+def _parser() -> _Parser:
+    return _Parser(TrainingArguments, allow_abbrev=False)
+
+
 def given_arguments(flags: Sequence[str], values: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Only the arguments that the user gave, as flags or as values, so that presets can fill in the rest."""
     names = [field.name for field in dataclasses.fields(TrainingArguments) if field.init]
     unset = object()
-    parsed = _Parser(TrainingArguments, allow_abbrev=False).parse_args(
-        list(flags), argparse.Namespace(**dict.fromkeys(names, unset))
-    )
+    parsed = _parser().parse_args(list(flags), argparse.Namespace(**dict.fromkeys(names, unset)))
     given = {name: value for name, value in vars(parsed).items() if value is not unset} | dict(values or {})
     for name, value in given.items():
         if name in REPLACED:

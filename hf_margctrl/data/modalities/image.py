@@ -143,12 +143,3 @@ def _resize_processor(processor: Any, side: int) -> None:
     processor.size = type(processor.size)(**{key: round(value * ratio) for key, value in size.items()})
     if crop:
         processor.crop_size = type(processor.crop_size)(height=side, width=side)
-
-
-def __getattr__(name: str) -> Any:
-    """Until training/preparation.py and training/plan.py use `data.rows`."""
-    if name != "ImageInputs":
-        raise AttributeError(name)
-    from hf_margctrl.data.modalities.image_batches import ImageInputs
-
-    return ImageInputs

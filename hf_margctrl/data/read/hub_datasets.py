@@ -8,6 +8,7 @@ from typing import Any
 import datasets
 from huggingface_hub import HfApi, errors as hub_errors
 
+from hf_margctrl.compat import fingerprint_of
 from hf_margctrl.data.prepare.labels import named_indices
 from hf_margctrl.data.prepare.splits import with_standard_names
 from hf_margctrl.data.read.source import UNSPLIT, Source
@@ -54,7 +55,7 @@ def read_saved(folder: Path) -> Source:
 
 def source_of(loaded: datasets.Dataset | Mapping[str, datasets.Dataset], name: str) -> Source:
     parts = with_standard_names({UNSPLIT: loaded} if isinstance(loaded, datasets.Dataset) else loaded)
-    source = Source(tables={}, name=name, version=" ".join(part._fingerprint for part in parts.values()))
+    source = Source(tables={}, name=name, version=" ".join(map(fingerprint_of, parts.values())))
     declared = {split: _class_names(part.features) for split, part in parts.items()}
     for split, part in parts.items():
         table = part.with_format("arrow")[:]  # follows `select`, `shuffle` and `filter`, with a chunk for each row
