@@ -6,7 +6,6 @@ import logging
 import re
 import zlib
 from io import BufferedReader
-from itertools import islice
 from pathlib import Path
 
 from hf_margctrl.data.limits import FREELY_UNPACKED_BYTES, MOST_EXPANSION
@@ -15,13 +14,13 @@ from hf_margctrl.errors import InputError
 logger = logging.getLogger(__name__)
 
 BLOCK_BYTES = 1 << 22
-WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+OTHER_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+PLAIN_LINES = re.compile(rb"^[\t\r -~]*\n", re.MULTILINE)
 
 
 def utf8_content(file: BufferedReader, path: Path, encoding: str | None) -> bytes:
     content = _gunzip(file, path) if file.peek(2)[:2] == b"\x1f\x8b" else file.read()
-    if not content.isascii() or b"\0" in content or encoding:
+    if encoding or b"\0" in content or not _is_utf8(content):
         encoding = encoding or _encoding(content, path)
         try:
             content = content.decode(encoding).encode()
@@ -60,22 +59,16 @@ def _gunzip(file: BufferedReader, path: Path) -> bytes:
     return b"".join(blocks)
 
 
-def _encoding(content: bytes, path: Path) -> str:
-    """Where charset-normalizer cannot tell, UTF-8 is tried, and its failure names the line.
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="ignore").encode() == content
 
-    Given a whole table, it samples the ASCII between the words in doubt, and may pass over valid UTF-8.
-    """
+
+def _encoding(content: bytes, path: Path) -> str:
+    """For a file that is not UTF-8. Where the library cannot tell, decoding as UTF-8 fails and names the line."""
     from charset_normalizer import from_bytes
 
-    if content.startswith(WIDE_MARKS) or 8 * content[:400].count(0) > len(content[:400]):
-        sample, candidates, most_mess = content, WIDE_ENCODINGS, 1.0
-    else:
-        runs = list(islice(re.finditer(rb"[\x80-\xff]+", content), 500))
-        if 2 * sum(run[0].decode(errors="ignore").encode() == run[0] for run in runs) >= len(runs):
-            return "utf-8"
-        near = b" ".join(content[max(run.start() - 6, 0) : run.end() + 6] for run in runs)
-        sample, candidates, most_mess = re.sub(rb"[^\w\x80-\xff]", b" ", near), ["cp1252"], 0.5
-    best = from_bytes(sample, cp_isolation=candidates, threshold=most_mess).best()
+    # It judges by samples, which would miss a few foreign lines among plain ones.
+    best = from_bytes(PLAIN_LINES.sub(b"", content), cp_isolation=OTHER_ENCODINGS, threshold=0.3).best()
     if best and best.encoding == "cp1252":
-        logger.warning("%s is read as Windows-1252 (%.30s). If that is wrong, pass --encoding.", path.name, best)
+        logger.warning("%s is read as Windows-1252 (%.60r). If that is wrong, pass --encoding.", path.name, str(best))
     return best.encoding if best else "utf-8"
