@@ -26,7 +26,9 @@ def copy_of_given(model: Any, processor: Any, trust_remote_code: bool = False) -
     modality = MODALITIES[kind_of(model.config)]
     if processor is not None:
         return model, copy.deepcopy(processor)
-    if not model.name_or_path and modality.auto_class and model.config.model_type != "timm_wrapper":
+    if not modality.auto_class:
+        return model, None
+    if not model.name_or_path and model.config.model_type != "timm_wrapper":
         raise InputError("Give the model's tokenizer or image processor as processing_class.")
     return model, load_processor(model.name_or_path, model, trust_remote_code=trust_remote_code)
 

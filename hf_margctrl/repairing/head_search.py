@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from sklearn.metrics import mutual_info_score
 
 from hf_margctrl.heads.probes import Probes
@@ -63,8 +64,10 @@ class HeadSearch:
         self.settings: dict[str, Setting] = {}
         self._start = np.zeros((n_classes, features.shape[1] + 1), np.float32) if start is None else start
         self._start_logits = features @ self._start[:, :-1].T + self._start[:, -1]
+        self._moves_with = np.arange(n_classes)
         if start is not None:
-            self._add(GIVEN, True, None, 0.0, 0.0)
+            self._add(GIVEN, True, None, np.zeros_like(start), np.zeros_like(self._start_logits))
+            self._moves_with = _nearest_seen_classes(self._start_logits, self.labels)
 
     @cached_property
     def suspects(self) -> list[Suspect]:
@@ -118,10 +121,9 @@ class HeadSearch:
         fitted = self.probes.fit(setting.penalty, log_odds, weights.astype(float), margin_loss)
         self._add(name, setting.loss == "erm" and setting.cue is None, setting.cue, *fitted)
 
-    def _add(
-        self, name: str, is_reference: bool, cue: int | None, head: np.ndarray | float, logits: np.ndarray | float
-    ) -> None:
-        self.heads[name], predictions = self._start + head, (self._start_logits + logits).argmax(axis=1)
+    def _add(self, name: str, is_reference: bool, cue: int | None, head: np.ndarray, logits: np.ndarray) -> None:
+        self.heads[name] = self._start + head[self._moves_with]
+        predictions = (self._start_logits + logits[:, self._moves_with]).argmax(axis=1)
         self.trials.append(Trial(name, is_reference, predictions, predictions == self.labels, cue))
 
     def _adjusted(self, penalty: float, strength: float = 1.0) -> list[Setting]:
@@ -132,3 +134,11 @@ class HeadSearch:
 
     def _log_odds(self, values: np.ndarray, strength: float = 1.0) -> np.ndarray:
         return log_odds_from(values, self.labels, self.pool.part_of_row, self.n_classes, strength)
+
+
+def _nearest_seen_classes(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each class itself or, if no row has it, the one most often taken for it. Moving together keeps their boundary."""
+    seen, probabilities = np.unique(labels), softmax(logits, axis=1)
+    nearest = seen[np.argmax([probabilities[labels == label].mean(axis=0) for label in seen], axis=0)]
+    nearest[seen] = seen
+    return nearest

@@ -9,6 +9,7 @@ import random
 import pytest
 
 from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.errors import InputError
 from tests.data.samples import write_workbook
 
 WESTERN = ["word", "NA", "null", "007", "1.10", "1e5", "TRUE", "café", "5 €", " ", ",", ";", "\t", "|", '"', "\n", "\\"]
@@ -25,7 +26,12 @@ def random_table(rng: random.Random, pieces: list[str]) -> list[list[str]]:
 
 
 def cells(path) -> list[list[str]]:
-    table = read_table(path)
+    try:
+        table = read_table(path)
+    except InputError as error:
+        # A few lines of symbols may look like no language. They are then refused, and never misread.
+        assert "--encoding" in str(error)
+        table = read_table(path, encoding="cp1252")
     return [table.column_names, *(list(row.values()) for row in table.to_pylist())]
 
 

@@ -3,7 +3,7 @@ import pytest
 from datasets import Dataset
 
 from hf_margctrl.data.batches import Rows
-from hf_margctrl.data.modalities.text import TextInputs
+from hf_margctrl.data.modalities.text_batches import TextInputs
 from hf_margctrl.models.frozen import FrozenBackbone
 from hf_margctrl.models.inference import predict_features, predict_logits
 from tests import tiny

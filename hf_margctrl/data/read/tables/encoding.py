@@ -20,8 +20,8 @@ PLAIN_LINES = re.compile(rb"^[\t\r -~]*\n", re.MULTILINE)
 
 def utf8_content(file: BufferedReader, path: Path, encoding: str | None) -> bytes:
     content = _gunzip(file, path) if file.peek(2)[:2] == b"\x1f\x8b" else file.read()
-    if encoding or b"\0" in content or not _is_utf8(content):
-        encoding = encoding or _encoding(content, path)
+    if encoding or b"\0" in content or not content.isascii():
+        encoding = encoding or ("utf-8" if _is_utf8(content) else _encoding(content, path))
         try:
             content = content.decode(encoding).encode()
         except LookupError:
@@ -60,7 +60,9 @@ def _gunzip(file: BufferedReader, path: Path) -> bytes:
 
 
 def _is_utf8(content: bytes) -> bool:
-    return content.decode(errors="ignore").encode() == content
+    """Also with a stray byte, whose line is then named. Read as anything else, all its other accents would be lost."""
+    text = content.decode(errors="ignore")
+    return "\0" not in text and len(content) - len(text.encode()) <= len(text.encode()) - len(text)
 
 
 def _encoding(content: bytes, path: Path) -> str:
@@ -68,7 +70,7 @@ def _encoding(content: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes
 
     # It judges by samples, which would miss a few foreign lines among plain ones.
-    best = from_bytes(PLAIN_LINES.sub(b"", content), cp_isolation=OTHER_ENCODINGS, threshold=0.3).best()
+    best = from_bytes(PLAIN_LINES.sub(b"", content), cp_isolation=OTHER_ENCODINGS, threshold=0.5).best()
     if best and best.encoding == "cp1252":
         logger.warning("%s is read as Windows-1252 (%.60r). If that is wrong, pass --encoding.", path.name, str(best))
     return best.encoding if best else "utf-8"
