@@ -150,6 +150,6 @@ def lbfgs_step(heads: Tensor, objective: Objective, step: int, *, units: Tensor,
         free.grad = gradients * units
         return sums.sum()
 
-    options = {"history_size": 8, "tolerance_change": 1e-5, "line_search_fn": "strong_wolfe"}
+    options: dict[str, Any] = {"history_size": 8, "tolerance_change": 1e-5, "line_search_fn": "strong_wolfe"}
     torch.optim.LBFGS([free], max_iter=iterations, **options).step(evaluate)
     return heads + free * units

@@ -18,7 +18,7 @@ from hf_margctrl.models.networks import label_maps
 from hf_margctrl.models.video_resnet import VideoResNetClassifier, VideoResNetConfig
 
 
-def without_adapters(model: nn.Module) -> nn.Module:
+def without_adapters(model: PreTrainedModel) -> PreTrainedModel:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 

@@ -41,7 +41,7 @@ class ConvNetClassifier(PooledClassifier):
             return super().features(pixel_values)
         maps = pixel_values.permute(2, 3, 1, 0).contiguous()
         for convolution, norm in zip(self.body[::3], self.body[1::3], strict=True):
-            maps = convolve(maps, convolution.weight)
+            maps = convolve(maps, convolution.get_parameter("weight"))
             # BatchNorm pools every axis but the second, so positions and rows may change places.
             maps = norm(maps.flatten(0, 1).unsqueeze(-1)).relu_().view(maps.shape)
         return maps.flatten(0, 1).mean(dim=0).T.contiguous()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import xxhash
 from torch import nn
+from transformers import PreTrainedModel
 
 from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.data.row_cache import cached_rows, folder_for
@@ -26,7 +27,7 @@ UNIMPORTANT_CONFIG = ("id2label", "label2id", "label_names", "num_classes", "_na
 class FrozenBackbone:
     """Features are centred and given one common scale, so that one set of defaults suits every backbone."""
 
-    def __init__(self, model: nn.Module, fresh_modules: Collection[str], splits: Mapping[str, Rows]) -> None:
+    def __init__(self, model: PreTrainedModel, fresh_modules: Collection[str], splits: Mapping[str, Rows]) -> None:
         self.model = model
         for name in set(fresh_modules) - {head_name(model)}:
             _make_pass_through(model.get_submodule(name))
@@ -118,7 +119,7 @@ def _spread(features: np.ndarray) -> float:
     return float(np.sqrt(sum(np.square(block - mean).sum() for block in blocks) / features.size))
 
 
-def _identity(model: nn.Module) -> list[Any]:
+def _identity(model: PreTrainedModel) -> list[Any]:
     digest = xxhash.xxh3_128()
     for tensor in model.state_dict().values():
         digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())

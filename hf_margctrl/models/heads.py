@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.calibration import Calibration
+
+Head = nn.Linear | nn.Conv2d
 
 
 def logits_of(outputs: Any) -> torch.Tensor:
@@ -34,7 +36,7 @@ def head_name(model: nn.Module) -> str:
     names = [
         name
         for name, module in model.named_modules()
-        if isinstance(module, nn.Linear | nn.Conv2d)
+        if isinstance(module, Head)
         and n_logits in (None, module.weight.shape[0])
         and "original_module" not in name  # PEFT's unused copy
         and ".lora_" not in name
@@ -44,8 +46,8 @@ def head_name(model: nn.Module) -> str:
     return names[-1]
 
 
-def find_head(model: nn.Module) -> nn.Module:
-    return model.get_submodule(head_name(model))
+def find_head(model: nn.Module) -> Head:
+    return cast(Head, model.get_submodule(head_name(model)))
 
 
 def head_of(model: nn.Module) -> torch.Tensor:
@@ -78,7 +80,7 @@ def outputs_and_features(model: nn.Module, inputs: dict[str, Any], wrapped: Any 
     return outputs, _features_behind(find_head(model), recorded[-1], logits_of(outputs))
 
 
-def _features_behind(head: nn.Module, recorded: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+def _features_behind(head: Head, recorded: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
     """A decoder applies its head to every token. This keeps the features of the token whose logits it returned."""
     tokens = recorded.unflatten(1, (-1, head.weight[0].numel()))
     if tokens.shape[1] == 1:

@@ -1,5 +1,7 @@
 """RUBi and LearnedMixin: the model trains in an ensemble with a biased one, and predicts alone."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -59,7 +61,7 @@ class LearnedMixinTrainer(TwoModelTrainer):
             return (self.example_losses(joined, labels) + self.method_config.entropy_weight * entropy).mean()
 
         outputs, logits, features = self.main_pass(model, batch)
-        gate = self.gate.network
+        gate = cast(nn.Linear, self.gate.network)
         # Copies, so that the model's gradient passes through the gate as it was before its own step.
         held = gate.weight.detach().clone(), gate.bias.detach().clone()
         self.gate.update(ensemble_loss(logits.detach(), gate(features.detach())), len(labels))

@@ -1,6 +1,6 @@
 """HEX (Wang et al. 2019): the logits that an image's texture explains are projected out while training."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +12,7 @@ from hf_margctrl.losses.ensembles import projected_out
 from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.models.biased import input_kind, n_classes_of
 from hf_margctrl.models.cooccurrence import GreyLevelCooccurrence
-from hf_margctrl.models.heads import find_head
+from hf_margctrl.models.heads import Head, find_head
 from hf_margctrl.trainers.base import Batch, Loss, batch_loss
 from hf_margctrl.trainers.methods.two_models import BiasedSideTrainer
 
@@ -28,7 +28,9 @@ class TextureBranch(nn.Module, TrainerCallback):
     step the running lengths are folded into the model's own head.
     """
 
-    def __init__(self, head: nn.Module, n_classes: int, config: Any) -> None:
+    running_norms: torch.Tensor
+
+    def __init__(self, head: Head, n_classes: int, config: Any) -> None:
         super().__init__()
         n_features = head.weight.shape[1]
         self.texture = GreyLevelCooccurrence(config.grey_levels, config.texture_features)
@@ -76,7 +78,7 @@ class HEXTrainer(BiasedSideTrainer):
 
     @batch_loss
     def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
-        branch = self.branch.network
+        branch = cast(TextureBranch, self.branch.network)
         outputs, own_logits, features = self.main_pass(model, batch)
         features, labels = self.whole_batch(features), self.whole_batch(batch.labels)
         branch.follow(features, is_first=self.state.global_step == 0)

@@ -48,7 +48,7 @@ class ReBiasTrainer(TwoModelTrainer):
         kernels, parts = zip(*(self._pursue(biased, weights.detach(), batch) for biased in self.biased), strict=True)
         hsic = (weights * sum(kernels[1:], kernels[0])).sum()
         main_loss = self.example_losses(logits, batch.labels).mean()
-        noted = {"feature_scale": _scale(features), "main_loss": main_loss, "kernel_width": width}
+        noted: dict[str, Any] = {"feature_scale": _scale(features), "main_loss": main_loss, "kernel_width": width}
         noted |= {name: sum(part[name] for part in parts) / len(parts) for name in parts[0]} | {"hsic": hsic}
         gradient = noted.pop("biased_grad_norm")
         self.monitor.note(
