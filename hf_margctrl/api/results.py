@@ -139,7 +139,8 @@ class Result:
             )
         else:
             return None
-        # A frame keeps the page's styles out of the notebook's.
+        # A frame keeps the page's styles out of the notebook's. Without a base, its links would load the notebook.
+        page += '<base href="about:srcdoc">'
         style = "width: 100%; height: 720px; border: 0; resize: vertical"
         return f'<iframe title="Report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 

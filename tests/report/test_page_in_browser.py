@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from hf_margctrl import Result
 from hf_margctrl.report.page import REPORT_FILE, Example, write_report
 from tests.report.samples import audit_of, birds, picture_example, shortcuts, verdict
 
@@ -100,3 +101,13 @@ def test_markup_shows_as_text_and_makes_no_element(tab, tmp_path):
         return elements, tab.title().count(text), tab.locator("main").text_content().count(text)
 
     assert shown(MARKUP) == shown("-plain")
+
+
+def test_in_a_notebook_the_page_shows_and_its_links_stay_inside_it(tab, tmp_path):
+    full_report(tmp_path)
+    (tmp_path / "notebook.html").write_text(Result(tmp_path)._repr_html_(), encoding="utf-8")
+    tab.goto((tmp_path / "notebook.html").as_uri())
+    inside = tab.frame_locator("iframe")
+    inside.get_by_role("link", name="Margins").click()
+    inside.locator(":target").wait_for(timeout=5000)
+    assert inside.locator("h1").count() == 1 and "Margins" in inside.locator(":target").text_content()

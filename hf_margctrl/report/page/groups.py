@@ -36,8 +36,9 @@ def group_charts(results: Results, models: Sequence[Scored]) -> list[GroupChart]
     verdict = results.verdict
     if not verdict:
         return [_chart([model]) for model in alone]
-    erm = Scored("ERM" if verdict.reference == "erm" else "As given", verdict.split, verdict.erm)
-    chosen = Scored((results.get("auto") or {}).get("chosen", main.name), verdict.split, verdict.chosen)
+    trial = (results.get("auto") or {}).get("chosen", main.name)
+    before, after = ("ERM", trial) if verdict.reference == "erm" else ("As given", "Repaired")
+    erm, chosen = Scored(before, verdict.split, verdict.erm), Scored(after, verdict.split, verdict.chosen)
     paired = _chart(
         [erm] if verdict.outcome == "erm" or verdict.is_unchanged else [erm, chosen], verdict.groups == "model-labelled"
     )
