@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
+from hf_margctrl import __version__
 from hf_margctrl.cli.stops import explain_stop, release_quietly
 from hf_margctrl.compat import close_progress_bars
 from hf_margctrl.errors import GateFailed, InputError, TrainingDiverged, unknown
@@ -123,6 +124,7 @@ def parse_settings(name: str, arguments: Sequence[str]) -> Any:
 
 def _choose_command(arguments: list[str]) -> Command:
     parser = Parser(prog="hf-margctrl", description="Find the shortcuts a classifier leans on, and train them out.")
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
         commands.add_parser(name, help=command.summary)

@@ -71,6 +71,11 @@ def test_an_audit_pushes_its_scores_into_the_card(found, hub, logged_in):
     )
 
 
+def test_a_bare_text_is_not_taken_for_a_dataset(leaning):
+    with pytest.raises(mc.InputError, match="put it in a list"):
+        leaning.predict("a good film " * 100)
+
+
 def test_predictions_keep_the_frames_index_and_need_no_label(leaning, fresh):
     rows = fresh.drop(columns="label").set_axis([f"r{n}" for n in range(len(fresh))]).iloc[::-1].assign(text="other")
     predicted = leaning.predict(rows)
