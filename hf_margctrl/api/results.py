@@ -88,8 +88,8 @@ class Result:
         from hf_margctrl.api.predicting import predict
         from hf_margctrl.data.loading import load_inputs
 
-        # Path.exists would raise for a text that is too long for a name.
-        if isinstance(rows, str) and " " in rows and not os.path.exists(os.path.expanduser(rows)):  # noqa: PTH
+        # os.path, because Path.exists would raise for a text that is too long for a name.
+        if isinstance(rows, str) and " " in rows and not os.path.lexists(Path(rows).expanduser()):
             raise InputError(f"There is no file or folder {rows[:60]!r}. To predict one text, put it in a list.")
         trained_on = self.record.get("dataset", {})
         kind = trained_on.get("kind") or getattr(self.classifier, "kind", "")

@@ -201,7 +201,7 @@ def test_one_foreign_line_among_many_plain_ones_is_not_misread(tmp_path, caplog)
 
 
 def test_valid_utf8_is_never_second_guessed(tmp_path):
-    for text in ("猫", "cafÃ©", "😀😀 !!! ###"):
+    for text in ("猫", "cafÃ©", "A café\0", "A padded café" + "\0" * 20, "😀😀 !!! ###"):
         assert set(read(tmp_path, "text,label\n" + f"{text},1\n" * 200)["text"].to_pylist()) == {text}
 
 

@@ -14,7 +14,7 @@ from hf_margctrl.errors import InputError
 logger = logging.getLogger(__name__)
 
 BLOCK_BYTES = 1 << 22
-OTHER_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 PLAIN_LINES = re.compile(rb"^[\t\r -~]*\n", re.MULTILINE)
 
 
@@ -62,7 +62,8 @@ def _gunzip(file: BufferedReader, path: Path) -> bytes:
 def _is_utf8(content: bytes) -> bool:
     """Also with a stray byte, whose line is then named. Read as anything else, all its other accents would be lost."""
     text = content.decode(errors="ignore")
-    return "\0" not in text and len(content) - len(text.encode()) <= len(text.encode()) - len(text)
+    is_wide = 8 * text.count("\0") > len(text)
+    return not is_wide and len(content) - len(text.encode()) <= len(text.encode()) - len(text)
 
 
 def _encoding(content: bytes, path: Path) -> str:
@@ -70,7 +71,7 @@ def _encoding(content: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes
 
     # It judges by samples, which would miss a few foreign lines among plain ones.
-    best = from_bytes(PLAIN_LINES.sub(b"", content), cp_isolation=OTHER_ENCODINGS, threshold=0.5).best()
+    best = from_bytes(PLAIN_LINES.sub(b"", content), cp_isolation=ENCODINGS, threshold=0.5).best()
     if best and best.encoding == "cp1252":
         logger.warning("%s is read as Windows-1252 (%.60r). If that is wrong, pass --encoding.", path.name, str(best))
     return best.encoding if best else "utf-8"
