@@ -1,15 +1,20 @@
 """The method that chooses a method."""
 
 import re
-from dataclasses import dataclass
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.methods.declaration import Method, MethodConfig, hyperparameter
+from hf_margctrl.methods.declaration import MethodConfig, declare, hyperparameter
 
 MINUTES_IN = {"s": 1 / 60, "m": 1.0, "min": 1.0, "h": 60.0}
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "auto",
+    "infers the shortcut, tries ways to remove it, and keeps ERM unless one wins",
+    paper="this project",
+    module="repairing.trainer",
+    tunes_itself=True,
+)
 class AutoConfig(MethodConfig):
     """Each round gives ERM one trial and its rivals one. By default a head gets 26 rounds, and a whole model 1."""
 
@@ -22,16 +27,3 @@ def parse_budget(text: str) -> dict[str, float]:
     if not found or not float(found[1] or found[2]):
         raise InputError(f"--budget is a number of trials, such as 3, or a time, such as 90s, 30m or 2h, not {text!r}.")
     return {"rounds": int(found[1])} if found[1] else {"minutes": float(found[2]) * MINUTES_IN[found[3]]}
-
-
-AUTOMATIC = [
-    Method(
-        name="auto",
-        title="Auto",
-        summary="infers the shortcut, tries ways to remove it, and keeps ERM unless one wins",
-        paper="this project",
-        trainer="hf_margctrl.repairing.trainer:AutoTrainer",
-        config=AutoConfig,
-        tunes_itself=True,
-    )
-]

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 
 from hf_margctrl.methods.baselines_balancing import CAUTIOUS_HEAD, own_sampling
-from hf_margctrl.methods.declaration import Method, MethodConfig, hyperparameter
-
-# A compiled model does not run the hook that reads its features.
-UNCOMPILED = {"torch_compile": False}
+from hf_margctrl.methods.declaration import UNCOMPILED, MethodConfig, declare, hyperparameter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +17,12 @@ class FirstStageConfig(MethodConfig):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "jtt",
+    "trains twice, the second time upweighting the first model's mistakes",
+    paper="Liu et al. 2021",
+    presets=own_sampling(head=CAUTIOUS_HEAD | {"first_stage_weight_decay": 1.0}, text={"upweight": 6.0}),
+)
 class JTTConfig(FirstStageConfig):
     """Train briefly, then start again and draw the rows that were misclassified `upweight` times as often."""
 
@@ -29,7 +31,16 @@ class JTTConfig(FirstStageConfig):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "cnc",
+    "pulls together rows of one class that a first model tells apart",
+    paper="Zhang et al. 2022",
+    presets=own_sampling(
+        head=CAUTIOUS_HEAD | {"weight_decay": 0.1, "first_stage_weight_decay": 1.0},
+        image=UNCOMPILED,
+        scratch=UNCOMPILED,
+    ),
+)
 class CnCConfig(FirstStageConfig):
     """contrastive_weight * the contrastive loss + (1 - contrastive_weight) * the classification loss"""
 
@@ -46,7 +57,12 @@ class CnCConfig(FirstStageConfig):
     set_size: int = hyperparameter(16, "the most rows in each of the four sets of a contrastive block", at_least=1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "lff",
+    "upweights the rows that a deliberately biased network fails on",
+    paper="Nam et al. 2020",
+    presets={"head": CAUTIOUS_HEAD | {"weight_decay": 0.1}},
+)
 class LfFConfig(MethodConfig):
     """A second, biased network minimises (1 - p^amplification) / amplification, with p the true class's probability."""
 
@@ -55,7 +71,12 @@ class LfFConfig(MethodConfig):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "xrm",
+    "infers groups from the mistakes of twin networks, then balances them",
+    paper="Pezeshki et al. 2024",
+    presets=own_sampling(head=CAUTIOUS_HEAD, text={"first_stage_epochs": 2.0}),
+)
 class XRMConfig(FirstStageConfig):
     """Twin networks infer the groups, on which `group_method` then trains."""
 
@@ -67,47 +88,3 @@ class XRMConfig(FirstStageConfig):
         choices=["group-dro", "rwg", "subg"],
     )
     step_size: float = hyperparameter(0.01, "GroupDRO's step size", at_least=0)
-
-
-INFERRING = [
-    Method(
-        name="jtt",
-        title="JTT",
-        summary="trains twice, the second time upweighting the first model's mistakes",
-        paper="Liu et al. 2021",
-        trainer="hf_margctrl.trainers.methods.jtt:JTTTrainer",
-        config=JTTConfig,
-        presets=own_sampling(head=CAUTIOUS_HEAD | {"first_stage_weight_decay": 1.0}, text={"upweight": 6.0}),
-    ),
-    Method(
-        name="cnc",
-        title="CnC",
-        summary="pulls together rows of one class that a first model tells apart",
-        paper="Zhang et al. 2022",
-        trainer="hf_margctrl.trainers.methods.cnc:CnCTrainer",
-        config=CnCConfig,
-        presets=own_sampling(
-            head=CAUTIOUS_HEAD | {"weight_decay": 0.1, "first_stage_weight_decay": 1.0},
-            image=UNCOMPILED,
-            scratch=UNCOMPILED,
-        ),
-    ),
-    Method(
-        name="lff",
-        title="LfF",
-        summary="upweights the rows that a deliberately biased network fails on",
-        paper="Nam et al. 2020",
-        trainer="hf_margctrl.trainers.methods.lff:LfFTrainer",
-        config=LfFConfig,
-        presets={"head": CAUTIOUS_HEAD | {"weight_decay": 0.1}},
-    ),
-    Method(
-        name="xrm",
-        title="XRM",
-        summary="infers groups from the mistakes of twin networks, then balances them",
-        paper="Pezeshki et al. 2024",
-        trainer="hf_margctrl.trainers.methods.xrm:XRMTrainer",
-        config=XRMConfig,
-        presets=own_sampling(head=CAUTIOUS_HEAD, text={"first_stage_epochs": 2.0}),
-    ),
-]

@@ -1,11 +1,16 @@
 """The baselines that fit the last layer again after training: DFR and AFR."""
 
-from dataclasses import dataclass
-
-from hf_margctrl.methods.declaration import Method, MethodConfig, hyperparameter
+from hf_margctrl.methods.declaration import MethodConfig, declare, hyperparameter
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "dfr",
+    "fits the last layer again on balanced samples of the validation split",
+    paper="Kirichenko et al. 2023",
+    needs="validation groups",
+    # Behind a frozen backbone the refit replaces all that training has learnt.
+    presets={"head": {"num_train_epochs": 1, "eval_strategy": "epoch"}},
+)
 class DFRConfig(MethodConfig):
     """Each head minimises the sum of its subsample's losses + l1_penalty * the L1 norm of its weights."""
 
@@ -15,7 +20,12 @@ class DFRConfig(MethodConfig):
     subsamples: int = hyperparameter(20, "how many balanced subsamples are fitted and averaged", at_least=1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "afr",
+    "fits the last layer again on held-out training rows, favouring the poorly predicted",
+    paper="Qiu et al. 2023",
+    presets={"head": {"learning_rate": 1e-3, "weight_decay": 1.0, "num_train_epochs": 5, "eval_strategy": "epoch"}},
+)
 class AFRConfig(MethodConfig):
     """A held-out row weighs exp(-focus * p) / the size of its class, with p its true class's probability."""
 
@@ -28,27 +38,3 @@ class AFRConfig(MethodConfig):
     refit_share: float = hyperparameter(0.2, "the share of training rows kept for the refit", above=0, at_most=0.9)
     refit_steps: int = hyperparameter(500, "the most full-batch steps of the refit", at_least=1)
     refit_learning_rate: float = hyperparameter(0.01, "the refit's learning rate", above=0)
-
-
-LAST_LAYER = [
-    Method(
-        name="dfr",
-        title="DFR",
-        summary="fits the last layer again on balanced samples of the validation split",
-        paper="Kirichenko et al. 2023",
-        trainer="hf_margctrl.trainers.methods.dfr:DFRTrainer",
-        config=DFRConfig,
-        needs="validation groups",
-        # Behind a frozen backbone the refit replaces all that training has learnt.
-        presets={"head": {"num_train_epochs": 1, "eval_strategy": "epoch"}},
-    ),
-    Method(
-        name="afr",
-        title="AFR",
-        summary="fits the last layer again on held-out training rows, favouring the poorly predicted",
-        paper="Qiu et al. 2023",
-        trainer="hf_margctrl.trainers.methods.afr:AFRTrainer",
-        config=AFRConfig,
-        presets={"head": {"learning_rate": 1e-3, "weight_decay": 1.0, "num_train_epochs": 5, "eval_strategy": "epoch"}},
-    ),
-]

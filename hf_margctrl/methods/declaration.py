@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
+import operator
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, dataclass_transform
 
 from hf_margctrl.errors import InputError, unknown
 
@@ -14,6 +15,10 @@ PerClass = float | Sequence[float] | Mapping[str, float]
 
 # What is being trained: a head on cached features, a pretrained image or text model, or a network from scratch.
 Regime = Literal["head", "image", "text", "scratch"]
+
+# A preset for methods that read features with hooks, which a compiled model would skip or recompile for.
+UNCOMPILED = {"torch_compile": False}
+RELATIONS = {"above": operator.gt, "at least": operator.ge, "at most": operator.le}
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,7 @@ def _check_bounds(name: str, number: float, bounds: Mapping[str, float | None]) 
     if not math.isfinite(number):
         raise InputError(f"The hyperparameter {name} must be a finite number, not {number}.")
     for relation, bound in bounds.items():
-        if (
-            bound is not None
-            and not {"above": number > bound, "at least": number >= bound, "at most": number <= bound}[relation]
-        ):
+        if bound is not None and not RELATIONS[relation](number, bound):
             raise InputError(f"The hyperparameter {name} must be {relation} {bound}, not {number}.")
 
 
@@ -96,3 +98,31 @@ class Method:
     @property
     def hyperparameters(self) -> dict[str, dataclasses.Field]:
         return {entry.name: entry for entry in dataclasses.fields(self.config)}
+
+
+Config = TypeVar("Config", bound=type[MethodConfig])
+DECLARED: dict[str, list[Method]] = {}  # by the module of their configs
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def declare(
+    name: str, summary: str, *, title: str = "", module: str = "", margin_loss: str = "", **details: Any
+) -> Callable[[Config], Config]:
+    """Make the class `XConfig` a dataclass, and the config of a `Method` with these `details`, titled X by default.
+
+    Its trainer is `XTrainer` in `module`, by default the file of its name in `trainers.methods`. A `margin_loss` is a
+    function of `losses.margin`, and has its trainer in `trainers.methods.margin`.
+    """
+    module = module or f"trainers.methods.{'margin' if margin_loss else name.replace('-', '_')}"
+    details["loss_function"] = f"hf_margctrl.losses.margin:{margin_loss}" if margin_loss else None
+
+    def register(config: Config) -> Config:
+        if "__dataclass_fields__" not in vars(config):
+            dataclass(frozen=True, kw_only=True)(config)
+        stem = config.__name__.removesuffix("Config")
+        trainer = f"hf_margctrl.{module}:{stem}Trainer"
+        method = Method(name=name, title=title or stem, summary=summary, trainer=trainer, config=config, **details)
+        DECLARED.setdefault(config.__module__, []).append(method)
+        return config
+
+    return register

@@ -1,20 +1,24 @@
 """Plain training and the four margin losses."""
 
-from dataclasses import dataclass
-
-from hf_margctrl.methods.declaration import ByFrequency, Method, MethodConfig, PerClass, hyperparameter
+from hf_margctrl.methods.declaration import ByFrequency, MethodConfig, PerClass, declare, hyperparameter
 
 PULI = "Puli et al. 2023"
 # The paper's grid of logit targets: a common class at -1, 0 or 1 and a rare one at 1 to 3, written as margins.
 TARGET_MARGINS = [0.0, *(ByFrequency(common, rare) for common in (1.0, 0.0, -1.0) for rare in (1.0, 2.0, 2.5, 3.0))]
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare("erm", "plain cross-entropy", paper="Vapnik 1991", margin_loss="log_loss")
 class ERMConfig(MethodConfig):
     """Plain cross-entropy has no hyperparameters."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "sd",
+    "spectral decoupling: a squared penalty on the margin",
+    paper=f"Pezeshki et al. 2021; {PULI}",
+    margin_loss="spectral_decoupling",
+    presets={"head": {"target_margin": ByFrequency(0.0, 1.0)}},
+)
 class SDConfig(MethodConfig):
     """log(1 + exp(-m)) + penalty * (m - target_margin)^2"""
 
@@ -22,15 +26,7 @@ class SDConfig(MethodConfig):
     target_margin: PerClass = hyperparameter(0.0, "where each class's margins are pulled", search=TARGET_MARGINS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class MargLogConfig(MethodConfig):
-    """log(1 + exp(-m)) + penalty * log(1 + (m - target_margin)^2)"""
-
-    penalty: float = hyperparameter(0.1, "how hard margins are pulled to their target", search=[0.1], at_least=0)
-    target_margin: PerClass = hyperparameter(0.0, "where each class's margins are pulled", search=TARGET_MARGINS)
-
-
-@dataclass(frozen=True, kw_only=True)
+@declare("sigma-damp", "damps large margins with a sigmoid", title="Sigma-damp", paper=PULI, margin_loss="sigma_damp")
 class SigmaDampConfig(MethodConfig):
     """log(1 + exp(-m * sigmoid(-m / temperature))), or with `class_scale` the paper's class-dependent form."""
 
@@ -43,7 +39,13 @@ class SigmaDampConfig(MethodConfig):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "sigma-stitch",
+    "mirrors the loss past a chosen margin",
+    title="Sigma-stitch",
+    paper=PULI,
+    margin_loss="sigma_stitch",
+)
 class SigmaStitchConfig(MethodConfig):
     """log(1 + exp(-class_scale * min(m, 2 * turning_margin - m)))"""
 
@@ -56,51 +58,9 @@ class SigmaStitchConfig(MethodConfig):
     )
 
 
-MARGIN_LOSSES = [
-    Method(
-        name="erm",
-        title="ERM",
-        summary="plain cross-entropy",
-        paper="Vapnik 1991",
-        trainer="hf_margctrl.trainers.methods.margin:ERMTrainer",
-        config=ERMConfig,
-        loss_function="hf_margctrl.losses.margin:log_loss",
-    ),
-    Method(
-        name="sd",
-        title="SD",
-        summary="spectral decoupling: a squared penalty on the margin",
-        paper=f"Pezeshki et al. 2021; {PULI}",
-        trainer="hf_margctrl.trainers.methods.margin:SDTrainer",
-        config=SDConfig,
-        loss_function="hf_margctrl.losses.margin:spectral_decoupling",
-        presets={"head": {"target_margin": ByFrequency(0.0, 1.0)}},
-    ),
-    Method(
-        name="sigma-damp",
-        title="Sigma-damp",
-        summary="damps large margins with a sigmoid",
-        paper=PULI,
-        trainer="hf_margctrl.trainers.methods.margin:SigmaDampTrainer",
-        config=SigmaDampConfig,
-        loss_function="hf_margctrl.losses.margin:sigma_damp",
-    ),
-    Method(
-        name="sigma-stitch",
-        title="Sigma-stitch",
-        summary="mirrors the loss past a chosen margin",
-        paper=PULI,
-        trainer="hf_margctrl.trainers.methods.margin:SigmaStitchTrainer",
-        config=SigmaStitchConfig,
-        loss_function="hf_margctrl.losses.margin:sigma_stitch",
-    ),
-    Method(
-        name="marg-log",
-        title="Marg-log",
-        summary="a logarithmic penalty on the margin",
-        paper=PULI,
-        trainer="hf_margctrl.trainers.methods.margin:MargLogTrainer",
-        config=MargLogConfig,
-        loss_function="hf_margctrl.losses.margin:marg_log",
-    ),
-]
+@declare("marg-log", "a logarithmic penalty on the margin", title="Marg-log", paper=PULI, margin_loss="marg_log")
+class MargLogConfig(MethodConfig):
+    """log(1 + exp(-m)) + penalty * log(1 + (m - target_margin)^2)"""
+
+    penalty: float = hyperparameter(0.1, "how hard margins are pulled to their target", search=[0.1], at_least=0)
+    target_margin: PerClass = hyperparameter(0.0, "where each class's margins are pulled", search=TARGET_MARGINS)

@@ -4,10 +4,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from hf_margctrl.errors import unknown
-from hf_margctrl.methods.declaration import Method, MethodConfig, Regime, hyperparameter
+from hf_margctrl.methods.declaration import UNCOMPILED, MethodConfig, Regime, declare, hyperparameter
 
 BAHNG = "Bahng et al. 2020"
 BIASED_MODELS = ("auto", "convnet-1x1", "bagnet18", "resnet3d-per-frame", "bag-of-words", "same")
+# A new network needs a larger step than a pretrained one.
+_PRESETS: dict[Regime, dict[str, Any]] = {
+    "image": UNCOMPILED | {"biased_learning_rate": 1e-3},
+    "text": {"biased_learning_rate": 1e-2},
+    "scratch": UNCOMPILED,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,22 +37,7 @@ class BiasedBranchConfig(MethodConfig):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class RUBiConfig(BiasedBranchConfig, BiasedConfig):
-    """CE(main * sigmoid(mask)) + CE(mask), where the mask is a linear map of the biased model's features."""
-
-    pretrain_epochs: float = hyperparameter(0.0, "how long the biased model first trains alone", at_least=0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LearnedMixinConfig(BiasedBranchConfig, BiasedConfig):
-    """CE(main + gate * biased) + entropy_weight * entropy(gate * biased), with the biased model trained first."""
-
-    pretrain_epochs: float = hyperparameter(5.0, "how long the biased model trains, before the main one", at_least=0)
-    entropy_weight: float = hyperparameter(0.36, "keeps the biased model in use", search=[0.0, 0.1, 0.36], at_least=0)
-
-
-@dataclass(frozen=True, kw_only=True)
+@declare("rebias", "makes the features independent of a biased model's, by HSIC", paper=BAHNG, presets=_PRESETS)
 class ReBiasConfig(BiasedBranchConfig, BiasedConfig):
     """The biased model steps on CE - biased_hsic_weight * HSIC, then the main model on CE + hsic_weight * HSIC."""
 
@@ -66,7 +57,39 @@ class ReBiasConfig(BiasedBranchConfig, BiasedConfig):
             raise unknown("kernel_width", self.kernel_width, ["median", "a number"])
 
 
-@dataclass(frozen=True, kw_only=True)
+@declare(
+    "rubi",
+    "masks the logits with a biased model's prediction while training",
+    paper="Cadene et al. 2019",
+    module="trainers.methods.ensembles",
+    presets=_PRESETS,
+)
+class RUBiConfig(BiasedBranchConfig, BiasedConfig):
+    """CE(main * sigmoid(mask)) + CE(mask), where the mask is a linear map of the biased model's features."""
+
+    pretrain_epochs: float = hyperparameter(0.0, "how long the biased model first trains alone", at_least=0)
+
+
+@declare(
+    "learned-mixin",
+    "trains in a gated ensemble with a biased model",
+    paper="Clark et al. 2019",
+    module="trainers.methods.ensembles",
+    presets=_PRESETS,
+)
+class LearnedMixinConfig(BiasedBranchConfig, BiasedConfig):
+    """CE(main + gate * biased) + entropy_weight * entropy(gate * biased), with the biased model trained first."""
+
+    pretrain_epochs: float = hyperparameter(5.0, "how long the biased model trains, before the main one", at_least=0)
+    entropy_weight: float = hyperparameter(0.36, "keeps the biased model in use", search=[0.0, 0.1, 0.36], at_least=0)
+
+
+@declare(
+    "hex",
+    "projects an image's texture out of the logits while training",
+    paper="Wang et al. 2019",
+    presets=_PRESETS | {"text": {}},
+)
 class HEXConfig(BiasedBranchConfig):
     """CE on what is left of the logits once those of a grey-level co-occurrence feature are projected out."""
 
@@ -75,58 +98,11 @@ class HEXConfig(BiasedBranchConfig):
     ridge: float = hyperparameter(1e-4, "steadies the projection", above=0)
 
 
-# Features are read with hooks, which a compiled model would recompile for. A new network needs a larger step than a
-# pretrained one.
-_EAGER = {"torch_compile": False}
-_PRESETS: dict[Regime, dict[str, Any]] = {
-    "image": _EAGER | {"biased_learning_rate": 1e-3},
-    "text": {"biased_learning_rate": 1e-2},
-    "scratch": _EAGER,
-}
-
-TWO_MODELS = [
-    Method(
-        name="rebias",
-        title="ReBias",
-        summary="makes the features independent of a biased model's, by HSIC",
-        paper=BAHNG,
-        trainer="hf_margctrl.trainers.methods.rebias:ReBiasTrainer",
-        config=ReBiasConfig,
-        presets=_PRESETS,
-    ),
-    Method(
-        name="rubi",
-        title="RUBi",
-        summary="masks the logits with a biased model's prediction while training",
-        paper="Cadene et al. 2019",
-        trainer="hf_margctrl.trainers.methods.ensembles:RUBiTrainer",
-        config=RUBiConfig,
-        presets=_PRESETS,
-    ),
-    Method(
-        name="learned-mixin",
-        title="LearnedMixin",
-        summary="trains in a gated ensemble with a biased model",
-        paper="Clark et al. 2019",
-        trainer="hf_margctrl.trainers.methods.ensembles:LearnedMixinTrainer",
-        config=LearnedMixinConfig,
-        presets=_PRESETS,
-    ),
-    Method(
-        name="hex",
-        title="HEX",
-        summary="projects an image's texture out of the logits while training",
-        paper="Wang et al. 2019",
-        trainer="hf_margctrl.trainers.methods.hex:HEXTrainer",
-        config=HEXConfig,
-        presets=_PRESETS | {"text": {}},
-    ),
-    Method(
-        name="biased",
-        title="Biased model",
-        summary="trains the biased model in the main one's place, to show what the bias alone gives",
-        paper=BAHNG,
-        trainer="hf_margctrl.trainers.methods.two_models:BiasedTrainer",
-        config=BiasedConfig,
-    ),
-]
+# The others extend its config, but it is listed after them.
+declare(
+    "biased",
+    "trains the biased model in the main one's place, to show what the bias alone gives",
+    paper=BAHNG,
+    module="trainers.methods.two_models",
+    title="Biased model",
+)(BiasedConfig)
