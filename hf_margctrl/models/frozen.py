@@ -40,8 +40,9 @@ class FrozenBackbone:
             self._backbone = _identity(model)
         self._own_head, features = head_of(model).cpu().double(), self._features(splits["train"])
         has_bias = find_head(model).bias is not None
-        self._centre = features.mean(axis=0, dtype=np.float64) * has_bias
-        self._scale = _spread(features) or 1.0
+        mean = features.mean(axis=0, dtype=np.float64)
+        self._centre = mean * has_bias
+        self._scale = _spread(features, mean) or 1.0
         names = {"id2label": model.config.id2label, "class_names": getattr(model.config, "class_names", None)}
         self._config = VectorConfig(len(self._centre), train_bias=has_bias, **names)
         self.splits = {
@@ -112,9 +113,8 @@ def _cached_features(model: nn.Module, backbone: object, rows: Rows) -> np.ndarr
     return cached.copy(np.argsort(order))
 
 
-def _spread(features: np.ndarray) -> float:
+def _spread(features: np.ndarray, mean: np.ndarray) -> float:
     """The root of the mean variance, without a copy of features that may be larger than memory."""
-    mean = features.mean(axis=0, dtype=np.float64)
     blocks = (features[start : start + ROWS_AT_ONCE] for start in range(0, len(features), ROWS_AT_ONCE))
     return float(np.sqrt(sum(np.square(block - mean).sum() for block in blocks) / features.size))
 

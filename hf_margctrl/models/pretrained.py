@@ -11,7 +11,7 @@ from huggingface_hub import errors as hub_errors
 
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.networks import NETWORKS, networks_of, register_networks
+from hf_margctrl.models.networks import NETWORKS, networks_of
 
 SUGGESTED = [modality.default_model for modality in MODALITIES.values() if modality.auto_class]
 
@@ -51,7 +51,6 @@ def _cause_and_cure(name: str, error: BaseException) -> str:
 
 
 def read_config(name: str, trust_remote_code: bool = False, **options: Any) -> Any:
-    register_networks()
     with explaining_failure(name):
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
 

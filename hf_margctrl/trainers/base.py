@@ -22,7 +22,7 @@ from hf_margctrl.methods import METHODS
 from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.methods.margin import ERMConfig
 from hf_margctrl.metrics.attributes import GroupMode
-from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey
+from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups, group_sizes
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import logits_of
 from hf_margctrl.results.stored import SplitPredictions
@@ -118,6 +118,7 @@ class GroupTrainer(HookedTrainer):
         self.group_tables: dict[str, dict[str, Any]] = {}  # the latest of each metric prefix
         self.checkpointed = {"history": self.history}
         self._accumulated_rows = 0
+        self._train_sizes: dict[GroupKey, int] | None = None
         super().__init__(*args, **kwargs)
         # Our losses are means. Without this, models whose forward takes **kwargs are not scaled for accumulation.
         self.model_accepts_loss_kwargs = False
@@ -186,10 +187,21 @@ class GroupTrainer(HookedTrainer):
 
     def training_groups(self) -> np.ndarray:
         """Each training row's group, numbered from 0 without gaps. Overlapping attributes count as any or none."""
-        return self.grouped_data.training_groups()
+        rows = self.train_rows
+        if rows.attributes is None:
+            user = self.method.title if self.method.needs == "training groups" else "Balancing groups"
+            raise InputError(
+                f"{user} needs group labels on the training split. Name their columns with group_columns, or use "
+                "class balancing or a method that needs none, such as sd."
+            )
+        return Groups.of(rows.known_labels, rows.attributes.disjoint()).numbers
 
     def train_sizes(self) -> dict[GroupKey, int] | None:
-        return self.grouped_data.train_sizes()
+        if self._train_sizes is None and self.class_names and hasattr(self.train_dataset, "__len__"):
+            rows = self.rows_of(self.train_dataset, training=True)
+            if rows.labels is not None:
+                self._train_sizes = group_sizes(rows.labels, self.class_names, rows.attributes)
+        return self._train_sizes
 
     def logits_and_features(self, dataset: Any, *, with_features: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Each row's logits, and what enters the head, in evaluation mode. Every process gets all rows, in order."""

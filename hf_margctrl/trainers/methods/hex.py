@@ -83,7 +83,7 @@ class HEXTrainer(BiasedSideTrainer):
         features, labels = self.whole_batch(features), self.whole_batch(batch.labels)
         branch.follow(features, is_first=self.state.global_step == 0)
         texture = self.whole_batch(branch.texture(batch.inputs["pixel_values"]))
-        features, texture = _unit_columns(features), _unit_columns(texture)
+        features, texture = features / _column_norms(features), texture / _column_norms(texture)
 
         def projected_loss(features: torch.Tensor, texture: torch.Tensor, *head: torch.Tensor) -> torch.Tensor:
             both = F.linear(torch.cat([features, texture], dim=1), *head)
@@ -101,10 +101,6 @@ class HEXTrainer(BiasedSideTrainer):
 def _column_norms(features: torch.Tensor) -> torch.Tensor:
     norms = torch.linalg.vector_norm(features, dim=0)
     return norms + NORM_FLOOR * norms.mean().detach() + 1e-12
-
-
-def _unit_columns(features: torch.Tensor) -> torch.Tensor:
-    return features / _column_norms(features)
 
 
 def _refuse_other_inputs(model: nn.Module) -> None:

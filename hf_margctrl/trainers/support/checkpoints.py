@@ -65,10 +65,8 @@ class SaveAfterEpochEvaluation(TrainerCallback):
 
 def write_manifest(folder: Path) -> None:
     """List what every process has written. `Trainer` then adds its state, and only then deletes older checkpoints."""
-    files = [
-        path for path in folder.iterdir() if path.is_file() and path.name not in (MANIFEST_FILE, TRAINER_STATE_FILE)
-    ]
-    sizes = {path.name: path.stat().st_size for path in files if not path.name.startswith(".")}
+    files = [path for path in folder.glob("[!.]*") if path.name not in (MANIFEST_FILE, TRAINER_STATE_FILE)]
+    sizes = {path.name: path.stat().st_size for path in files if path.is_file()}
     write_json(folder / MANIFEST_FILE, {"format_version": CHECKPOINT_VERSION, "sizes": sizes})
 
 

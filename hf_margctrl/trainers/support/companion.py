@@ -15,6 +15,7 @@ from hf_margctrl.trainers.support.schedules import add_drops
 from hf_margctrl.trainers.support.selection import changing_tensors
 
 SCHEDULES_THAT_NEED_A_METRIC = ("reduce_lr_on_plateau", "greedy")
+STEPPED_PARTS = ("optimizer", "scheduler", "scaler")
 
 
 def copy_of(model: nn.Module) -> nn.Module:
@@ -84,7 +85,7 @@ class Companion(TrainerCallback):
         this call give simultaneous updates, and outputs from after it give alternating ones.
         """
         share = n_rows / self.trainer.args.train_batch_size
-        self._scaler.scale(loss * share).backward(inputs=self._weights)
+        self.scaler.scale(loss * share).backward(inputs=self._weights)
         self._accumulated += share
         if self.trainer.accelerator.sync_gradients:
             self._step()
@@ -97,15 +98,15 @@ class Companion(TrainerCallback):
         if self.trainer.args.world_size > 1:
             statistics = [buffer for name, buffer in self.network.named_buffers() if ".running_" in f".{name}"]
             self._average_over_processes(gradients + statistics)
-        self._scaler.unscale_(self.optimizer)
+        self.scaler.unscale_(self.optimizer)
         limit = self.trainer.args.max_grad_norm if self.max_grad_norm is None else self.max_grad_norm
         self.grad_norm = nn.utils.get_total_norm(gradients)
         if limit > 0:
             nn.utils.clip_grads_with_norm_(self._weights, limit, self.grad_norm)
-        scale = self._scaler.get_scale()
-        self._scaler.step(self.optimizer)
-        self._scaler.update()
-        if self._scaler.get_scale() >= scale:  # or the step overflowed, and was skipped
+        scale = self.scaler.get_scale()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        if self.scaler.get_scale() >= scale:  # or the step overflowed, and was skipped
             self.scheduler.step()
         self.optimizer.zero_grad()
         self._accumulated = 0.0
@@ -137,22 +138,17 @@ class Companion(TrainerCallback):
             scheduler_specific_kwargs=None if constant else args.lr_scheduler_kwargs,
         )
         add_drops(self.scheduler, self.trainer.lr_drops, state.max_steps)
-        self._scaler = torch.amp.GradScaler(args.device.type, enabled=args.fp16)
+        self.scaler = torch.amp.GradScaler(args.device.type, enabled=args.fp16)
         if self._stored:
-            self.optimizer.load_state_dict(self._stored["optimizer"])
-            self.scheduler.load_state_dict(self._stored["scheduler"])
-            self._scaler.load_state_dict(self._stored["scaler"])
+            for part in STEPPED_PARTS:
+                getattr(self, part).load_state_dict(self._stored[part])
             self._stored = None
         self.network.train()
         hold_frozen_statistics(self.network)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "network": changing_tensors(self.network),
-            "optimizer": self.optimizer.state_dict(),
-            "scheduler": self.scheduler.state_dict(),
-            "scaler": self._scaler.state_dict(),
-        }
+        stepped = {part: getattr(self, part).state_dict() for part in STEPPED_PARTS}
+        return {"network": changing_tensors(self.network)} | stepped
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"], strict=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError, unknown
-from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups, group_sizes
+from hf_margctrl.metrics.groups import SELECTION_METRICS
 from hf_margctrl.models.heads import class_names_of
 from hf_margctrl.trainers.support.sampling import EpochSampler, SamplingPlan, data_seed
 from hf_margctrl.trainers.support.user_data import as_rows, check_group_columns, check_labels, label_names_of
@@ -22,7 +22,6 @@ class GroupedData:
         self.trainer = trainer
         # By the id of a dataset, which is kept too so that its id is not reused.
         self._rows: dict[int, tuple[Any, Rows]] = {}
-        self._train_sizes: dict[GroupKey, int] | None = None
 
     def rows_of(self, dataset: Any, *, training: bool = False, need_labels: bool = False) -> Rows:
         if isinstance(dataset, Rows):
@@ -47,23 +46,6 @@ class GroupedData:
     @property
     def uses_training_groups(self) -> bool:
         return self.trainer.method.needs == "training groups" or self.trainer.balance == "group"
-
-    def training_groups(self) -> np.ndarray:
-        rows, method = self.trainer.train_rows, self.trainer.method
-        if rows.attributes is None:
-            user = method.title if method.needs == "training groups" else "Balancing groups"
-            raise InputError(
-                f"{user} needs group labels on the training split. Name their columns with group_columns, or use "
-                "class balancing or a method that needs none, such as sd."
-            )
-        return Groups.of(rows.known_labels, rows.attributes.disjoint()).numbers
-
-    def train_sizes(self) -> dict[GroupKey, int] | None:
-        dataset, names = self.trainer.train_dataset, self.trainer.class_names
-        if self._train_sizes is None and names and hasattr(dataset, "__len__"):
-            rows = self.rows_of(dataset, training=True)
-            self._train_sizes = None if rows.labels is None else group_sizes(rows.labels, names, rows.attributes)
-        return self._train_sizes
 
     def sampler(self) -> EpochSampler | None:
         trainer, plan = self.trainer, self.trainer.sampling_plan()

@@ -43,8 +43,8 @@ class BestWeights(TrainerCallback):
     its score has not risen, and training stops once all are. So each picks what it would pick if it were alone.
     """
 
-    def __init__(self, rules: Sequence[str], patience: int | None = None, metric_prefix: str = "eval") -> None:
-        self.rules, self.patience, self.metric_prefix = rules, patience, metric_prefix
+    def __init__(self, rules: Sequence[str], patience: int | None = None) -> None:
+        self.rules, self.patience = rules, patience
         self.best: dict[str, dict[str, Any]] = {}
         self.evaluations_without_gain = dict.fromkeys(rules, 0)
         self._training = False
@@ -55,7 +55,7 @@ class BestWeights(TrainerCallback):
             self.best, self.evaluations_without_gain = {}, dict.fromkeys(self.rules, 0)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        keys = {rule: f"{self.metric_prefix}_{SELECTION_METRICS[rule]}" for rule in self.rules}
+        keys = {rule: f"eval_{SELECTION_METRICS[rule]}" for rule in self.rules}
         if not self._training or keys[self.rules[0]] not in kwargs["metrics"]:
             return
         scores = {rule: kwargs["metrics"][key] for rule, key in keys.items()}

@@ -76,9 +76,7 @@ def check_group_columns(group_columns: Sequence[str], given: Sequence[Any]) -> N
 
 
 def check_labels(labels: np.ndarray | None, n_classes: int, split: str) -> None:
-    if labels is None:
-        return
-    if (invalid := (labels < 0) | (labels >= (n_classes or np.inf))).any():
+    if labels is not None and (invalid := (labels < 0) | (labels >= (n_classes or np.inf))).any():
         raise InputError(
             f"{invalid.sum()} of the {split} rows have the label {labels[invalid][0]} or another that is not one of "
             "the model's classes. Filter unlabelled rows out, or give the model more classes with num_labels."
