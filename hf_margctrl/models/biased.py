@@ -13,7 +13,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.models.bag_of_words import BagOfWordsClassifier, BagOfWordsConfig
 from hf_margctrl.models.bagnet import BagNetClassifier, BagNetConfig
 from hf_margctrl.models.convnet import ConvNetClassifier, ConvNetConfig
-from hf_margctrl.models.heads import class_names_of, find_head, logits_of, recorded_features
+from hf_margctrl.models.heads import class_names_of, find_head, logits_of, outputs_and_features, recorded_features
 from hf_margctrl.models.networks import label_maps
 from hf_margctrl.models.video_resnet import VideoResNetClassifier, VideoResNetConfig
 
@@ -89,6 +89,9 @@ class WithFeatures(nn.Module):
         named = {key: value for key, value in inputs.items() if self._accepted is None or key in self._accepted}
         if not named and len(inputs) > 1:
             raise InputError(f"The biased model's forward must name the inputs that it reads: {', '.join(inputs)}.")
+        if named and isinstance(self.network, PreTrainedModel):  # it may be a decoder, whose head reads every token
+            outputs, of_one_token = outputs_and_features(self.network, named)
+            return {"logits": logits_of(outputs), "features": of_one_token}
         with recorded_features(self.network) as features:
             outputs = self.network(**named) if named else self.network(*inputs.values())
         return {"logits": logits_of(outputs), "features": features[-1]}

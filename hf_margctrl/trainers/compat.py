@@ -51,7 +51,7 @@ class HookedTrainer(Trainer):
         # `Trainer` pickles its arguments into training_args.bin, token and all.
         with _replaced(self.args, hub_token=None):
             super().save_model(output_dir, _internal_call=True)
-        if self.args.should_save and Path(output_dir, "adapter_config.json").exists():
+        if self.args.should_save and Path(output_dir, "adapter_config.json").exists() and hasattr(self.model, "config"):
             self.model.config.to_json_file(Path(output_dir, ADAPTER_BASE_CONFIG))  # an adapter has no label names
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:

@@ -61,6 +61,12 @@ def test_a_card_is_written_with_no_hub_no_evaluation_data_and_a_plain_module(hub
     assert not hub.requests
 
 
+def test_an_adapter_of_a_plain_module_is_saved(folder):
+    model = get_peft_model(torch.nn.Sequential(torch.nn.Linear(4, 2)), LoraConfig(r=1, target_modules=["0"]))
+    SDTrainer(model=model, args=tiny.arguments(folder)).save_model()
+    assert (folder / "adapter_model.safetensors").exists()
+
+
 def test_a_token_that_cannot_write_is_refused_on_construction(hub, folder):
     hub.add(REPO, {})
     with pytest.raises(InputError, match="may not write"):

@@ -148,11 +148,13 @@ def test_a_divergence_names_its_cause_and_keeps_the_last_good_checkpoint(tmp_pat
     assert all(weight.isfinite().all() for weight in load_file(kept / "model.safetensors").values())
 
 
-def test_a_decoder_trains_against_a_bag_of_words(tmp_path):
+@pytest.mark.parametrize(("trainer_class", "biased_model"), [(LearnedMixinTrainer, "auto"), (RUBiTrainer, "same")])
+def test_a_decoder_trains_against_a_bag_of_words_or_another_decoder(tmp_path, trainer_class, biased_model):
     tokenizer = tiny.tokenizer()
     shape = GPT2Config(vocab_size=len(tokenizer), n_embd=8, n_layer=1, n_head=1, n_positions=32, pad_token_id=0)
-    trainer = LearnedMixinTrainer(
+    trainer = trainer_class(
         model=GPT2ForSequenceClassification(shape),
+        biased_model=biased_model,
         args=tiny.arguments(tmp_path, logging_steps=1),
         train_dataset=[{**tokenizer(row["text"]), "labels": int(row["label"] == "pos")} for row in tiny.reviews(16)],
         data_collator=DataCollatorWithPadding(tokenizer),
