@@ -35,7 +35,7 @@ def stage_key(stage: Any, purpose: Any, read_splits: Iterable[Rows]) -> str:
         arguments,
         stage.args.world_size,
         stage.optimizer_cls_and_kwargs,
-        config.to_dict() if hasattr(config, "to_dict") else None,
+        config.to_dict() if config is not None and hasattr(config, "to_dict") else None,
         str(stage.model),
         [module.scaling for module in stage.model.modules() if hasattr(module, "lora_A")],
         trained,
