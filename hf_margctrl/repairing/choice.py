@@ -17,6 +17,7 @@ ROWS_FOR_A_GROUP, FEWEST_POOLED_ROWS = 30, 10
 EVENNESS = 0.7
 GAIN_PER_PRICE, LEAST_GAIN = 2.0, 0.04
 STANDARD_ERRORS_OF_A_WIN = 2.0
+LEAD_KEPT_WITHOUT_A_SHORTCUT = 0.9
 AS_GOOD, AS_GOOD_AND_CLOSER = 0.003, 0.01
 
 
@@ -125,6 +126,18 @@ def proven_shortcuts(trials: Sequence[Trial], labels: np.ndarray, by_cue: Mappin
         for cue, groups in by_cue.items()
     }
     return [cue for cue in best if best[cue] > 0] if max(best.values(), default=0) > LEAST_GAIN else []
+
+
+def may_only_undo(given: Trial, trial: Trial, goes_against: np.ndarray, classes: Judge) -> bool:
+    """Whether an inferred cue may be no more than the given model's own decision, which the trial would take away.
+
+    A fine-tuned model's features cluster by what it predicts. The rows against that cue are its mistakes, and any head
+    that guesses does better on them. Only doing nearly as well without the cue shows that it was not the evidence.
+    """
+    chance = 1 / len(classes.sizes)
+    before, after = (_class_score(one, classes) - chance for one in (given, trial))
+    follows_cue = 2 * given.correct[goes_against].sum() < goes_against.sum()
+    return bool(follows_cue and after < LEAD_KEPT_WITHOUT_A_SHORTCUT * before)
 
 
 def decide(

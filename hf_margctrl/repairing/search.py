@@ -14,7 +14,16 @@ from tqdm.auto import tqdm
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.models.heads import find_head
-from hf_margctrl.repairing.choice import Decision, Judge, Trial, decide, decide_repair, is_even, proven_shortcuts
+from hf_margctrl.repairing.choice import (
+    Decision,
+    Judge,
+    Trial,
+    decide,
+    decide_repair,
+    is_even,
+    may_only_undo,
+    proven_shortcuts,
+)
 from hf_margctrl.repairing.head_search import GIVEN, ROUNDS, HeadSearch
 from hf_margctrl.repairing.leads import Leads, Marked
 from hf_margctrl.repairing.suspects import Pool
@@ -68,7 +77,7 @@ class Search:
         head = {id(weight) for weight in find_head(model).parameters()}
         head_only = all(id(weight) in head for weight in model.parameters() if weight.requires_grad)
         self._fit_heads(head_only)
-        self.decision = self._decide(self.heads.trials, slice(None), needs_clear_win=True)
+        self.decision = self._decide(self._eligible_heads(), slice(None), needs_clear_win=True)
         if not head_only and (not self.leads.repairs or self._repair_needs_more()):
             self.decision = self._train_whole_models()
         self.reference = self._weights_of(self.decision.erm)
@@ -112,6 +121,16 @@ class Search:
         for number in tqdm(rounds, "Fitting heads", n_rounds, leave=False, delay=2, disable=quiet):
             for own in filter(None, (next(rivals, None), next(plain) if number >= ahead else None)):
                 heads.run(own)
+
+    def _eligible_heads(self) -> list[Trial]:
+        trials, classes = self.heads.trials, Judge.of_classes(self.pool.own_labels)
+
+        def is_harmful(trial: Trial) -> bool:
+            if not self.leads.repairs or trial.cue is None or not (suspect := self.heads.suspects[trial.cue]).mixture:
+                return False
+            return may_only_undo(trials[0], trial, ~np.all(suspect.agrees, axis=0), classes)
+
+        return [trial for trial in trials if not is_harmful(trial)]
 
     def _repair_needs_more(self) -> bool:
         """Whether a shortcut does harm that the head has left, and the data holds a whole model to all its classes."""

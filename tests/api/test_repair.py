@@ -63,6 +63,18 @@ def test_without_a_shortcut_the_model_is_kept_to_the_bit(fresh, named):
     torch.testing.assert_close(*(mc.load_model(one.folder).state_dict() for one in (sound, kept)), rtol=0, atol=0)
 
 
+def test_features_that_cluster_by_the_models_own_decision_are_no_shortcut():
+    """As in any fine-tuned model: here its decision is right 4 times in 5, and what is left of the evidence is weak."""
+    generator, labels = np.random.default_rng(0), np.arange(2000) % 2
+    decisions = labels ^ (generator.random(2000) < 0.2)
+    inputs = generator.normal(size=(2000, 8)) + np.outer(decisions - 0.5, 8 * np.eye(8)[0])
+    inputs[:, 1] += 0.9 * (labels - 0.5)
+    rows = pd.DataFrame({"inputs": list(inputs), "label": labels})
+    given = mc.train(rows, model="linear", max_steps=100, discover=False)
+    kept = mc.repair(given, rows.drop(index=0), **HEAD)
+    assert kept.verdict.is_unchanged and kept.predict(rows).equals(given.predict(rows))
+
+
 def test_a_class_that_the_new_data_lacks_is_still_known():
     three = signed.reviews(1500, classes=("neg", "pos", "spam"))
     given = mc.train(three, model="bag-of-words", max_steps=80, select="last", discover=False)
