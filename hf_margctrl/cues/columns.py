@@ -1,7 +1,7 @@
 """Cues from a table's other columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +15,6 @@ MOST_LEVELS = 12  # a numeric column with more is binned
 LONGEST_VALUE_SHOWN = 60
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ValueCue(Cue, stored_as="value"):
     column: str
     value: str
@@ -26,7 +25,6 @@ class ValueCue(Cue, stored_as="value"):
         return evidence.mask(values.rows[values.codes == values.code_of.get(self.value.lower(), -1)])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ColumnCue(Cue, stored_as="column"):
     """A whole column, which may be filled on some rows only. One of numbers is binned at `cuts`."""
 

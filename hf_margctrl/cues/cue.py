@@ -4,7 +4,7 @@ import base64
 import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
@@ -15,12 +15,13 @@ YES, NO = "yes", "no"
 UNKNOWN = ""  # the value of a row that a column leaves empty
 
 
+@dataclass_transform(eq_default=False, frozen_default=True)
 @dataclass(frozen=True, eq=False, repr=False)
 class Cue:
     """A named rule that gives each row a value. It never reads the label, so it applies to any rows.
 
-    The audit proposes cues, `--shortcut` names them, and repair takes either. A kind of cue is a subclass that holds
-    plain data, and overrides `holds` or, with more values than yes and no, `values`.
+    The audit proposes cues, `--shortcut` names them, and repair takes either. A kind of cue is a subclass whose
+    annotations are its fields, of plain data. It overrides `holds` or, with more values than yes and no, `values`.
     """
 
     kind: str  # what it reads: one of the audit's `--cue_kinds`
@@ -33,6 +34,7 @@ class Cue:
 
     def __init_subclass__(cls, stored_as: str | None = None) -> None:
         if stored_as:
+            dataclass(frozen=True, eq=False, repr=False)(cls)
             cls.stored_as, Cue._types[stored_as] = stored_as, cls
 
     def holds(self, evidence: Evidence) -> np.ndarray:

@@ -4,7 +4,7 @@ A row's features are modelled as its class's mean + its cue value's mean + Gauss
 clustering would mostly find the classes again. Here they are explained away, so only what varies within them is left.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +23,6 @@ LEAST_DISTINCTNESS = 0.05
 AGREEMENT_OF_ONE_CUE = 0.99
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class MixtureCue(Cue, stored_as="mixture"):
     """It reads principal components as its features."""
 
@@ -85,9 +84,8 @@ def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed:
 def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:
     """The same model, fitted where the cue is known, so that it can label the other rows."""
     width = max(min(WIDTHS[0], components.shape[1], len(labels) // ROWS_PER_COMPONENT), 1)
-    return replace(
-        _fit(_directions(components, width), labels, n_classes, values, 1), name="learnt from the validation groups"
-    )
+    cue = _fit(_directions(components, width), labels, n_classes, values, 1)
+    return replace(cue, name="learnt from the validation groups")
 
 
 def cue_from_marked_rows(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:

@@ -1,7 +1,6 @@
 """Simple cues in images: a colour in a region, brightness, contrast and size."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,7 +23,6 @@ SHARES = (0.6, 0.3, 0.1, 0.02, 0.004)  # of equally good cues, the first is repo
 UNITS = {"brightness": "%", "contrast": "%", "width": " pixels", "height": " pixels", "width over height": ""}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ColourCue(Cue, stored_as="colour"):
     colour: str
     region: str

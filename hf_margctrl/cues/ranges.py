@@ -1,7 +1,6 @@
 """Cues that a number is low or high: a numeric column, a text's length, an image's brightness."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +12,6 @@ CLEAR_GAP = 0.2  # of the range
 TWO_HEAPS = 0.75  # of the variance, explained by a cut. With a bell curve it is at most 0.64
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class RangeCue(Cue, stored_as="range"):
     quantity: str
     cut: float

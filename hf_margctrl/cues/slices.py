@@ -7,7 +7,6 @@ taken out: a background or a style, which rows of any class can share.
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -21,7 +20,6 @@ FEWEST_ROWS_A_CLUSTER = 20
 MAIN_AXIS, APART = 2.0, 1.15
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SliceCue(Cue, stored_as="slice"):
     """The rows that are nearest to one of `centres`, among the features of the model that was audited."""
 

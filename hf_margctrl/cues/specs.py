@@ -18,17 +18,13 @@ def cue_of_spec(spec: str) -> Cue:
     if form == "column":
         return ColumnCue.of(text.strip())
     if form == "regex":
-        return _pattern_cue(text)
+        try:
+            re.compile(text)
+        except re.error as error:
+            raise InputError(f"The pattern {text!r} is not a regular expression ({error}). Correct it.") from error
+        return PatternCue("word", f"matches {text}", f"pattern {text}", text)
     # A backslash keeps the comma after it inside a phrase.
     listed = (re.sub(r"\\([\\,])", r"\1", item).strip() for item in re.findall(r"(?:\\[\\,]|[^,])+", text))
     if not (words := list(dict.fromkeys(word.lower() for word in listed if word))):
         raise InputError(f"The shortcut {spec!r} names no word. Write it as in words:muslim,islam.")
     return WordCue.of(*words)
-
-
-def _pattern_cue(pattern: str) -> PatternCue:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise InputError(f"The pattern {pattern!r} is not a regular expression ({error}). Correct it.") from error
-    return PatternCue("word", f"matches {pattern}", f"pattern {pattern}", pattern)

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +29,6 @@ class TextCue(Cue):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class WordCue(TextCue, stored_as="words"):
     """Whole words or phrases, in any case. With several, a row's value is the first of them that it holds."""
 
@@ -96,7 +94,6 @@ class WordCue(TextCue, stored_as="words"):
         return WordCue.of(" ".join(text[start:end].split()), is_absence=self.is_absence)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class PatternCue(TextCue, stored_as="regex"):
     pattern: str
 

@@ -4,6 +4,7 @@ Rows are stored in shards that are written whole and never changed. A killed run
 two runs can fill one cache at once, and a new split or an added file computes only the rows that are new.
 """
 
+import hashlib
 import json
 import logging
 import math
@@ -133,8 +134,5 @@ def _write_shard(folder: Path, keys: list[bytes], batches: Iterable[np.ndarray],
 
 
 def _checksum(joined_keys: bytes, shard: Path) -> str:
-    digest = xxhash.xxh3_128(joined_keys)
     with shard.open("rb") as file:
-        while block := file.read(BLOCK_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, lambda: xxhash.xxh3_128(joined_keys)).hexdigest()

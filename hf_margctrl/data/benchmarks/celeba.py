@@ -46,13 +46,8 @@ def _from_folder(request: Request) -> Source:
     if positions.null_count:
         image = table["image_id"].filter(positions.is_null())[0].as_py()
         raise InputError(f"{partition_file} has no line for {image}. Download both lists again.")
-    table = table.append_column("split", partitions["partition"].take(positions))
-    return Source(
-        tables={UNSPLIT: table.rename_columns({"image_id": "image"})},
-        split_column="split",
-        id_column="image",
-        folders={UNSPLIT: images},
-    )
+    table = table.rename_columns({"image_id": "image"}).append_column("split", partitions["partition"].take(positions))
+    return Source(tables={UNSPLIT: table}, split_column="split", id_column="image", folders={UNSPLIT: images})
 
 
 def _read_list(path: Path) -> pa.Table:

@@ -37,14 +37,9 @@ def load(
         )
     rhos = {"train": rho, "validation": rho, "test": test_rho}
     tables = {}
-    for (split, agreement), random in zip(
-        rhos.items(), np.random.default_rng(request.split_seed).spawn(3), strict=True
-    ):
+    generators = np.random.default_rng(request.split_seed).spawn(3)
+    for (split, agreement), random in zip(rhos.items(), generators, strict=True):
         x, y, z = generate_linear(n, d, agreement, scale, random)
         inputs = pa.FixedSizeListArray.from_arrays(x.ravel(), d)
         tables[split] = pa.table({"inputs": inputs, "label": (y + 1) // 2, "shortcut": z})
-    return Source(
-        tables=tables,
-        group_columns=["shortcut"],
-        value_names={"label": ["-1", "1"]},
-    )
+    return Source(tables=tables, group_columns=["shortcut"], value_names={"label": ["-1", "1"]})

@@ -16,9 +16,5 @@ def load(request: Request) -> Source:
 def _from_folder(request: Request) -> Source:
     path = request.file("metadata.csv")
     table = read_columns(path, ["img_filename", "y", "split", "place"])
-    return Source(
-        tables={UNSPLIT: table.rename_columns({"img_filename": "image", "y": "label"})},
-        split_column="split",
-        id_column="image",
-        folders={UNSPLIT: path.parent},
-    )
+    table = table.rename_columns({"img_filename": "image", "y": "label"})
+    return Source(tables={UNSPLIT: table}, split_column="split", id_column="image", folders={UNSPLIT: path.parent})

@@ -75,7 +75,15 @@ class Images(Modality):
         return {"image": Image()}
 
     def example(self, row: Mapping[str, Any]) -> Example | None:
-        return thumbnail_of(row["image"]["bytes"] or row["image"]["path"] or b"")
+        try:
+            image = open_image(row["image"]["bytes"] or row["image"]["path"] or b"")
+        except InputError:  # a file that went missing must not cost a finished run its results
+            return None
+        image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+        image.info.clear()  # the page gets passed on, and a JPEG's comment would travel with it
+        encoded = io.BytesIO()
+        image.save(encoded, "JPEG", quality=80)
+        return Example(thumbnail=encoded.getvalue())
 
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.modalities.image_batches import ImagePreprocessing, image_inputs
@@ -96,18 +104,6 @@ class Images(Modality):
         if image_size:
             _resize_processor(processor, image_size)
         return processor
-
-
-def thumbnail_of(source: bytes | str) -> Example | None:
-    try:
-        image = open_image(source)
-    except InputError:  # a file that went missing must not cost a finished run its results
-        return None
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    image.info.clear()  # the page gets passed on, and a JPEG's comment would travel with it
-    encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=80)
-    return Example(thumbnail=encoded.getvalue())
 
 
 def _holds_images(column: Column) -> bool:

@@ -51,12 +51,15 @@ class ImagePreprocessing:
 class ImageInputs(Inputs):
     """Decodes each batch as it is fetched, until `cache` is called."""
 
-    def __init__(self, split: datasets.Dataset, preprocessing: ImagePreprocessing, *, augment: bool = False) -> None:
+    augment = False
+    needs_loader_processes = True
+    _keys: list[bytes] | None = None
+    _cached: CachedRows | None = None
+    _resident: torch.Tensor | None = None
+
+    def __init__(self, split: datasets.Dataset, preprocessing: ImagePreprocessing) -> None:
         self._files = split.select_columns("image").cast_column("image", datasets.Image(decode=False))
-        self._preprocessing, self.augment = preprocessing, augment
-        self._keys: list[bytes] | None = None
-        self._cached: CachedRows | None = None
-        self._resident: torch.Tensor | None = None
+        self._preprocessing = preprocessing
         self._scale, self._shift = preprocessing.scale, preprocessing.shift
 
     def cache(self, device: torch.device) -> None:
@@ -70,10 +73,7 @@ class ImageInputs(Inputs):
             for start in range(0, shape[0], UPLOAD_ROWS):
                 rows = np.arange(start, min(start + UPLOAD_ROWS, shape[0]))
                 self._resident[start : start + UPLOAD_ROWS] = torch.from_numpy(self._cached[rows])
-
-    @property
-    def needs_loader_processes(self) -> bool:
-        return self._resident is None
+            self.needs_loader_processes = False
 
     def fetch(self, positions: np.ndarray) -> Tensors:
         batch = {"positions": torch.from_numpy(positions)}
@@ -95,7 +95,8 @@ class ImageInputs(Inputs):
     def content_keys(self) -> list[bytes]:
         # Kept, because it reads every file, and both a run's identity and its cache ask for it.
         if self._keys is None:
-            self._keys = [content_key(_content(file)) for batch in self._files.iter(256) for file in batch["image"]]
+            files = (file for batch in self._files.iter(256) for file in batch["image"])
+            self._keys = [content_key(file["bytes"] or Path(file["path"]).read_bytes()) for file in files]
         return self._keys
 
     def recipe(self) -> Any:
@@ -106,12 +107,10 @@ class ImageInputs(Inputs):
         return np.stack([self._preprocessing.resize(open_image(file["bytes"] or file["path"])) for file in files])
 
 
-def _content(file: dict[str, Any]) -> bytes:
-    return file["bytes"] or Path(file["path"]).read_bytes()
-
-
 class BitmapInputs(ImageInputs):
     """Images that need no decoding, and were resized all at once."""
+
+    needs_loader_processes = False
 
     def __init__(self, split: datasets.Dataset, preprocessing: ImagePreprocessing, files: np.ndarray, resized: Any):
         super().__init__(split, preprocessing)
@@ -120,10 +119,6 @@ class BitmapInputs(ImageInputs):
     def cache(self, device: torch.device) -> None:
         if device.type == "cuda" and self._pixels.size < GPU_SHARE_FOR_IMAGES * torch.cuda.mem_get_info(device)[0]:
             self._resident = torch.from_numpy(self._pixels).to(device)
-
-    @property
-    def needs_loader_processes(self) -> bool:
-        return False
 
     def content_keys(self) -> list[bytes]:
         return [content_key(file.data) for file in self._contents]

@@ -64,8 +64,7 @@ class VideoInputs(ImageInputs):
     """Decodes each batch as it is fetched, until `cache` is called."""
 
     def __init__(self, split: datasets.Dataset, processor: ClipProcessor) -> None:
-        self._paths, self._processor, self.augment = list(split["video"][:]), processor, False
-        self._cached, self._resident = None, None
+        self._paths, self._processor = list(split["video"][:]), processor
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             self._n_frames = np.array(list(pool.map(count_frames, self._paths)))
         self._last_starts = torch.from_numpy(processor.last_starts(self._n_frames))

@@ -16,17 +16,12 @@ VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpe
 CONTAINERS = "mov,avi,matroska,mpeg,mpegts"
 
 
-def require_decoder() -> Any:
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[Any, Any]]:
     try:
         import av
     except ImportError as error:
         raise InputError("Reading videos needs PyAV. Run: pip install 'hf-margctrl[video]'") from error
-    return av
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[tuple[Any, Any]]:
-    av = require_decoder()
     try:
         with Path(path).open("rb") as file, av.open(file, options={"format_whitelist": CONTAINERS}) as container:
             if not container.streams.video:

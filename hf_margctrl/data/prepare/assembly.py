@@ -10,20 +10,14 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import find_column, find_label_column, listing, match_column
 from hf_margctrl.data.modalities.base import Columns
+from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare import checks
 from hf_margctrl.data.prepare.grouping import read_groups, refuse_partly_missing
-from hf_margctrl.data.prepare.inputs import FindInputs
 from hf_margctrl.data.prepare.labels import in_order, named_indices, read_labels
-from hf_margctrl.data.prepare.splits import (
-    STANDARD_SPLITS,
-    complete_splits,
-    find_split_column,
-    rows_by_split,
-    strata_of,
-)
+from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, complete_splits, find_split_column, rows_by_split
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import stack, with_column
-from hf_margctrl.data.read.tables.cells import refuse_long_cells
+from hf_margctrl.data.read.tables.layout import refuse_long_cells
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_blank
 from hf_margctrl.errors import InputError
@@ -31,32 +25,19 @@ from hf_margctrl.errors import InputError
 MOST_BYTES_COPIED = 500_000_000
 
 
-def assemble(
-    source: Source,
-    find_inputs: FindInputs,
-    *,
-    for_training: bool,
-    label_names: list[str] | None,
-    group_columns: list[str] | None,
-    group_bins: list[str] | None,
-    validation_from_train: float | None,
-    split_seed: int,
-    skip_unreadable: bool,
-) -> Task:
+def assemble(source: Source, options: Options) -> Task:
     table = stacked(source)
     label_column = find_label_column(table.column_names, source.label_column)
-    labels = _labels(table, label_column, source, label_names)
+    labels = _labels(table, label_column, source, options.label_names)
     for name in source.value_names.keys() & set(table.column_names) - {label_column}:
         table = with_column(table, name, named_indices(table[name], name, source.value_names[name]).as_text())
 
     splits, split_column = given_splits(table, source)
-    wanted_groups = source.group_columns if group_columns is None else group_columns
-    groups = read_groups(table, _group_columns(table, label_column, wanted_groups), group_bins)
-    roles, grouped = (
-        {label_column, split_column or "", "row_id"},
-        [find_column(table.column_names, name) for name in groups],
-    )
-    kind, input_names = find_inputs(table, roles, grouped, source)
+    wanted_groups = source.group_columns if options.group_columns is None else options.group_columns
+    groups = read_groups(table, _group_columns(table, label_column, wanted_groups), options.group_bins)
+    roles = {label_column, split_column or "", "row_id"}
+    grouped = [find_column(table.column_names, name) for name in groups]
+    kind, input_names = options.find_inputs(table, roles, grouped, source)
     if label_column in input_names:
         raise InputError(f"The column {label_column!r} cannot be both the label and the model's input.")
     task = Task(
@@ -70,7 +51,7 @@ def assemble(
         notes=list(source.notes),
         default_model=source.default_model,
     )
-    if for_training and not task.modality.default_model:
+    if options.for_training and not task.modality.default_model:
         raise InputError(
             "A table of numbers and categories can be audited, with a scikit-learn estimator or a callable as the "
             "model, but not trained on. To train, give --text_column, --image_column or one column of vectors."
@@ -85,14 +66,14 @@ def assemble(
     splits = _leave_out(splits, labels.codes == MISSING, "unlabelled", task)
     splits = _leave_out(splits, has_no_input, f"no {kind}", task)
     refuse_partly_missing(groups, splits, [len(part) for part in source.tables.values()])
-    if checked := task.modality.check(inputs, np.concatenate(list(splits.values())), source, skip_unreadable):
+    if checked := task.modality.check(inputs, np.concatenate([*splits.values()]), source, options.skip_unreadable):
         splits = _leave_out(splits, checked[1], f"unreadable {kind}", task)
-    if for_training:
+    if options.for_training:
         # A benchmark is split by its own groups, so that the flags never change its splits.
-        strata = strata_of(labels.codes, read_groups(table, source.group_columns) or groups)
-        splits, notes = complete_splits(splits, strata, split_seed, validation_from_train)
+        own = read_groups(table, source.group_columns) or groups
+        splits, notes = complete_splits(splits, labels.codes, own, options.split_seed, options.validation_from_train)
         task.notes += notes
-        are_declared = bool(label_names) or label_column in source.value_names
+        are_declared = bool(options.label_names) or label_column in source.value_names
         checks.refuse_untrainable(labels.codes, splits, labels.names, are_declared=are_declared)
 
     task.positions = splits = {split: splits[split] for split in (*STANDARD_SPLITS, *sorted(splits)) if split in splits}
@@ -104,7 +85,7 @@ def assemble(
             task.notes.append(f"The {split} split has no {listing(absent)}, so its groups are its classes.")
     task.splits = as_dataset(tables, splits, task)
     checks.refuse_too_many_groups(task)
-    if for_training:
+    if options.for_training:
         contents = checked[0] if checked else checks.content_ids(inputs)
         task.warnings += checks.duplicates(contents, splits, fixed["row_id"])
         task.warnings += checks.placeholder_classes(labels.names)
@@ -201,9 +182,10 @@ def as_dataset(tables: dict[str, pa.Table], splits: dict[str, np.ndarray], task:
     made = DatasetDict()
     for split, rows in splits.items():
         table, indices, own_features = tables[split], None, task.modality.features()
+        holds_files = (pc.struct_field(table[name], "bytes").null_count < len(table) for name in own_features)
         if rows[-1] - rows[0] + 1 == len(rows):
             table = table.slice(rows[0], len(rows))
-        elif table.nbytes > MOST_BYTES_COPIED or any(_holds_files(table[name]) for name in own_features):
+        elif table.nbytes > MOST_BYTES_COPIED or any(holds_files):
             # Large rows stay where they are, usually mapped from disk, behind a list of indices.
             indices = pa.table({"indices": pa.array(rows, pa.uint64())})
         else:
@@ -215,7 +197,3 @@ def as_dataset(tables: dict[str, pa.Table], splits: dict[str, np.ndarray], task:
             table, DatasetInfo(features=features), indices_table=indices, fingerprint=uuid.uuid4().hex
         )
     return made
-
-
-def _holds_files(column: Column) -> bool:
-    return pc.struct_field(column, "bytes").null_count < len(column)

@@ -9,19 +9,17 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_GROUPS
-from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
+from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, is_text, to_numpy, value_codes
 from hf_margctrl.errors import InputError
-from hf_margctrl.metrics.attributes import Attributes
+from hf_margctrl.metrics.groups import GroupKey, group_sizes
 
 FEWEST_ROWS_TO_MEASURE = 20  # under it, a 95% interval can be wider than 40 points
 LEAKING_SHARE = 0.99
 FEWEST_ROWS_FOR_A_LEAK = 20
 ROWS_SEARCHED_FOR_LEAKS = 5000
 MOST_CLASS_NAMES_SEARCHED = 20
-
-Splits = Mapping[str, np.ndarray]
 
 
 def refuse_untrainable(labels: np.ndarray, splits: Splits, names: list[str], *, are_declared: bool) -> None:
@@ -77,18 +75,19 @@ def placeholder_classes(names: list[str]) -> Iterator[str]:
 
 def thin_groups(task: Task, labels: np.ndarray, splits: Splits) -> Iterator[str]:
     """Classes and groups that a split lacks, or has too few rows of to measure."""
-    sizes = {split: _group_sizes(task.attributes(split), labels[rows]) for split, rows in splits.items()}
+    names = task.label_names
+    counted = {split: group_sizes(labels[rows], names, task.attributes(split)) for split, rows in splits.items()}
+    sizes = {split: {group: size for group, size in counted[split].items() if size} for split in splits}
     grouped = [split for split in splits if task.group_columns and task.group_columns[0] in task.splits[split].features]
     everywhere = dict.fromkeys(group for split in grouped for group in sizes[split])
 
-    def describe(group: tuple[int, str]) -> str:
-        return " / ".join(filter(None, [task.label_names[group[0]], group[1]]))
+    def describe(group: GroupKey) -> str:
+        return " / ".join(filter(None, [group[0], " ".join(f"{name}={value}" for name, value in group[1])]))
 
     for split in (split for split in splits if split in STANDARD_SPLITS):
-        absent = set(range(len(task.label_names))) - set(np.unique(labels[splits[split]]).tolist())
+        absent = dict.fromkeys(names[label] for label in np.setdiff1d(range(len(names)), labels[splits[split]]))
         if absent:
-            names = [task.label_names[label] for label in sorted(absent)]
-            yield f"The {split} split has no rows of these classes: {listing(names, 8)}."
+            yield f"The {split} split has no rows of these classes: {listing(list(absent), 8)}."
         empty = [describe(group) for group in everywhere if group not in sizes[split] and group[0] not in absent]
         if empty and split in grouped:
             yield f"The {split} split has no rows of these groups: {listing(empty, 8)}."
@@ -118,16 +117,6 @@ def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarra
             else:
                 effect = "so the model may rely on any trace of it in the inputs"
             yield f"The column {name!r} gives away the label of nearly every training row, {effect}."
-
-
-def _group_sizes(attributes: Attributes | None, labels: np.ndarray) -> dict[tuple[int, str], int]:
-    attributes = attributes or Attributes.none(len(labels))
-    cells = [" ".join(f"{name}={value}" for name, value in cell.items()) for cell in attributes.cells]
-    groups, sizes = np.unique(attributes.groups(labels), return_counts=True)
-    return {
-        (group // len(cells), cells[group % len(cells)]): size
-        for group, size in zip(groups.tolist(), sizes.tolist(), strict=True)
-    }
 
 
 def _vector_bytes(column: pa.ListArray) -> pa.Array:

@@ -10,17 +10,7 @@ import pyarrow.compute as pc
 from hf_margctrl.data.columns import find_column, listing
 from hf_margctrl.data.limits import MOST_GROUP_VALUES
 from hf_margctrl.data.read.source import UNSPLIT
-from hf_margctrl.data.values import (
-    MISSING,
-    Categories,
-    Column,
-    categories,
-    holds_lists,
-    is_blank,
-    is_text,
-    numbers,
-    to_numpy,
-)
+from hf_margctrl.data.values import MISSING, Categories, Column, categories, holds_lists, is_blank, is_text, numbers
 from hf_margctrl.errors import InputError
 
 UNKNOWN = "unknown"  # what the refusal of a missing value suggests, so binned columns take it too
@@ -75,7 +65,7 @@ def _binned(column: Column, name: str, rule: str) -> Categories:
     is_unknown = np.zeros(len(column), dtype=bool)
     if is_text(column):
         says_unknown = pc.equal(pc.utf8_lower(pc.utf8_trim_whitespace(column)), UNKNOWN).fill_null(False)
-        column, is_unknown = pc.if_else(says_unknown, None, column), to_numpy(says_unknown)
+        column, is_unknown = pc.if_else(says_unknown, None, column), np.asarray(says_unknown)
     values = numbers(column, name)
     known = values[~np.isnan(values)]
     if rule.isdecimal() and 2 <= int(rule) <= MOST_GROUP_VALUES:

@@ -1,6 +1,6 @@
 """Which columns the model reads, and those columns in the form that a Task promises."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,37 +8,11 @@ import pyarrow as pa
 from hf_margctrl.data.columns import column_key, find_column, listing
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.modalities.base import Columns, Folders
-from hf_margctrl.data.read.source import Source
 from hf_margctrl.errors import InputError
 
 ROWS_SAMPLED = 200
 
 Found = tuple[str, list[str]]  # a kind of input, and its columns
-Chosen = Mapping[str, Sequence[str] | None]  # the columns that each kind's flag names
-# From a table, the columns that cannot be features, those that no guess may take, and what a reader knows.
-FindInputs = Callable[[pa.Table, Collection[str], Collection[str], Source | None], Found]
-
-
-def find_inputs(
-    table: pa.Table,
-    roles: Collection[str],
-    groups: Collection[str],
-    source: Source | None,
-    *,
-    chosen: Chosen,
-    optional: bool,
-) -> Found:
-    """What the flags name, else what the reader knows, else a guess, else, if `optional`, the whole table."""
-    if found := named_inputs(table.column_names, chosen):
-        return found
-    if source and source.kind:
-        return source.kind, source.input_columns
-    try:
-        return guess_inputs(table, {*roles, *groups})
-    except InputError:
-        if optional and (names := feature_names(table, roles)):
-            return "table", names
-        raise
 
 
 def feature_names(table: pa.Table, roles: Collection[str]) -> list[str]:
@@ -53,8 +27,8 @@ def chosen_inputs(columns: list[str], image_column: str | None, text_column: lis
     return named_inputs(columns, {"image": [image_column] if image_column else None, "text": text_column})
 
 
-def named_inputs(columns: list[str], chosen: Chosen) -> Found | None:
-    """The input columns that flags name."""
+def named_inputs(columns: list[str], chosen: Mapping[str, Sequence[str] | None]) -> Found | None:
+    """The input columns that flags name. `chosen` holds each kind's flag."""
     given = {kind: names for kind, names in chosen.items() if names}
     flags = list(map(flag_of, given))
     if len(given) > 1:

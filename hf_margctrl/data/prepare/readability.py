@@ -3,6 +3,7 @@
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -45,16 +46,13 @@ def check_images(
     faults = {}
     pool = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1))
     try:
-        with tqdm(
-            total=len(unknown), desc="Checking images", unit="image", delay=2, leave=False, disable=None
-        ) as progress:
-            for batch, results in zip(batches, pool.map(examine, batches), strict=True):
-                for row, result in zip(batch, results, strict=True):
-                    if isinstance(result, str):
-                        faults[row] = f"{paths[row] or f'the image in data row {row + 1}'}: {result}"
-                    else:
-                        remembered[keys[row]] = result
-                progress.update(len(batch))
+        results = chain.from_iterable(pool.map(examine, batches))
+        with tqdm(results, "Checking images", len(unknown), unit="image", delay=2, leave=False, disable=None) as bar:
+            for row, result in zip(unknown, bar, strict=True):
+                if isinstance(result, str):
+                    faults[row] = f"{paths[row] or f'the image in data row {row + 1}'}: {result}"
+                else:
+                    remembered[keys[row]] = result
     finally:
         pool.shutdown(cancel_futures=True)
         if unknown:

@@ -19,6 +19,8 @@ SPELLINGS = {
 SHARES = {"validation": 0.1, "test": 0.2}
 MOST_SPLITS = 50
 
+Splits = dict[str, np.ndarray]  # each one's rows
+
 
 def standard_split(name: str) -> str | None:
     """`train`, `validation` or `test` if `name` is a way to write one of them (`Val`, `dev`, `test set`)."""
@@ -55,7 +57,7 @@ def find_split_column(table: pa.Table, wanted: str | None) -> str | None:
     return None
 
 
-def rows_by_split(column: Column, name: str) -> dict[str, np.ndarray]:
+def rows_by_split(column: Column, name: str) -> Splits:
     """The rows of each split that a column names. 0, 1 and 2 are train, validation and test."""
     cure = "Choose another column with --split_column, or pass --split_column none."
     found = categories(column, name, most=MOST_SPLITS, cure=cure)
@@ -76,7 +78,7 @@ def rows_by_split(column: Column, name: str) -> dict[str, np.ndarray]:
     return {split: np.flatnonzero(np.array([other == split for other in names])[found.codes]) for split in names}
 
 
-def strata_of(labels: np.ndarray, groups: dict[str, Column]) -> np.ndarray:
+def _strata(labels: np.ndarray, groups: dict[str, Column]) -> np.ndarray:
     """Label x attribute values, unless that leaves most rows in strata too small to share out."""
     strata = labels
     for column in groups.values():
@@ -89,8 +91,8 @@ def strata_of(labels: np.ndarray, groups: dict[str, Column]) -> np.ndarray:
 
 
 def complete_splits(
-    splits: dict[str, np.ndarray], strata: np.ndarray, seed: int, validation_from_train: float | None
-) -> tuple[dict[str, np.ndarray], list[str]]:
+    splits: Splits, labels: np.ndarray, groups: dict[str, Column], seed: int, validation_from_train: float | None
+) -> tuple[Splits, list[str]]:
     """`splits` with train, validation and test all present, and notes on what was made."""
     splits, notes = dict(splits), []
     if "train" not in splits:
@@ -108,13 +110,13 @@ def complete_splits(
         shares["validation"] = validation_from_train * (1 - shares.get("test", 0))
     if shares:
         n_rows = len(splits["train"])
-        splits |= _cut(splits["train"], strata, shares, seed)
+        splits |= _cut(splits["train"], _strata(labels, groups), shares, seed)
         made = " and ".join(f"a {split} split of {len(splits[split]):,}" for split in sorted(shares, reverse=True))
         notes.append(f"Made {made} out of {n_rows:,} rows, stratified, with --split_seed {seed}.")
     return splits, notes
 
 
-def _cut(rows: np.ndarray, strata: np.ndarray, shares: dict[str, float], seed: int) -> dict[str, np.ndarray]:
+def _cut(rows: np.ndarray, strata: np.ndarray, shares: dict[str, float], seed: int) -> Splits:
     """Each stratum gives its share to each new split: at least one row if it can, and never its last one."""
     shuffled = np.random.default_rng(seed).permutation(rows)
     ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import LABEL_COLUMNS, MORE_LABEL_COLUMNS, listing, match_column
 from hf_margctrl.data.modalities import MODALITIES, Modality
-from hf_margctrl.data.prepare.inputs import FindInputs
+from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare.splits import find_split_column, split_name, standard_split
 from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.table_files import ReadTable, read_files
+from hf_margctrl.data.read.table_files import read_files
 from hf_margctrl.data.read.tables import is_table
 from hf_margctrl.data.values import value_keys
 from hf_margctrl.errors import InputError
@@ -23,15 +23,7 @@ METADATA_NAMES = ("metadata", "labels")
 LAYOUTS = "Sort the files into one folder for each class, or add a metadata.csv with file_name and label columns."
 
 
-def read_folder(
-    root: Path,
-    read: ReadTable,
-    find: FindInputs,
-    label_column: str | None,
-    split_column: str | None,
-    *,
-    needs_labels: bool,
-) -> Source:
+def read_folder(root: Path, options: Options) -> Source:
     name = root.resolve().name
     while len(entries := _entries(root)) == 1 and entries[0].is_dir() and not standard_split(entries[0].name):
         root = entries[0]  # what unpacking an archive leaves
@@ -44,26 +36,22 @@ def read_folder(
     folders = {UNSPLIT: root} if _metadata_file(root) else _split_folders(root) or {UNSPLIT: root}
     metadata = {split: [path] for split, folder in folders.items() if (path := _metadata_file(folder))}
     if not metadata and (tables := _split_tables(root, suffixes)):
-        return read_files(tables, name, read)
+        return read_files(tables, name, options)
 
-    source = read_files(metadata, name, read)
-    for split, table in source.tables.items():
-        needs_label = needs_labels and label_column is None and _label_column(table, None) is None
-        needs_split = split == UNSPLIT and split_column is None and find_split_column(table, None) is None
-        source.tables[split] = _completed_from_paths(table, find, needs_label, needs_split)
+    source = read_files(metadata, name, options)
+    source.tables = {split: _completed_from_paths(table, split, options) for split, table in source.tables.items()}
     for split, folder in folders.items():
         if split not in metadata and len(table := _class_folders(folder, suffixes, kind)):
             if metadata:  # a split of class folders takes the column names of those that have a metadata file
                 model = next(iter(source.tables.values()))
-                table = table.rename_columns(
-                    [find(model, (), (), None)[1][0], _label_column(model, label_column) or "label"]
-                )
+                label = _label_column(model, options.label_column) or "label"
+                table = table.rename_columns([options.find_inputs(model)[1][0], label])
             source.tables[split], source.folders[split] = table, folder
     if not source.tables:
         raise InputError(f"The folder {root} holds no {kind}s, and no table named after a split. {LAYOUTS}")
     if not metadata:
         source.kind, source.input_columns = kind, [kind]
-        if needs_labels:
+        if options.needs_labels:
             _label_by_folder(source, root, kind)
         else:
             source.tables = {split: table.select([kind]) for split, table in source.tables.items()}
@@ -175,11 +163,13 @@ def _label_column(table: pa.Table, wanted: str | None) -> str | None:
     return next((found for name in usual if (found := match_column(table.column_names, name))), None)
 
 
-def _completed_from_paths(table: pa.Table, find: FindInputs, needs_label: bool, needs_split: bool) -> pa.Table:
+def _completed_from_paths(table: pa.Table, split: str, options: Options) -> pa.Table:
     """A metadata file may leave the splits and the classes to the folders that its paths go through."""
+    needs_label = options.needs_labels and options.label_column is None and _label_column(table, None) is None
+    needs_split = split == UNSPLIT and options.split_column is None and find_split_column(table, None) is None
     if not (needs_label or needs_split):
         return table
-    kind, (column, *_) = find(table, (), (), None)
+    kind, (column, *_) = options.find_inputs(table)
     if not MODALITIES[kind].suffixes or table[column].type != pa.string():
         return table
     folders = [re.split(r"[\\/]+", (path or "").strip().lstrip("./\\"))[:-1] for path in table[column].to_pylist()]

@@ -20,15 +20,16 @@ from hf_margctrl.errors import InputError
 
 LARGEST_STRING_COLUMN = 2**31 - 1
 LISTS = (list, tuple, np.ndarray, pd.Series)
+LIST_NAME = "the list of inputs"
 
 
-def read_object(data: Any) -> Source:
+def read_object(data: Any, frame_name: str = "DataFrame") -> Source:
     parts = dict(data) if isinstance(data, Mapping) else {UNSPLIT: data}
     if parts and all(isinstance(part, pd.DataFrame) for part in parts.values()):
         frames = with_standard_names(parts)
         typed = {split: _typed_table(frame) for split, frame in frames.items()}
         tables = {split: _as_saved(typed[split], frame) for split, frame in frames.items()}
-        return Source(tables=tables, typed_tables=typed, name="DataFrame")
+        return Source(tables=tables, typed_tables=typed, name=frame_name)
     datasets = sys.modules.get("datasets")  # whoever has a Dataset has imported it
     if parts and datasets and all(isinstance(part, datasets.Dataset) for part in parts.values()):
         from hf_margctrl.data.read.hub_datasets import source_of
@@ -47,7 +48,7 @@ def read_list(rows: Any, modality: Modality, preferred: Sequence[str]) -> Source
     if not rows:
         raise InputError("The list of inputs is empty. Give at least one row.")
     if isinstance(rows[0], Mapping) and not _is_image(rows[0]):
-        return _named(read_object(pd.DataFrame(rows)))
+        return read_object(pd.DataFrame(rows), LIST_NAME)
     widths = {len(row) if isinstance(row, LISTS) else 0 for row in rows}
     if len(modality.columns) == 1 or widths == {0}:
         frame = pd.DataFrame({0: pd.Series(rows, dtype=object)})
@@ -57,13 +58,8 @@ def read_list(rows: Any, modality: Modality, preferred: Sequence[str]) -> Source
         shape = f"one {modality.name} or a pair" if modality.columns else "one value for each of the model's columns"
         raise InputError(f"The rows hold {', '.join(str(max(n, 1)) for n in sorted(widths))} values. Give all {shape}.")
     names = modality.columns[: frame.shape[1]] or (preferred if len(preferred) == frame.shape[1] else frame.columns)
-    source = _named(read_object(frame.set_axis(list(names), axis=1)))
+    source = read_object(frame.set_axis(list(names), axis=1), LIST_NAME)
     source.kind, source.input_columns = modality.name, [str(name) for name in names]
-    return source
-
-
-def _named(source: Source) -> Source:
-    source.name = "the list of inputs"
     return source
 
 

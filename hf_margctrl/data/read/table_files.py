@@ -1,11 +1,12 @@
 """Local tables as a Source: one file, or one or more for each split."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
+from hf_margctrl.data.options import Options
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.read.stacking import stack
 from hf_margctrl.data.read.tables import table_suffix
@@ -13,13 +14,11 @@ from hf_margctrl.errors import InputError
 
 LARGEST_PARQUET_IN_MEMORY = 200_000_000
 
-ReadTable = Callable[[Path], pa.Table]  # `read_table` with the user's options
 
-
-def read_files(files: Mapping[str, Sequence[Path]], name: str, read: ReadTable) -> Source:
+def read_files(files: Mapping[str, Sequence[Path]], name: str, options: Options) -> Source:
     source = Source(tables={}, name=name)
     for split, paths in files.items():
-        parts = _read_all(paths, read)
+        parts = _read_all(paths, options)
         source.tables[split], source.folders[split] = stack(parts), paths[0].parent
         source.value_names |= _class_names(parts[0].schema)
         source.cells_are_text |= table_suffix(paths[0]) != ".parquet"
@@ -35,10 +34,10 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     return {name: names for name in integers if (names := features.get(name, {}).get("names"))}
 
 
-def _read_all(paths: Sequence[Path], read: ReadTable) -> list[pa.Table]:
+def _read_all(paths: Sequence[Path], options: Options) -> list[pa.Table]:
     parquet = [path for path in paths if table_suffix(path) == ".parquet" and path.is_file()]
     if len(parquet) < len(paths) or sum(path.stat().st_size for path in parquet) <= LARGEST_PARQUET_IN_MEMORY:
-        return [read(path) for path in paths]
+        return [options.read_table(path) for path in paths]
     import datasets
 
     try:  # `datasets` converts them once to Arrow files, which are mapped and not read

@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_LINE_BYTES
-from hf_margctrl.data.read.tables.cells import columns_of, long_cell
-from hf_margctrl.data.read.tables.layout import SAMPLE_ROWS, data_table, header_index, refuse_too_wide
+from hf_margctrl.data.read.tables import layout
 from hf_margctrl.errors import InputError
 
 DELIMITERS = (",", ";", "\t", "|")
@@ -32,18 +31,18 @@ def read_delimited(content: bytes, path: Path, delimiter: str | None, header_row
     # Tab-separated corpora quote nothing, and a quote that opens one text may close another far below.
     quoting = is_regular or delimiter != "\t" or not _has_even_lines(content)
 
-    sample = _sample(content, delimiter, quoting, SAMPLE_ROWS + (header_row or 0))
-    refuse_too_wide(max((len(row) for row, _ in sample), default=0), path)
-    index = header_index([row for row, _ in sample], header_row, path)
+    sample = _sample(content, delimiter, quoting, layout.SAMPLE_ROWS + (header_row or 0))
+    layout.refuse_too_wide(max((len(row) for row, _ in sample), default=0), path)
+    index = layout.header_index([row for row, _ in sample], header_row, path)
     header, start = sample[index]
     if any(len(name) > MOST_CELL_BYTES for name in header):
-        raise long_cell(f"Row {index + 1} of {path}")
+        raise layout.long_cell(f"Row {index + 1} of {path}")
     is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:] if name)
     columns = _parse_with_arrow(content, start, delimiter, len(header)) if is_regular and not is_spaced else None
     if columns is None:
         rows = (row for row, _ in _scan(content, delimiter, start, quoting=quoting, is_spaced=is_spaced))
-        columns = columns_of(_of_header_width(rows, header, index + 2, path, delimiter), len(header))
-    return data_table(header, columns, path)
+        columns = layout.columns_of(_of_header_width(rows, header, index + 2, path, delimiter), len(header))
+    return layout.data_table(header, columns, path)
 
 
 def _refuse_long_lines(content: bytes, path: Path) -> None:
@@ -68,7 +67,7 @@ def _delimiter(content: bytes, path: Path, usual: str) -> str:
     """The one that gives most rows the same number of cells."""
     scores = {}
     for delimiter in DELIMITERS:
-        rows = [row for row, _ in _sample(content, delimiter, True, SAMPLE_ROWS)]
+        rows = [row for row, _ in _sample(content, delimiter, True, layout.SAMPLE_ROWS)]
         widths = Counter(len(row) for row in rows if len(row) > 1 or row[0].strip())
         width, count = max(((w, n) for w, n in widths.items() if w > 1), key=lambda item: item[::-1], default=(1, 0))
         scores[delimiter] = (count / max(widths.total(), 1), width)
@@ -144,7 +143,7 @@ def _of_header_width(
 ) -> Iterator[list[str]]:
     named = max(position for position, name in enumerate(header, start=1) if name.strip())
     for number, row in enumerate(rows, start=first_number):
-        refuse_too_wide(len(row), path)
+        layout.refuse_too_wide(len(row), path)
         if named <= len(row) <= len(header):
             yield row
         elif len(row) > len(header) and not "".join(row[len(header) :]).strip():

@@ -1,27 +1,27 @@
-"""Finding the table in a sheet of cells: its header, and the rows around the data that are not data."""
+"""Finding the table in a sheet of cells: its header, the rows around it that are not data, and its limits."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import LABEL_COLUMNS, column_key
-from hf_margctrl.data.limits import MOST_COLUMNS
-from hf_margctrl.data.values import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, NUMBER, TRUTH
+from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS
+from hf_margctrl.data.values import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, NUMBER, TRUTH, is_text
 from hf_margctrl.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+BATCH_ROWS = 10_000
 SAMPLE_ROWS = 200
 MOST_TITLE_ROWS = 30
-USUAL_NAMES = {column_key(name) for name in (*LABEL_COLUMNS, "text", "image", "file_name", "prediction", "split")} - {
-    "y"
-}
+USUAL_NAMES = set(map(column_key, (*LABEL_COLUMNS, "text", "image", "file_name", "prediction", "split"))) - {"y"}
 TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 UNIT = re.compile(r"\(.{1,12}\)|\[.{1,12}\]")
 
@@ -80,9 +80,31 @@ def column_names(header: Row) -> list[str]:
     ]
 
 
+def columns_of(rows: Iterable[Sequence[str]], width: int) -> list[pa.ChunkedArray]:
+    """Rows of at most `width` cells as columns, a batch at a time so that few Python objects are alive."""
+    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+    remaining = iter(rows)
+    while batch := list(islice(remaining, BATCH_ROWS)):
+        for column, cells in zip_longest(chunks, zip_longest(*batch, fillvalue=""), fillvalue=[""] * len(batch)):
+            column.append(pa.array(cells, pa.string()))  # type: ignore[arg-type]
+    return [pa.chunked_array(column, pa.string()) for column in chunks]
+
+
 def refuse_too_wide(width: int, path: Path) -> None:
     if width > MOST_COLUMNS:
         raise InputError(f"{path} has more columns than the limit of {MOST_COLUMNS:,}. Remove the unused ones.")
+
+
+def refuse_long_cells(table: pa.Table, path: Path | str) -> None:
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if not is_text(column):
+            continue
+        if (row := pc.index(pc.greater(pc.binary_length(column), MOST_CELL_BYTES), True).as_py()) >= 0:
+            raise long_cell(f"Data row {row + 1} of {path} (column {name!r})")
+
+
+def long_cell(where: str) -> InputError:
+    return InputError(f"{where} has a cell over the limit of {MOST_CELL_BYTES:,} bytes. Shorten it or remove the row.")
 
 
 def data_table(header: Row, columns: Sequence[pa.ChunkedArray], path: Path) -> pa.Table:
@@ -91,9 +113,8 @@ def data_table(header: Row, columns: Sequence[pa.ChunkedArray], path: Path) -> p
     table = pa.Table.from_arrays(list(columns), names=column_names(header))
     if not table.num_rows:
         return table
-    trimmed = (pc.utf8_trim_whitespace(column) for column in columns)
     has_value, differs = [], []
-    for column, name in zip(trimmed, header, strict=True):
+    for column, name in zip(map(pc.utf8_trim_whitespace, columns), header, strict=True):
         has_value.append(pc.binary_length(column).cast(pa.bool_()))
         differs.append(pc.not_equal(column, name.strip()))
     table = table.select(

@@ -14,15 +14,8 @@ import pyarrow as pa
 from openpyxl.utils.escape import unescape
 
 from hf_margctrl.data.columns import listing, match_column
-from hf_margctrl.data.read.tables.cells import columns_of
+from hf_margctrl.data.read.tables import layout
 from hf_margctrl.data.read.tables.encoding import refuse_bomb
-from hf_margctrl.data.read.tables.layout import (
-    MOST_TITLE_ROWS,
-    SAMPLE_ROWS,
-    count_usual_names,
-    data_table,
-    header_index,
-)
 from hf_margctrl.errors import InputError, unknown
 
 
@@ -31,15 +24,15 @@ def read_workbook(file: IO[bytes], path: Path, sheet_name: str | None, header_ro
         refuse_bomb(sum(part.file_size for part in zipfile.ZipFile(file).infolist()), path.stat().st_size, path)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             sheet = _sheet(openpyxl.load_workbook(file, read_only=True, data_only=True), path, sheet_name)
-            sample = list(islice(_rows(sheet), SAMPLE_ROWS + max(header_row or 0, 0)))
-            index = header_index(sample, header_row, path)
+            sample = list(islice(_rows(sheet), layout.SAMPLE_ROWS + max(header_row or 0, 0)))
+            index = layout.header_index(sample, header_row, path)
             width = max(map(len, sample[index:]))
-            columns = columns_of(filter(None, islice(_rows(sheet, width), index + 1, None)), width)
+            columns = layout.columns_of(filter(None, islice(_rows(sheet, width), index + 1, None)), width)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # a damaged workbook fails in zipfile, the XML parser or openpyxl, each in its own way
         raise InputError(f"{path} is not a whole XLSX workbook ({error}). Save it again as XLSX or CSV.") from error
-    return data_table(sample[index], columns, path)
+    return layout.data_table(sample[index], columns, path)
 
 
 def _sheet(workbook: Any, path: Path, wanted: str | None) -> Any:
@@ -48,12 +41,12 @@ def _sheet(workbook: Any, path: Path, wanted: str | None) -> Any:
             raise unknown("sheet", wanted, workbook.sheetnames)
         return workbook[name]
     tops = {
-        sheet: [row for row in islice(_rows(sheet), MOST_TITLE_ROWS) if sum(map(bool, row)) > 1]
+        sheet: [row for row in islice(_rows(sheet), layout.MOST_TITLE_ROWS) if sum(map(bool, row)) > 1]
         for sheet in workbook.worksheets
         if sheet.sheet_state == "visible"
     }
     tables = [sheet for sheet, rows in tops.items() if len(rows) > 1]
-    tables = [sheet for sheet in tables if any(map(count_usual_names, tops[sheet]))] or tables
+    tables = [sheet for sheet in tables if any(map(layout.count_usual_names, tops[sheet]))] or tables
     if len(tables) > 1:
         raise InputError(
             f"{path} has several tables: {listing([sheet.title for sheet in tables])}. Choose with --sheet."
