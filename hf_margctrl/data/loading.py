@@ -72,9 +72,7 @@ def load_inputs(dataset: Any, kind: str, *, preferred: Sequence[str] | None = No
             if source.kind:  # bare inputs have no names for a flag to choose among
                 options = UnlabelledOptions(kind=kind, split=options.split)
             return assemble_inputs(source, options)
-    source = _read(dataset, options)
-    source.split_column = options.split_column or source.split_column
-    return assemble_inputs(source, options)
+    return assemble_inputs(_read(dataset, options), options)
 
 
 def _read(dataset: Any, options: Options) -> Source:

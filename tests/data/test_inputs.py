@@ -90,3 +90,13 @@ def test_refusals(posts, kind, flags, message):
 def test_bad_lists(rows, message):
     with pytest.raises(InputError, match=message):
         load_inputs(rows, "text")
+
+
+def test_a_list_of_dicts_is_split_by_the_named_column():
+    rows = [{"text": "a", "part": "train"}, {"text": "b", "part": "test"}]
+    assert load_inputs(rows, "text", split="test", split_column="part").splits["all"]["text"][:] == ["b"]
+
+
+def test_a_flag_about_labels_is_refused():
+    with pytest.raises(TypeError, match="label_column"):
+        load_inputs(["a"], "text", label_column="y")

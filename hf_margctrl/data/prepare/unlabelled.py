@@ -59,6 +59,7 @@ class UnlabelledOptions(Options):
 
 
 def assemble_inputs(source: Source, options: UnlabelledOptions) -> Task:
+    source.split_column = options.split_column or source.split_column
     table = stacked(source)
     rows = np.arange(len(table))
     if (split := options.split) is not None:
