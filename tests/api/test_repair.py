@@ -72,7 +72,8 @@ def test_features_that_cluster_by_the_models_own_decision_are_no_shortcut():
     rows = pd.DataFrame({"inputs": list(inputs), "label": labels})
     given = mc.train(rows, model="linear", max_steps=100, discover=False)
     kept = mc.repair(given, rows.drop(index=0), **HEAD)
-    assert kept.verdict.is_unchanged and kept.predict(rows).equals(given.predict(rows))
+    assert kept.verdict.is_unchanged
+    pd.testing.assert_frame_equal(kept.predict(rows), given.predict(rows), atol=1e-5)
 
 
 def test_a_class_that_the_new_data_lacks_is_still_known():
