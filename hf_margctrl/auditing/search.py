@@ -68,7 +68,7 @@ def search(
     honest: Sequence[np.ndarray] = (),
 ) -> Search:
     """`named` cues are always tested. None is proposed that repeats the values of one that is `honest`."""
-    is_held_out = _halve(labels, seed)
+    is_held_out = _rank_in_class(labels, np.random.default_rng(seed)) % 2 == 1
     searched, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
     screen = Screen(labels[searched], predictions[searched])
     cues = list(_cues(evidence, searched, labels, kinds, seed))
@@ -124,10 +124,6 @@ def sample_rows(labels: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
     if len(labels) <= most:
         return np.arange(len(labels))
     return np.sort(np.argsort(_rank_in_class(labels, np.random.default_rng([seed, 1])), kind="stable")[:most])
-
-
-def _halve(labels: np.ndarray, seed: int) -> np.ndarray:
-    return _rank_in_class(labels, np.random.default_rng(seed)) % 2 == 1
 
 
 def _rank_in_class(labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from hf_margctrl.auditing.data import SearchedData
 from hf_margctrl.auditing.labels import match_labels
 from hf_margctrl.auditing.shortcuts import Audited
-from hf_margctrl.auditing.table import data_of_run, data_of_table, examples_of_split
+from hf_margctrl.auditing.table import data_of_table, examples_of_split
 from hf_margctrl.data.columns import find_column, find_label_column, guess_column, listing, match_column
 from hf_margctrl.data.limits import MOST_CLASSES
 from hf_margctrl.data.prepare.grouping import read_groups
@@ -23,12 +24,7 @@ from hf_margctrl.data.prepare.splits import find_split_column, rows_by_split
 from hf_margctrl.data.read.source import UNSPLIT
 from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, as_text, categories, holds_lists, numbers
 from hf_margctrl.errors import InputError
-from hf_margctrl.results.stored import (
-    PREDICTIONS_FILE,
-    SplitPredictions,
-    choose_split,
-    read_predictions,
-)
+from hf_margctrl.results.stored import PREDICTIONS_FILE, SplitPredictions, choose_split, read_predictions
 
 PREDICTION_COLUMNS = ("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "predicted_label", "y_hat")
 SAMPLED_CELLS = 1000
@@ -55,7 +51,13 @@ def rows_of_run(
     if group_columns is not None or group_bins:
         wanted = list(rows.group_columns) if group_columns is None else _wanted_groups(group_columns)
         rows = replace(rows, group_columns=read_groups(pa.table(rows.group_columns), wanted, group_bins))
-    return Audited(split=split, rows=rows, data=data_of_run(split, rows))
+    data = SearchedData(  # a run keeps no inputs, only its group columns
+        take=lambda _, taken, names: pa.table({name: rows.group_columns[name].take(taken) for name in names}),
+        sizes={split: len(rows.labels)},
+        label_names=rows.label_names,
+        columns=list(rows.group_columns),
+    )
+    return Audited(split=split, rows=rows, data=data)
 
 
 def rows_of_table(
@@ -110,14 +112,9 @@ def rows_of_table(
     rest = table.drop_columns(list({*filter(None, used)}))
     chosen = chosen_inputs(rest.column_names, image_column, text_column)
     data = data_of_table(rest, folder, labelled, labels, ids, chosen, wanted_groups)
-    audited = Audited(
-        split=split, rows=rows, data=data, match=match, example_of=examples_of_split(data, split, ids(split))
-    )
-    return (
-        audited,
-        prediction_column,
-        {"notes": notes, "skipped_rows": {"unlabelled": unlabelled} if unlabelled else {}},
-    )
+    example_of = examples_of_split(data, split, rows.row_ids)
+    remarks = {"notes": notes, "skipped_rows": {"unlabelled": unlabelled} if unlabelled else {}}
+    return Audited(split=split, rows=rows, data=data, match=match, example_of=example_of), prediction_column, remarks
 
 
 def _wanted_groups(group_columns: list[str] | None) -> list[str]:

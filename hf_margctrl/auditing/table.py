@@ -1,4 +1,4 @@
-"""What stored predictions offer besides their scores: inputs and other columns. Nothing here imports torch."""
+"""What a table of predictions offers besides its scores: inputs and other columns. Nothing here imports torch."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,7 +18,6 @@ from hf_margctrl.data.read.stacking import stack, with_column
 from hf_margctrl.data.task import InputKind
 from hf_margctrl.data.values import NUMBER, TRUTH, Categories, Column
 from hf_margctrl.errors import InputError
-from hf_margctrl.results.stored import SplitPredictions
 
 MOST_INPUTS = 4000  # decoding more images would make this the slow part of a quick command
 MODEL_OUTPUT = re.compile(
@@ -74,16 +73,6 @@ def data_of_table(
         columns=list(others),
         ignored=[name for name, source in others.items() if source in outputs],
         most_inputs=MOST_INPUTS,
-    )
-
-
-def data_of_run(split: str, rows: SplitPredictions) -> SearchedData:
-    """A run keeps no inputs, only its group columns."""
-    return SearchedData(
-        take=lambda _, taken, names: pa.table({name: rows.group_columns[name].take(taken) for name in names}),
-        sizes={split: len(rows.labels)},
-        label_names=rows.label_names,
-        columns=list(rows.group_columns),
     )
 
 

@@ -8,8 +8,7 @@ from hf_margctrl.commands.advice import print_how_to_repair, print_how_to_train
 from hf_margctrl.data.columns import listing
 from hf_margctrl.errors import GateFailed
 from hf_margctrl.report.page import REPORT_FILE
-from hf_margctrl.report.shortcuts import print_shortcuts
-from hf_margctrl.report.terminal import print_split, printable
+from hf_margctrl.report.terminal import print_scores, printable
 from hf_margctrl.results.stored import RESULTS_FILE
 from hf_margctrl.settings.audit import DEFAULT_OUTPUT_DIR, AuditSettings
 
@@ -33,10 +32,8 @@ def _show(result: api.AuditResult, settings: AuditSettings) -> None:
         logger.info("%s", printable(remark))
     if pairs := record["label_map"]:
         print(printable(f"Labels (model -> data): {listing([f'{model} -> {own}' for model, own in pairs.items()])}"))
-    for name, split in result.splits.items():
-        print_split(name, split)
+    print_scores(record)
     if record.shortcuts:
-        print_shortcuts(record.shortcuts)
         can_train = "train" in data["split_sizes"] or len(data["split_sizes"]) == 1
         if settings.model and can_train and sorted(pairs.values()) == sorted(data["label_names"]):
             print_how_to_repair(result.shortcuts, settings.model, settings)

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.attributes import Attributes
-from hf_margctrl.report.comparison import print_comparison
 from hf_margctrl.report.page import REPORT_FILE, write_report
+from hf_margctrl.report.terminal import print_comparison
 from hf_margctrl.results.records import ComparedRun, Results, SplitScores
 from hf_margctrl.results.stored import (
     RESULTS_FILE,

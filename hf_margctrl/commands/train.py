@@ -9,8 +9,8 @@ from hf_margctrl import api
 from hf_margctrl.commands.advice import print_how_to_repair
 from hf_margctrl.commands.memory import keep_freed_memory
 from hf_margctrl.report.page import REPORT_FILE
-from hf_margctrl.report.shortcuts import print_shortcuts
-from hf_margctrl.report.terminal import print_split, printable
+from hf_margctrl.report.terminal import print_scores, printable
+from hf_margctrl.report.wording import cue_lists
 from hf_margctrl.results.folder import NewFolderIn
 from hf_margctrl.settings.repair import RepairSettings
 from hf_margctrl.settings.run import RunSettings
@@ -38,13 +38,7 @@ def _run(function: Callable[..., api.TrainResult], settings: RunSettings) -> Non
     why = "the last" if rule == "last" else f"the best by validation {rule} accuracy"
     model = "the chosen model" if "auto" in record else f"the model of step {step} ({why})"
     logger.info("Saved %s, its results and %s in %s\n", model, REPORT_FILE, result.folder)
-    for name, split in result.splits.items():
-        print_split(name, split)
-    if record.shortcuts:
-        print_shortcuts(record.shortcuts)
+    print_scores(record)
     if verdict := result.verdict:
-        print(f"Verdict: {verdict.text}")
-        for title, cues in (("Trained out", verdict.trained_out), ("Suspected, and not trained out", verdict.suspects)):
-            if cues:
-                print(printable(f"{title}: {'; '.join(cue.name for cue in cues)}."))
-    print_how_to_repair(result.verdict.suspects if result.verdict else result.shortcuts, result.folder, settings)
+        print(f"Verdict: {verdict.text}", *map(printable, cue_lists(verdict)), sep="\n")
+    print_how_to_repair(verdict.suspects if verdict else result.shortcuts, result.folder, settings)

@@ -12,12 +12,12 @@ import jinja2
 from huggingface_hub import CardData
 from markupsafe import Markup
 
+from hf_margctrl.data.examples import Example
 from hf_margctrl.files import write_text
 from hf_margctrl.hub.card_examples import MOST_SHORTCUTS_LISTED, with_examples
 from hf_margctrl.hub.metadata import card_metadata
 from hf_margctrl.hub.privacy import publishable
 from hf_margctrl.metrics.groups import group_name
-from hf_margctrl.report.page import Example
 from hf_margctrl.report.terminal import AVERAGE_TITLES, percent, printable
 
 CARD_FILE = "README.md"

@@ -44,9 +44,10 @@ def push_run(folder: Path, destination: Destination, message: str = "Upload the 
     write_json(folder / RESULTS_FILE, results)
     if not edited:
         write_card(folder, results)
+    published = json.dumps(publishable(results), indent=1, ensure_ascii=False) + "\n"
     retry = f"Nothing is lost: the model is on disk, and `hf-margctrl push {shlex.quote(str(folder))}` uploads it."
     try:
-        commit = upload(destination, {**files, CARD_FILE: card, RESULTS_FILE: _published(results)}, message)
+        commit = upload(destination, {**files, CARD_FILE: card, RESULTS_FILE: published.encode()}, message)
     except InputError as error:
         raise InputError(f"{error} {retry}") from error
     except KeyboardInterrupt as stop:
@@ -54,7 +55,3 @@ def push_run(folder: Path, destination: Destination, message: str = "Upload the 
         raise
     logger.info("Pushed to %s", commit.repo_url)
     return commit
-
-
-def _published(results: Mapping[str, Any]) -> bytes:
-    return (json.dumps(publishable(results), indent=1, ensure_ascii=False) + "\n").encode()

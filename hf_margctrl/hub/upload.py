@@ -71,8 +71,6 @@ def upload(destination: Destination, files: Mapping[str, Path | bytes], message:
 def explaining_refusal(repo_id: str) -> Iterator[None]:
     try:
         yield
-    except InputError:
-        raise
     except Exception as error:
         if cause := _cause_and_cure(error):
             raise InputError(f"Cannot push to {repo_id}: {cause}") from error

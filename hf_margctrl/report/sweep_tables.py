@@ -84,14 +84,10 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_|<>\[\]&$])", r"\\\1", text)
 
 
-def _headline(results: Results) -> str:
-    winners = [winner for method in results["methods"] for winner in method["winners"].values() if winner]
-    has_groups = any("worst_group_accuracy" in winner["mean"] for winner in winners)
-    return "worst_group_accuracy" if has_groups else "worst_class_accuracy"
-
-
 def _cells(results: Results) -> list[list[str]]:
-    columns = [(rule, key) for rule in results["rules"] for key in (_headline(results), "accuracy")]
+    winners = [winner for method in results["methods"] for winner in method["winners"].values() if winner]
+    unit = "group" if any("worst_group_accuracy" in winner["mean"] for winner in winners) else "class"
+    columns = [(rule, key) for rule in results["rules"] for key in (f"worst_{unit}_accuracy", "accuracy")]
     headings = [f"{'overall' if key == 'accuracy' else AVERAGE_TITLES[key]} (by {rule})" for rule, key in columns]
     rows = [["method", *headings, "trials", "seconds"]]
     for method in results["methods"]:

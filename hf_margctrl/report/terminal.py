@@ -1,6 +1,6 @@
-"""The per-group table in a terminal."""
+"""Results in a terminal: accuracy by group, suspected shortcuts, and runs side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich import box
@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hf_margctrl.results.records import SplitScores
+from hf_margctrl.results.records import ComparedRun, Difference, Discovery, Results, SplitScores
 
 MOST_GROUPS_SHOWN = 24
+MOST_WEAK_SPOTS_SHOWN = 5
 AVERAGE_TITLES = {
     "worst_group_accuracy": "worst-group",
     "worst_class_accuracy": "worst-class",
@@ -23,6 +24,10 @@ AVERAGE_TITLES = {
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.1f}"
+
+
+def span(interval: Sequence[float]) -> str:
+    return " to ".join(map(percent, interval))
 
 
 def printable(text: str) -> str:
@@ -48,7 +53,14 @@ def table_of(title: str, names: Sequence[str], figures: Sequence[str], **options
     return table
 
 
-def print_split(name: str, split: SplitScores) -> None:
+def print_scores(results: Results) -> None:
+    for name, split in results.splits.items():
+        _print_split(name, split)
+    if results.shortcuts:
+        _print_shortcuts(results.shortcuts)
+
+
+def _print_split(name: str, split: SplitScores) -> None:
     groups, title = list(split.groups), f"{name}: {split.n:,} rows"
     if len(groups) > MOST_GROUPS_SHOWN:
         title += f"; the worst {MOST_GROUPS_SHOWN} of {len(groups):,} groups"
@@ -58,8 +70,7 @@ def print_split(name: str, split: SplitScores) -> None:
     for group in groups:
         cells = ["empty"]
         if group.n:
-            interval = " to ".join(map(percent, group.interval))
-            cells = [percent(group.accuracy), interval, *(f"{group[key]:.2f}" for key in extras)]
+            cells = [percent(group.accuracy), span(group.interval), *(f"{group[key]:.2f}" for key in extras)]
         style = "bold red" if group == split.worst_group else None
         table.add_row(Text(printable(group.name)), f"{group.n:,}", *cells, style=style)
     known = [f"{title} {percent(split[key])}" for key, title in AVERAGE_TITLES.items() if split.get(key) is not None]
@@ -69,3 +80,74 @@ def print_split(name: str, split: SplitScores) -> None:
     if split.auroc is not None:
         lines.append(f"AUROC {split.auroc:.3f}, calibration error {split.calibration_error:.3f}")
     show(table, *lines, *(f"Warning: {warning}" for warning in split.warnings), "")
+
+
+def _print_shortcuts(shortcuts: Discovery) -> None:
+    figures = ("rows", "accuracy", "95% interval", "without")
+    table = table_of(f"Suspected shortcuts in {shortcuts.split}", ("", "cue", "class"), figures, collapse_padding=True)
+    for rank, found in enumerate(shortcuts.found, 1):
+        names = (Text(printable(name)) for name in (found.name, found.label))
+        scores = percent(found.accuracy), span(found.interval), percent(found.rest_accuracy)
+        table.add_row(str(rank), *names, f"{found.n:,}", *scores)
+    show(*[table] * bool(shortcuts.found), *_remarks(shortcuts), "")
+
+
+def _remarks(shortcuts: Discovery) -> Iterator[str]:
+    for rank, found in enumerate(shortcuts.found, 1):
+        if edit := found.confirmation:
+            yield f"{rank}. " + "; ".join(
+                f"{trial.edit}: {trial.flipped} of {trial.n} flip (control: {trial.control.flipped})"
+                for trial in edit.trials
+            )
+    for spot in shortcuts.weak_spots[:MOST_WEAK_SPOTS_SHOWN]:
+        yield (
+            f"Weak spot ({spot.reason}): {spot.label}, {spot.name}. Accuracy "
+            f"{percent(spot.accuracy)} against {percent(spot.rest_accuracy)}."
+        )
+    if shortcuts.failed:
+        return  # the warning has been given
+    if not shortcuts.tried:
+        yield "No shortcut was searched for: that takes more rows, or text, images or other columns."
+        return
+    verdict = "" if shortcuts.found else "No shortcut stood out. "
+    yield (
+        f"{verdict}Tried {shortcuts.tried:,} cues on {shortcuts.found_on:,} rows, and tested the best "
+        f"{shortcuts.tested} on {shortcuts.measured_on:,} others."
+    )
+    if ignored := shortcuts.ignored_columns:
+        yield f"Columns not searched: {', '.join(ignored[:10])}{', ...' * (len(ignored) > 10)}"
+
+
+def print_comparison(results: Results) -> None:
+    runs, lines = results.runs, []
+    for number, run in enumerate(runs, start=1):
+        known = ", ".join(filter(None, (run.method, run.model)))
+        lines.append(f"{number}: {run.name}" + (f" ({known})" if known else ""))
+    lines += ["", *(f"{run.name} against {runs[0].name}: {_verdict(run.difference)}" for run in runs if run.difference)]
+    lines.append("The intervals cover the sampling of rows, not the luck of training seeds.")
+    show(_accuracies(runs), *lines, *(f"Warning: {warning}" for warning in results["warnings"]))
+
+
+def _accuracies(runs: Sequence[ComparedRun]) -> Table:
+    scores = [run.scores for run in runs]
+    groups = [same for same in zip(*(own.groups for own in scores), strict=True) if same[0].n]
+    title = f"{runs[0].split}: {scores[0].n:,} rows"
+    if len(groups) > MOST_GROUPS_SHOWN:
+        title += f"; the worst {MOST_GROUPS_SHOWN} of {len(groups):,} groups"
+        groups = sorted(groups, key=lambda same: min(group.accuracy for group in same))[:MOST_GROUPS_SHOWN]
+    table = table_of(title, [scores[0].unit], ["rows", *(f"run {number}" for number in range(1, len(runs) + 1))])
+    for same in groups:
+        table.add_row(printable(same[0].name), f"{same[0].n:,}", *(percent(own.accuracy) for own in same))
+    table.add_section()
+    for key, name in AVERAGE_TITLES.items():
+        if all(own.get(key) is not None for own in scores):
+            table.add_row(f"{name} accuracy", "", *(percent(own[key]) for own in scores), style="bold")
+    return table
+
+
+def _verdict(difference: Difference) -> str:
+    (low, high), outcome = difference.interval, difference.outcome.replace("indistinguishable", "no clear difference")
+    return (
+        f"{AVERAGE_TITLES[difference['metric']]} accuracy {100 * difference.value:+.1f} points "
+        f"(95% interval {100 * low:+.1f} to {100 * high:+.1f}): {outcome}"
+    )

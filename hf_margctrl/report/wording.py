@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hf_margctrl.report.terminal import percent
+from hf_margctrl.results.records import Verdict
 
 REFERENCES = {"erm": "ERM", "given": "the given model"}
 HEADLINES = {
@@ -19,12 +20,13 @@ def headline_of(outcome: str, unit: str, reference: str) -> str:
     return HEADLINES[outcome].format(unit=unit, reference=REFERENCES[reference])
 
 
+def cue_lists(verdict: Verdict) -> list[str]:
+    lists = {"Trained out": verdict.trained_out, "Suspected, and not trained out": verdict.suspects}
+    return [f"{title}: {'; '.join(cue.name for cue in own)}." for title, own in lists.items() if own]
+
+
 def share(value: float) -> str:
     return f"{percent(value)}%"
-
-
-def span(interval: Sequence[float]) -> str:
-    return " to ".join(map(percent, interval))
 
 
 def signed(change: float) -> str:

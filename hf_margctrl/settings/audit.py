@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import DataSettings
+from hf_margctrl.settings.data import DataSettings, ShortcutSettings
 from hf_margctrl.settings.flags import flag
-from hf_margctrl.settings.shortcuts import ShortcutSettings
 
 DEFAULT_OUTPUT_DIR = "runs/audit"
 GROUPS_FILE = "groups.parquet"

@@ -1,4 +1,4 @@
-"""The flags that say which data to read."""
+"""The flags that say which data to read, and what in it is a shortcut."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Literal
@@ -55,3 +55,13 @@ class DataSettings(TableSettings):
         """The arguments of `load_task`."""
         names = [field.name for field in fields(DataSettings) if field.name != "trust_remote_code"]
         return {name: getattr(self, name) for name in names} | changes
+
+
+@dataclass(kw_only=True)
+class ShortcutSettings:
+    """Shortcuts"""
+
+    shortcut: list[str] | None = flag(
+        None, "words:muslim,islam, regex:PATTERN, column:site, or found:runs/audit#1,3 for those of a stored audit"
+    )
+    not_shortcut: list[str] | None = flag(None, "honest evidence, in the same forms, which is never trained out")

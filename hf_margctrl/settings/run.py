@@ -6,9 +6,8 @@ from typing import Any, ClassVar, Literal
 from hf_margctrl.errors import InputError
 from hf_margctrl.methods.auto import parse_budget
 from hf_margctrl.methods.choice import Choice, choose
-from hf_margctrl.settings.data import DataSettings
+from hf_margctrl.settings.data import DataSettings, ShortcutSettings
 from hf_margctrl.settings.flags import flag
-from hf_margctrl.settings.shortcuts import ShortcutSettings
 from hf_margctrl.settings.training import TrainingSettings
 
 

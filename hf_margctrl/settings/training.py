@@ -1,11 +1,14 @@
 """The flags that say what is trained and how. `train` and `sweep` share them."""
 
+import importlib.util
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Literal
 
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.settings.flags import flag
-from hf_margctrl.settings.passed_on import check_flag_names
 
 PLAN_FLAGS = ("balance", "augment", "optim", "lr_drops")
 
@@ -48,3 +51,17 @@ class TrainingSettings:
     def plan_flags(self) -> dict[str, Any]:
         """Those of these flags that override a preset."""
         return {name: value for name in PLAN_FLAGS if (value := getattr(self, name)) is not None}
+
+
+def check_flag_names(flags: Sequence[str], own_names: Sequence[str]) -> None:
+    """Catch a mistyped flag at once. Importing `TrainingArguments` to ask for its fields would take seconds."""
+    given = [typed.partition("=")[0] for typed in flags if typed.startswith("--")]
+    package = importlib.util.find_spec("transformers") if given else None
+    source = Path(package.origin).with_name("training_args.py") if package and package.origin else None
+    if source is None or not source.is_file():
+        return  # which leaves the check to the parser of `TrainingArguments` itself
+    names = re.findall(r"^    ([a-z]\w*): [^=\n]+ = ", source.read_text(encoding="utf-8"), re.MULTILINE)
+    for typed in given if names else []:
+        name = typed.removeprefix("--").replace("-", "_")
+        if name not in names and name.removeprefix("no_") not in names:
+            raise unknown("flag", typed, [f"--{name}" for name in [*own_names, *names]])

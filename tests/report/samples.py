@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from hf_margctrl.report.page import Example
+from hf_margctrl.data.examples import Example
 from hf_margctrl.results.stored import SplitPredictions
 
 

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from hf_margctrl import Result
-from hf_margctrl.report.page import REPORT_FILE, Example, write_report
+from hf_margctrl.data.examples import Example
+from hf_margctrl.report.page import REPORT_FILE, write_report
 from tests.report.samples import audit_of, birds, picture_example, shortcuts, verdict
 
 MARKUP = """"'></title></svg><img src=missing.png><script>document.title=1</script><u>{{ 7 * 7 }} &amp;"""

@@ -17,7 +17,7 @@ from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.errors import InputError
 from hf_margctrl.results.stored import read_predictions
-from hf_margctrl.settings.passed_on import check_flag_names
+from hf_margctrl.settings.training import check_flag_names
 from tests import tiny
 
 QUICK = ["--max_steps", 6, "--per_device_train_batch_size", 16, "--learning_rate", 0.01]

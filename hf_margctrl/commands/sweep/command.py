@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,13 @@ from tqdm.auto import tqdm
 from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import essential
 from hf_margctrl.commands.memory import keep_freed_memory
-from hf_margctrl.commands.sweep.folder import claim_folder, study_identity
 from hf_margctrl.commands.sweep.runner import Runner
 from hf_margctrl.commands.sweep.space import Space, given_spaces, trial_parameters
-from hf_margctrl.commands.sweep.study import SharedStudy, open_storage
+from hf_margctrl.commands.sweep.study import SharedStudy, claim_folder, open_storage, study_identity
 from hf_margctrl.commands.sweep.trials import Record, Run, Trial, digest, shared_flags
 from hf_margctrl.commands.sweep.winners import Search
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
-from hf_margctrl.methods.choice import Choice
 from hf_margctrl.report.sweep_tables import print_sweep, write_tables
 from hf_margctrl.results.stored import write_results
 from hf_margctrl.settings.sweep import SweepSettings
@@ -44,7 +43,9 @@ SECONDS_BETWEEN_LOOKS = 1.0
 def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float) -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     given, spaces = given_arguments(settings.training_flags), given_spaces(settings)
-    _refuse_arguments([*given, *(name for space in spaces.values() for name in space)])
+    for name in chain(given, *spaces.values()):
+        if cure := RETRAIN if name.startswith("hub_") else REFUSED_ARGUMENTS.get(name):
+            raise InputError(f"A sweep does not take --{name}. {cure}")
     if settings.fast_path:
         keep_freed_memory()
     prepared = prepare(settings, join_processes(given).device, task)
@@ -54,7 +55,10 @@ def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float)
     study = SharedStudy(open_storage(settings.storage, folder), digest(identity), search.rules)
     runner = Runner(prepared, search.rules, folder / "work" / digest(identity), settings.patience)
 
-    with _quiet_trainers():
+    trainers = logging.getLogger("hf_margctrl.trainers")
+    with ExitStack() as afterwards:
+        afterwards.callback(trainers.setLevel, trainers.level)
+        trainers.setLevel(logging.ERROR)  # their remarks suit a single run
         _finish("search", search.search_runs(), study, runner)
         _finish("winners", search.repeat_runs(study.records()), study, runner)
     results = {
@@ -74,24 +78,6 @@ def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float)
         raise InputError(f"Every trial failed. The first: {results['trials'][0]['error']}")
 
 
-@contextmanager
-def _quiet_trainers() -> Iterator[None]:
-    """Their remarks suit a single run."""
-    trainers = logging.getLogger("hf_margctrl.trainers")
-    level = trainers.level
-    trainers.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        trainers.setLevel(level)
-
-
-def _refuse_arguments(names: Sequence[str]) -> None:
-    for name in names:
-        if cure := RETRAIN if name.startswith("hub_") else REFUSED_ARGUMENTS.get(name):
-            raise InputError(f"A sweep does not take --{name}. {cure}")
-
-
 def _plan_search(
     settings: SweepSettings, prepared: Prepared, given: Mapping[str, Any], spaces: Mapping[str, Space]
 ) -> Search:
@@ -105,38 +91,22 @@ def _plan_search(
             "--select worst-group needs group labels on the validation split, which has none. Name their columns with "
             "--group_columns, or use --select label-balanced."
         )
-    trials = {}
+    trials: dict[str, list[Trial]] = {}
     for choice in settings.choices:
-        if (
-            choice.name not in settings.loss
-            and "all" in settings.loss
-            and (lack := _lack(prepared, choice, settings.plan_flags, rules[0]))
-        ):
-            logger.info("Leaving out %s: %s", choice.name, lack)
-            continue
-        trials[choice.name] = [
-            Trial(
-                number,
-                values,
-                {**given, **values},
-                plan_run(prepared, choice, {**settings.plan_flags, **given, **values}, rules[0]),
-            )
-            for number, values in enumerate(trial_parameters(settings, prepared, choice, spaces[choice.name], given))
-        ]
+        if "all" in settings.loss and choice.name not in settings.loss:
+            try:
+                plan_run(prepared, choice, settings.plan_flags, rules[0])
+            except InputError as lack:  # the method cannot run on this data and model
+                logger.info("Leaving out %s: %s", choice.name, lack)
+                continue
+        for number, values in enumerate(trial_parameters(settings, prepared, choice, spaces[choice.name], given)):
+            plan = plan_run(prepared, choice, {**settings.plan_flags, **given, **values}, rules[0])
+            trials.setdefault(choice.name, []).append(Trial(number, values, {**given, **values}, plan))
     searched = dict.fromkeys(name for own in trials.values() for name in own[0].given)
     for name in settings.report_by:
         if name not in searched:
             raise unknown("setting in --report_by:", name, searched)
     return Search(settings, rules, trials)
-
-
-def _lack(prepared: Prepared, choice: Choice, flags: Mapping[str, Any], rule: str) -> str | None:
-    """Why a method cannot run on this data and model, if it cannot."""
-    try:
-        plan_run(prepared, choice, flags, rule)
-    except InputError as error:
-        return str(error)
-    return None
 
 
 def _finish(stage: str, runs: Sequence[Run], study: SharedStudy, runner: Runner) -> None:

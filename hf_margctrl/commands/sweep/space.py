@@ -4,12 +4,12 @@ import dataclasses
 import logging
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice, product
-from typing import Any
+from typing import Any, TypeAlias
 
 import optuna
-from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from transformers import TrainingArguments
 
 from hf_margctrl.errors import InputError, unknown
@@ -36,16 +36,8 @@ LEARNING_RATE_FACTORS, WEIGHT_DECAYS = (0.1, 3.0), (1e-4, 0.1)
 HEAD_LEARNING_RATE_FACTORS, HEAD_DECAY_FACTOR, MOST_HEAD_DECAY = (0.3, 3.0), 10.0, 1.0
 MOST_DRAWS_PER_TRIAL = 50
 
-
-@dataclasses.dataclass(frozen=True)
-class Range:
-    """Drawn on a logarithmic scale, unless it reaches down to zero."""
-
-    low: float
-    high: float
-
-
-Space = dict[str, list[Any] | Range]
+Axis: TypeAlias = list[Any] | BaseDistribution  # the values to try, or a range
+Space = dict[str, Axis]
 
 
 def given_spaces(settings: SweepSettings) -> dict[str, Space]:
@@ -75,7 +67,7 @@ def _searchable_names(choice: Choice) -> list[str]:
     return [*choice.hyperparameters, *SEARCHABLE_FLAGS, *(name for name in arguments if name != "output_dir")]
 
 
-def _read_axis(settings: SweepSettings, choice: Choice, name: str, text: str) -> list[Any] | Range:
+def _read_axis(settings: SweepSettings, choice: Choice, name: str, text: str) -> Axis:
     low, dots, high = text.partition("..")
     texts = [low, high] if dots else list(dict.fromkeys(text.split(",")))
     values = [_read_value(choice, name, item.strip()) for item in texts]
@@ -87,7 +79,12 @@ def _read_axis(settings: SweepSettings, choice: Choice, name: str, text: str) ->
         raise InputError(f"--space {name}={text}: a range takes two numbers, the smaller first, as in 1e-5..1e-3.")
     if settings.search == "grid":
         raise InputError(f"--space {name}={text}: a grid needs listed values, as in {name}={low},{high}.")
-    return Range(*values)
+    return _range(*values)
+
+
+def _range(low: float, high: float) -> Axis:
+    """Drawn on a logarithmic scale, unless it reaches down to zero."""
+    return (IntDistribution if isinstance(low, int) else FloatDistribution)(low, high, log=low > 0)
 
 
 def _read_value(choice: Choice, name: str, text: str) -> Any:
@@ -138,14 +135,13 @@ def _defaults(prepared: Prepared, choice: Choice) -> dict[str, Any]:
 
 def _declared_space(prepared: Prepared, choice: Choice, defaults: Mapping[str, Any], is_grid: bool) -> Space:
     rate, decay = defaults["learning_rate"], defaults["weight_decay"]
-    rates: list[Any] | Range = Range(*(rate * factor for factor in LEARNING_RATE_FACTORS))
-    decays: list[Any] | Range = Range(*WEIGHT_DECAYS)
+    rates, decays = _range(*(rate * factor for factor in LEARNING_RATE_FACTORS)), _range(*WEIGHT_DECAYS)
     if is_grid:
         rates, decays = [_rounded(rate * factor) for factor in GRID_LEARNING_RATE_FACTORS], list(GRID_WEIGHT_DECAYS)
     elif prepared.regime == "head" and 0 < decay <= MOST_HEAD_DECAY:
-        rates = Range(*(rate * factor for factor in HEAD_LEARNING_RATE_FACTORS))
+        rates = _range(*(rate * factor for factor in HEAD_LEARNING_RATE_FACTORS))
         highest = min(max(decay * HEAD_DECAY_FACTOR, *WEIGHT_DECAYS), MOST_HEAD_DECAY)
-        decays = Range(decay / HEAD_DECAY_FACTOR, highest)
+        decays = _range(decay / HEAD_DECAY_FACTOR, highest)
     space: Space = {"learning_rate": rates, "weight_decay": decays}
     fields = choice.hyperparameters
     return space | {name: list(values) for name, field in fields.items() if (values := field.metadata["search"])}
@@ -158,16 +154,10 @@ def _draws(space: Space) -> Iterator[dict[str, Any]]:
     while True:
         drawn = {}
         for name, axis in space.items():
-            value = samplers[name].sample_independent(study, trial, name, _distribution(axis))
+            distribution = CategoricalDistribution(range(len(axis))) if isinstance(axis, list) else axis
+            value = samplers[name].sample_independent(study, trial, name, distribution)
             drawn[name] = axis[value] if isinstance(axis, list) else _rounded(value)
         yield drawn
-
-
-def _distribution(axis: Sequence[Any] | Range) -> Any:
-    if not isinstance(axis, Range):
-        return CategoricalDistribution(range(len(axis)))
-    kind = IntDistribution if isinstance(axis.low, int) else FloatDistribution
-    return kind(axis.low, axis.high, log=axis.low > 0)
 
 
 def _rounded(number: float) -> float:

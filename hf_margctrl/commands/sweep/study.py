@@ -1,5 +1,6 @@
-"""The Optuna study that workers share: the finished runs, and who is training which of the others."""
+"""The Optuna study that workers share: what it is of, its finished runs, and who is training which of the others."""
 
+import json
 import random
 import socket
 import threading
@@ -16,13 +17,51 @@ from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from hf_margctrl.commands.sweep.trials import Record, Run
+from hf_margctrl.api.record import PATH_FLAGS, data_digest
+from hf_margctrl.commands.sweep.trials import Record, Run, shared_flags
 from hf_margctrl.errors import InputError
+from hf_margctrl.files import write_json
+from hf_margctrl.settings.sweep import SweepSettings
+from hf_margctrl.settings.training import PLAN_FLAGS
+from hf_margctrl.training.preparation import Prepared
 
 STUDY_FORMAT = 1
+IDENTITY_FILE = "study.json"
 JOURNAL_FILE = "journal.log"
 HEARTBEAT_SECONDS, SILENT_SECONDS_UNTIL_DEAD = 30, 300
 WORKER_PREFIX = "worker:"
+
+
+def study_identity(settings: SweepSettings, prepared: Prepared, rules: Sequence[str]) -> dict[str, Any]:
+    """What all runs of a study share. It holds no path, so that it is the same on every machine."""
+    # The flags that override presets are part of each run's key instead.
+    flags = shared_flags(settings)
+    return {name: value for name, value in flags.items() if name not in (*PATH_FLAGS, *PLAN_FLAGS)} | {
+        "model": prepared.describe()["model"]["name"],
+        "data": data_digest(prepared.raw_splits.values()),
+        "select": list(rules),
+        "format_version": STUDY_FORMAT,
+    }
+
+
+def claim_folder(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> None:
+    """A folder belongs to one dataset and model; the methods, trials and seeds may change."""
+    try:
+        stored = json.loads((folder / IDENTITY_FILE).read_bytes())
+    except (OSError, ValueError):
+        stored = None
+    if stored == identity:
+        return
+    if isinstance(stored, dict) and not overwrite:
+        changed = sorted(key for key in {*stored, *identity} if stored.get(key) != identity.get(key))
+        raise InputError(
+            f"{folder} holds a sweep that differs in: {', '.join(changed)}. Choose another --output_dir, or pass "
+            "--overwrite_output_dir."
+        )
+    try:
+        write_json(folder / IDENTITY_FILE, identity)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"Cannot write to {folder} ({error.strerror}). Choose another --output_dir.") from error
 
 
 def open_storage(url: str | None, folder: Path) -> Any:

@@ -34,15 +34,12 @@ class Search:
             "trials": [self._describe_run(run, records[run.key]) for run in self.search_runs()],
         }
 
-    @property
-    def _n_searched_seeds(self) -> int:
-        return len(self.settings.seeds) if self.settings.search_every_seed else 1
-
     def _searched(self, trial: Trial) -> list[Run]:
-        return [Run(trial, seed, self.settings.prune) for seed in self.settings.seeds[: self._n_searched_seeds]]
+        seeds = self.settings.seeds if self.settings.search_every_seed else self.settings.seeds[:1]
+        return [Run(trial, seed, self.settings.prune) for seed in seeds]
 
     def _repeated(self, trial: Trial) -> list[Run]:
-        return [Run(trial, seed) for seed in self.settings.seeds[self._n_searched_seeds :]]
+        return [] if self.settings.search_every_seed else [Run(trial, seed) for seed in self.settings.seeds[1:]]
 
     def _parts(self, trials: Sequence[Trial]) -> dict[str, list[Trial]]:
         """The trials that share their values of `--report_by`."""

@@ -3,16 +3,14 @@
 import base64
 import logging
 from collections.abc import Mapping
-from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from hf_margctrl.data.examples import Example, ExampleOf
+from hf_margctrl.data.examples import ExampleOf
 from hf_margctrl.files import atomic_path
-from hf_margctrl.metrics.groups import group_name
 from hf_margctrl.report import wording
 from hf_margctrl.report.page.example import excerpt
 from hf_margctrl.report.page.groups import group_charts
@@ -21,14 +19,28 @@ from hf_margctrl.report.page.lines import training_curves
 from hf_margctrl.report.page.mistakes import label_errors, worst_group_mistakes
 from hf_margctrl.report.page.opening import opening_of, warnings_of
 from hf_margctrl.report.page.scored import scored_models
+from hf_margctrl.report.terminal import span
 from hf_margctrl.results.records import Results
 from hf_margctrl.results.stored import SplitPredictions
-
-__all__ = ["REPORT_FILE", "Example", "ExampleOf", "render_report", "write_report"]
 
 logger = logging.getLogger(__name__)
 
 REPORT_FILE = "report.html"
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__name__, "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {
+    "share": wording.share,
+    "span": span,
+    "counted": wording.counted,
+    "thousands": "{:,}".format,
+    "excerpt": excerpt,
+    "base64": lambda content: base64.b64encode(content).decode(),
+}
 
 
 def write_report(
@@ -51,21 +63,17 @@ def render_report(
     results: Results, predictions: Mapping[str, SplitPredictions], example_of: ExampleOf | None = None
 ) -> str:
     models = scored_models(results, predictions)
-    return (
-        _environment()
-        .get_template("report.html.jinja")
-        .render(
-            run=results,
-            models=models,
-            opening=opening_of(results, models),
-            warnings=warnings_of(results, models),
-            charts=group_charts(results, models),
-            histograms=margin_histograms(models),
-            curves=training_curves(results),
-            mistakes=worst_group_mistakes(models[0]) if example_of else [],
-            label_errors=label_errors(models),
-            example_of=example_of or (lambda row_id: None),
-        )
+    return TEMPLATES.get_template("report.html.jinja").render(
+        run=results,
+        models=models,
+        opening=opening_of(results, models),
+        warnings=warnings_of(results, models),
+        charts=group_charts(results, models),
+        histograms=margin_histograms(models),
+        curves=training_curves(results),
+        mistakes=worst_group_mistakes(models[0]) if example_of else [],
+        label_errors=label_errors(models),
+        example_of=example_of or (lambda row_id: None),
     )
 
 
@@ -75,24 +83,3 @@ def _set_aside_if_not_ours(path: Path) -> None:
         names = (path.with_name(f"report-{number}.html") for number in count(1))
         kept = path.rename(next(name for name in names if not name.exists()))
         logger.warning("%s was not written by hf-margctrl, and is now called %s.", path, kept.name)
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "share": wording.share,
-        "span": wording.span,
-        "counted": wording.counted,
-        "thousands": "{:,}".format,
-        "group_name": group_name,
-        "excerpt": excerpt,
-        "base64": lambda content: base64.b64encode(content).decode(),
-    }
-    return environment

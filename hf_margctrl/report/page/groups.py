@@ -12,15 +12,9 @@ MOST_GROUPS_LISTED = 200
 
 
 @dataclass(frozen=True)
-class GroupRow:
-    name: str
-    scores: list[Group]  # one for each model
-
-
-@dataclass(frozen=True)
 class GroupChart:
     models: Sequence[Scored]
-    rows: list[GroupRow]  # the worst first
+    rows: list[list[Group]]  # the worst first, each with every model's scores
     n_groups: int
     n_empty: int
     axis: Axis
@@ -59,7 +53,7 @@ def _chart(models: Sequence[Scored], model_labelled: bool = False) -> GroupChart
     drawn = [own.interval[0] for same in listed for own in same] + [model.scores.accuracy for model in models]
     return GroupChart(
         models=models,
-        rows=[GroupRow(same[0].name, same) for same in listed],
+        rows=listed,
         n_groups=len(groups),
         n_empty=len(models[0].scores.groups) - len(groups),
         axis=Axis.of_accuracies(100 * min(drawn)),

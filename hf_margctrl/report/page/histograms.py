@@ -8,7 +8,6 @@ import numpy as np
 
 from hf_margctrl.report.page.axes import Axis
 from hf_margctrl.report.page.scored import Scored
-from hf_margctrl.results.records import Group
 
 WORST_SHOWN, BEST_SHOWN = 6, 2
 BINS = 36
@@ -37,7 +36,8 @@ def margin_histograms(models: Sequence[Scored]) -> Histograms | None:
     if not known:
         return None
     first = models[min(known)]
-    groups = [(group, rows) for group in _extremes(first.worst_first) if len(rows := first.members(group))]
+    extremes = first.worst_first[:WORST_SHOWN] + first.worst_first[WORST_SHOWN:][-BEST_SHOWN:]
+    groups = [(group, rows) for group in extremes if len(rows := first.members(group))]
     values = [[margins[rows] for margins in known.values()] for _, rows in groups]
     finite = [kept for same in values for own in same if len(kept := own[np.isfinite(own)])]
     if not finite:
@@ -48,10 +48,6 @@ def margin_histograms(models: Sequence[Scored]) -> Histograms | None:
         for (group, rows), same in zip(groups, values, strict=True)
     ]
     return Histograms(list(known), Axis(edges[0], edges[-1]), histograms, len(first.worst_first))
-
-
-def _extremes(worst_first: list[Group]) -> list[Group]:
-    return worst_first[:WORST_SHOWN] + worst_first[WORST_SHOWN:][-BEST_SHOWN:]
 
 
 def _edges(samples: Sequence[np.ndarray]) -> np.ndarray:

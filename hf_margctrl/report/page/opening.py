@@ -7,7 +7,8 @@ from typing import Literal
 from scipy.special import bdtr
 
 from hf_margctrl.report.page.scored import Scored
-from hf_margctrl.report.wording import counted, headline_of, share, signed, signed_span, span
+from hf_margctrl.report.terminal import span
+from hf_margctrl.report.wording import counted, cue_lists, headline_of, share, signed, signed_span
 from hf_margctrl.results.records import Difference, Discovery, Group, Results, Verdict
 
 Tone = Literal["good", "bad", "neutral"]
@@ -64,9 +65,7 @@ def _of_verdict(verdict: Verdict) -> Opening:
         headline = "The model was left as it is"
     elif verdict.outcome != "erm":
         figures = _paired_figures(before, after, verdict.difference)
-    lists = {"Trained out": verdict.trained_out, "Suspected, and not trained out": verdict.suspects}
-    cues = [f"{title}: {'; '.join(cue.name for cue in own)}." for title, own in lists.items() if own]
-    return Opening(TONES[verdict.outcome], headline, [verdict.text, *cues], figures)
+    return Opening(TONES[verdict.outcome], headline, [verdict.text, *cue_lists(verdict)], figures)
 
 
 def _of_comparison(models: Sequence[Scored], differences: Sequence[Difference]) -> Opening:

@@ -58,19 +58,16 @@ def scored_models(results: Results, predictions: Mapping[str, SplitPredictions])
     if results.kind == "compare":
         runs = results.runs
         names = _short_names([run.name for run in runs])
-        return [
-            Scored(name, run.split, run.scores, predictions.get(run.name))
-            for name, run in zip(names, runs, strict=True)
-        ]
+        return [Scored(names[run.name], run.split, run.scores, predictions.get(run.name)) for run in runs]
     splits = results.splits
     split = next(name for name in ("test", "validation", *splits) if name in splits)
     return [Scored(results.get("method_title") or "the model", split, splits[split], predictions.get(split))]
 
 
-def _short_names(paths: Sequence[str]) -> list[str]:
+def _short_names(paths: Sequence[str]) -> dict[str, str]:
     """As few of the paths' last parts as tell them apart, because the page gets passed on."""
     parts = [PurePath(path).parts for path in paths]
     depth = 1
     while len({own[-depth:] for own in parts}) < len(set(parts)):
         depth += 1
-    return [PurePath(*own[-depth:]).as_posix() for own in parts]
+    return {path: PurePath(*PurePath(path).parts[-depth:]).as_posix() for path in paths}
