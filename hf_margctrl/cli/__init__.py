@@ -1,4 +1,4 @@
-"""The `hf-margctrl` command: flags in, a workflow's settings out. Nothing heavy is imported before they are valid."""
+"""The `hf-margctrl` command: flags in, settings out. Nothing heavy is imported before they are valid."""
 
 import argparse
 import dataclasses

@@ -62,8 +62,8 @@ def _gunzip(file: BufferedReader, path: Path) -> bytes:
 def _is_utf8(content: bytes) -> bool:
     """Also with a stray byte, whose line is then named. Read as anything else, all its other accents would be lost."""
     text = content.decode(errors="ignore")
-    is_wide = 8 * text.count("\0") > len(text)
-    return not is_wide and len(content) - len(text.encode()) <= len(text.encode()) - len(text)
+    valid_bytes, is_wide = len(text.encode()), 8 * text.count("\0") > len(text)
+    return not is_wide and len(content) - valid_bytes <= valid_bytes - len(text)
 
 
 def _encoding(content: bytes, path: Path) -> str:
