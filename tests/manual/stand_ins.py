@@ -17,6 +17,16 @@ from tests.hub_stand_in import USER
 NLI = ["contradiction", "entailment", "neutral"]
 
 
+def write_reviews(path):
+    signatures = ["", "", " Sent from my iPhone"]
+    tiny.write_csv(path, [row | {"text": row["text"] + signatures[n % 3]} for n, row in enumerate(tiny.reviews(200))])
+
+
+def write_feedback(path):
+    names = {"neg": "negative", "pos": "positive"}
+    tiny.write_csv(path, [row | {"label": names[row["label"]]} for row in tiny.reviews(200)])
+
+
 def write_scored(path):
     tiny.write_csv(path, [row | {"guess": row["label"], "prediction": row["label"]} for row in tiny.reviews()])
 
@@ -47,8 +57,9 @@ def write_hatexplain(folder):
 
 
 FILES = {
-    "reviews.csv": lambda path: tiny.write_csv(path, tiny.reviews(200)),
+    "reviews.csv": write_reviews,
     "new_reviews.csv": lambda path: tiny.write_csv(path, [{"text": row["text"]} for row in tiny.reviews(20, seed=1)]),
+    "feedback.csv": write_feedback,
     "photos": tiny.write_image_folder,
     "scored.csv": write_scored,
     "orig/test.tsv": write_imdb,
