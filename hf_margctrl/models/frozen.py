@@ -37,7 +37,7 @@ class FrozenBackbone:
                 "cache its features. Use --lora, or another model."
             )
         with headless(model):
-            self._backbone = _identity(model)
+            self._backbone = _identity_in_cache(model, splits["train"]) or _identity(model)
         self._own_head, features = head_of(model).cpu().double(), self._features(splits["train"])
         has_bias = find_head(model).bias is not None
         mean = features.mean(axis=0, dtype=np.float64)
@@ -90,14 +90,18 @@ def features_if_cached(model: nn.Module, rows: Rows) -> np.ndarray | None:
     Any other model gets None, since a cache of its features would serve nobody else.
     """
     with headless(model):
-        name, weights, config = _identity(model)
-        # Saving a model renames its architecture, and the cache goes by the name in the backbone's own checkpoint.
-        family = [type(model).__name__, *getattr(sys.modules[type(model).__module__], "__all__", [])]
-        unnamed = {key: value for key, value in config.items() if key != "architectures"}
-        for spelling in [config, unnamed, *(unnamed | {"architectures": [member]} for member in family)]:
-            backbone = [name, weights, spelling]
-            if folder_for("features", [backbone, rows.inputs.recipe()]).is_dir():
-                return _cached_features(model, backbone, rows)
+        backbone = _identity_in_cache(model, rows)
+        return _cached_features(model, backbone, rows) if backbone else None
+
+
+def _identity_in_cache(model: nn.Module, rows: Rows) -> list[Any] | None:
+    """Saving a model renames its architecture, and the cache goes by the name in the backbone's own checkpoint."""
+    name, weights, config = _identity(model)
+    family = [type(model).__name__, *getattr(sys.modules[type(model).__module__], "__all__", [])]
+    unnamed = {key: value for key, value in config.items() if key != "architectures"}
+    for spelling in [config, unnamed, *(unnamed | {"architectures": [member]} for member in family)]:
+        if folder_for("features", [[name, weights, spelling], rows.inputs.recipe()]).is_dir():
+            return [name, weights, spelling]
     return None
 
 

@@ -76,6 +76,13 @@ def test_features_that_cluster_by_the_models_own_decision_are_no_shortcut():
     pd.testing.assert_frame_equal(kept.predict(rows), given.predict(rows), atol=1e-5)
 
 
+def test_repairing_a_frozen_run_reads_the_features_that_its_training_cached(tmp_path, monkeypatch):
+    rows, backbone = pd.DataFrame(tiny.reviews(200)), tiny.save_text_backbone(tmp_path / "backbone")
+    given = mc.train(rows, model=backbone, max_steps=3, **HEAD)
+    monkeypatch.setattr("hf_margctrl.models.frozen.logit_batches", lambda *_: pytest.fail("The backbone ran again."))
+    assert mc.repair(given, rows, shortcuts="column:topic", **HEAD).verdict.reference == "given"
+
+
 def test_a_class_that_the_new_data_lacks_is_still_known():
     three = signed.reviews(1500, classes=("neg", "pos", "spam"))
     given = mc.train(three, model="bag-of-words", max_steps=80, select="last", discover=False)
