@@ -50,10 +50,8 @@ def run_audit(
     model: Any, processor: Any, data: Any, predictions: Any, folder: Path | None, flags: dict[str, Any]
 ) -> AuditResult:
     started = time.monotonic()
-    (model, processor), predictions = (
-        model_in(model, processor),
-        predictions.folder if isinstance(predictions, Result) else predictions,
-    )
+    model, processor = model_in(model, processor)
+    predictions = predictions.folder if isinstance(predictions, Result) else predictions
     cues, honest, _ = take_cues(flags)
     names = {"model": name_for(model), "dataset": name_for(data), "predictions": name_for(predictions)}
     settings = settings_from(AuditSettings, flags | names | {"output_dir": folder})

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ class Request:
     cues: list[Cue]
     honest: list[Cue]
     is_typed: bool  # everything was given by name, so a command can repeat it
-    started: float = field(default_factory=time.monotonic)
+    started: float
 
 
 def run_request(

@@ -49,12 +49,8 @@ def run_training(request: Request, place: Path | NewFolderIn) -> tuple[Path, Des
 def _run(
     request: Request, backbone: str | None, place: Path | NewFolderIn
 ) -> tuple[Path, Destination | None, Network | None]:
-    settings, cues, honest, searches_itself = (
-        request.settings,
-        request.cues,
-        request.honest,
-        request.settings.choice.method.tunes_itself,
-    )
+    settings, cues, honest = request.settings, request.cues, request.honest
+    searches_itself = settings.choice.method.tunes_itself
     given = given_arguments(settings.training_flags, settings.training_values)
     processes = join_processes(given)
     pushes = given.get("push_to_hub") and processes.is_main_process

@@ -83,8 +83,7 @@ def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed:
 
 def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:
     """The same model, fitted where the cue is known, so that it can label the other rows."""
-    width = max(min(WIDTHS[0], components.shape[1], len(labels) // ROWS_PER_COMPONENT), 1)
-    cue = _fit(_directions(components, width), labels, n_classes, values, 1)
+    cue = _fit(_leading_directions(components), labels, n_classes, values, 1)
     return replace(cue, name="learnt from the validation groups")
 
 
@@ -93,8 +92,7 @@ def cue_from_marked_rows(components: np.ndarray, labels: np.ndarray, n_classes: 
     is_known = values >= 0
     first = cue_from_known_values(components[is_known], labels[is_known], n_classes, values[is_known])
     start = np.where(is_known, values, first.values_of(components))
-    width = max(min(WIDTHS[0], components.shape[1], len(labels) // ROWS_PER_COMPONENT), 1)
-    return _fit(_directions(components, width), labels, n_classes, start, EM_STEPS, is_known)
+    return _fit(_leading_directions(components), labels, n_classes, start, EM_STEPS, is_known)
 
 
 def _directions(components: np.ndarray, width: int) -> np.ndarray:
@@ -107,6 +105,11 @@ def _nearest_class(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """A classifier that sees only the few largest components is the one most likely to follow a shortcut."""
     means = np.stack([points[classes == label].mean(axis=0) for label in np.unique(classes)])
     return (points @ means.T - np.square(means).sum(axis=1) / 2).argmax(axis=1)
+
+
+def _leading_directions(components: np.ndarray) -> np.ndarray:
+    """In as many components as these rows can support."""
+    return _directions(components, max(min(WIDTHS[0], components.shape[1], len(components) // ROWS_PER_COMPONENT), 1))
 
 
 def _fit(

@@ -73,8 +73,8 @@ class WordCue(TextCue, stored_as="words"):
     def whole_phrase(self, evidence: Evidence, is_searched: np.ndarray) -> "WordCue":
         """A single word with the neighbours that it nearly always has. Edited alone, it would leave them to push."""
         (phrase,) = self.phrases
-        rows = [row for row in _rows_with(phrase, evidence) if is_searched[row]]
-        n_having = len(_rows_with(phrase, evidence))
+        having = _rows_with(phrase, evidence)
+        rows, n_having = [row for row in having if is_searched[row]], len(having)
         n_lacking = evidence.n_rows - n_having
         for side in (-1, 1):
             longer = phrase

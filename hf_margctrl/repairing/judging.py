@@ -68,7 +68,7 @@ def judge(search: Search, rows: Rows | None, chosen: SplitPredictions) -> Verdic
     verdict = verdict_on(chosen, other, reference=reference, is_unchanged=is_unchanged, **outcome)  # type: ignore[arg-type]
     is_for_leads = not is_unchanged and decision.chosen.cue == 0
     verdict.trained_out = [NamedCue(**NamedCue.keys_for(cue)) for cue in leads.cues if is_for_leads]
-    verdict.add_suspects([])
+    verdict.suspects = []
     return verdict
 
 

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.metrics.attributes import Attributes
-from hf_margctrl.models.heads import find_head
+from hf_margctrl.models.heads import trains_features
 from hf_margctrl.repairing.choice import (
     Decision,
     Judge,
@@ -74,8 +74,7 @@ class Search:
 
     def run(self) -> None:
         model = self.trainer.model
-        head = {id(weight) for weight in find_head(model).parameters()}
-        head_only = all(id(weight) in head for weight in model.parameters() if weight.requires_grad)
+        head_only = not trains_features(model)
         self._fit_heads(head_only)
         self.decision = self._decide(self._eligible_heads(), slice(None), needs_clear_win=True)
         if not head_only and (not self.leads.repairs or self._repair_needs_more()):

@@ -177,7 +177,7 @@ class Difference(Record):
 
 
 class Verdict(Record):
-    """The `chosen` model against a reference, whose scores are under `erm`: plain training, or the repaired model."""
+    """The `chosen` model against a reference, whose scores are under `erm`: plain training, or the given model."""
 
     outcome: Outcome
     text: str

@@ -15,6 +15,7 @@ from hf_margctrl.auditing.shortcuts import discover
 from hf_margctrl.cues import Cue
 from hf_margctrl.cues.cue import UNKNOWN
 from hf_margctrl.data.batches import Rows
+from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
 from hf_margctrl.data.rows import rows_from
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
@@ -22,8 +23,6 @@ from hf_margctrl.models.inference import head_reads_features
 from hf_margctrl.repairing.leads import Leads, mark
 from hf_margctrl.results.records import Shortcut
 from hf_margctrl.training.preparation import Prepared
-
-LEADING_SPLITS = ("train", "validation", "test")
 
 
 def slice_features(task: Task, given: Network | None, trust_remote_code: bool) -> SliceFeatures:
@@ -57,7 +56,7 @@ def leads_for(
 ) -> tuple[Leads, list[Shortcut]]:
     """Also what the audit found, where a repair had to look for its shortcuts."""
     task, processor, is_frozen = prepared.task, prepared.blueprint.processor, prepared.mode == "frozen"
-    splits, are_named, found = {name: prepared.splits[name] for name in LEADING_SPLITS}, bool(cues), []
+    splits, are_named, found = {name: prepared.splits[name] for name in STANDARD_SPLITS}, bool(cues), []
     caches = prepared.keeps_head and not is_frozen and head_reads_features(prepared.example_model, splits["train"])
     frozen = prepared.frozen if caches or is_frozen else None  # so the given model runs once, for audit and search
     if prepared.keeps_head and not cues:
