@@ -37,7 +37,7 @@ class FrozenBackbone:
                 "cache its features. Use --lora, or another model."
             )
         with headless(model):
-            self._backbone = _identity_in_cache(model, splits["train"]) or _identity(model)
+            self._backbone = _identity_in_cache(model, splits["train"]) or identity_of(model)
         self._own_head, features = head_of(model).cpu().double(), self._features(splits["train"])
         has_bias = find_head(model).bias is not None
         mean = features.mean(axis=0, dtype=np.float64)
@@ -60,7 +60,7 @@ class FrozenBackbone:
 
     def _features(self, raw_rows: Rows) -> np.ndarray:
         with headless(self.model):
-            return _cached_features(self.model, self._backbone, raw_rows)
+            return cached_outputs(self.model, self._backbone, raw_rows)
 
     def _standardised(self, raw_rows: Rows, features: np.ndarray) -> Rows:
         features -= self._centre.astype(np.float32)
@@ -91,12 +91,12 @@ def features_if_cached(model: nn.Module, rows: Rows) -> np.ndarray | None:
     """
     with headless(model):
         backbone = _identity_in_cache(model, rows)
-        return _cached_features(model, backbone, rows) if backbone else None
+        return cached_outputs(model, backbone, rows) if backbone else None
 
 
 def _identity_in_cache(model: nn.Module, rows: Rows) -> list[Any] | None:
     """Saving a model renames its architecture, and the cache goes by the name in the backbone's own checkpoint."""
-    name, weights, config = _identity(model)
+    name, weights, config = identity_of(model)
     family = [type(model).__name__, *getattr(sys.modules[type(model).__module__], "__all__", [])]
     unnamed = {key: value for key, value in config.items() if key != "architectures"}
     for spelling in [config, unnamed, *(unnamed | {"architectures": [member]} for member in family)]:
@@ -105,7 +105,7 @@ def _identity_in_cache(model: nn.Module, rows: Rows) -> list[Any] | None:
     return None
 
 
-def _cached_features(model: nn.Module, backbone: object, rows: Rows) -> np.ndarray:
+def cached_outputs(model: nn.Module, backbone: object, rows: Rows) -> np.ndarray:
     order = cheapest_order(rows)
     keys = rows.inputs.content_keys()
     cached = cached_rows(
@@ -123,7 +123,7 @@ def _spread(features: np.ndarray, mean: np.ndarray) -> float:
     return float(np.sqrt(sum(np.square(block - mean).sum() for block in blocks) / features.size))
 
 
-def _identity(model: PreTrainedModel) -> list[Any]:
+def identity_of(model: PreTrainedModel) -> list[Any]:
     digest = xxhash.xxh3_128()
     for tensor in model.state_dict().values():
         digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())

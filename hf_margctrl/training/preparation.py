@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +22,7 @@ from hf_margctrl.methods.declaration import Regime
 from hf_margctrl.models.building import Blueprint
 from hf_margctrl.models.frozen import FrozenBackbone
 from hf_margctrl.models.lora import with_lora
+from hf_margctrl.models.mean_pooling import is_mean_pooled, pool_by_mean
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Prepared:
     max_length: int | None = None
     fast_path: bool = True
     keeps_head: bool = False  # the blueprint's, in place of a new one
+    pools_by_mean: bool = field(init=False)
 
     def __post_init__(self) -> None:
         _hide_bars_for_loading_and_saving()
@@ -45,6 +47,8 @@ class Prepared:
                 f"The model {self.blueprint.name!r} is trained from scratch, so it has no backbone to freeze or adapt. "
                 "Leave out --freeze_backbone and --lora, or choose a pretrained --model."
             )
+        is_new_head = self.mode == "frozen" and not self.keeps_head
+        self.pools_by_mean = is_new_head and is_mean_pooled(self.blueprint.name, self.blueprint.config)
         processor = self.blueprint.processor
         self.task.modality.limit_length(processor, self.max_length)
         self.raw_splits = {
@@ -67,7 +71,8 @@ class Prepared:
 
     @cached_property
     def frozen(self) -> FrozenBackbone:
-        return FrozenBackbone(self.example_model.to(self.device), self._fresh_modules, self.raw_splits)
+        passing = [*self._fresh_modules, *(pool_by_mean(self.example_model) if self.pools_by_mean else [])]
+        return FrozenBackbone(self.example_model.to(self.device), passing, self.raw_splits)
 
     @cached_property
     def splits(self) -> dict[str, Rows]:

@@ -33,6 +33,7 @@ class Modality:
     suffixes: tuple[str, ...] = ()  # of its files
     cue_kinds: tuple[str, ...] = ("slice",)  # what an audit searches its inputs for
     default_model: str = ""
+    concept_model: str = ""  # compares such input with descriptions in words
     biased_models: tuple[str, ...] = ()  # the last is the usual one
     auto_class: str | None = None  # of transformers, for its pretrained classifiers
     regime: Regime = "image"  # whose presets fine-tune them

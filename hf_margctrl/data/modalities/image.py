@@ -34,6 +34,7 @@ class Images(Modality):
     suffixes = IMAGE_SUFFIXES
     cue_kinds = ("cue", "slice")
     default_model = "facebook/dinov2-small"
+    concept_model = "google/siglip-base-patch16-224"
     biased_models = ("convnet-1x1", "bagnet18")
     auto_class = "AutoModelForImageClassification"
     has_fixed_image_shape = True

@@ -30,7 +30,7 @@ class Texts(Modality):
     columns = ("text", "text_pair")
     flag = "--text_column"
     cue_kinds = ("word", "length")
-    default_model = "sentence-transformers/all-MiniLM-L6-v2"
+    default_model = concept_model = "sentence-transformers/all-MiniLM-L6-v2"
     biased_models = ("bag-of-words",)
     auto_class = "AutoModelForSequenceClassification"
     default_max_length = 512

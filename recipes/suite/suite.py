@@ -1,0 +1,73 @@
+"""How much of the gap between ERM and an oracle that has the true groups does `auto` close?
+
+    python recipes/suite/suite.py --data_root DATA --output_dir runs/suite
+
+DATA holds waterbirds, pacs, civilcomments, amazon_reviews and goemotions. Work with `--rows research`, which is the
+default, and score `--rows final` once. `--controls` runs the tasks that have nothing to fix.
+"""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+from runs import METHODS, ORACLES, stored_or_run
+from tasks import CONTROLS, TASKS, make_task
+
+OURS = {"auto": "`auto`", "named": "named", "marked": "40 marked"}
+
+
+def records_of(options: argparse.Namespace) -> pd.DataFrame:
+    records = []
+    for seed in options.seeds or range(20 if options.controls else 3):
+        for name in options.tasks or (CONTROLS if options.controls else TASKS):
+            task = make_task(name, options.data_root, seed)
+            for method in ["auto"] if options.controls else options.methods:
+                if method != "dealt" or task.dealt is not None:
+                    path = options.output_dir / f"{options.rows}_{name}_{method}_{seed}.json"
+                    record = stored_or_run(path, task, method, seed, options.rows, not options.controls)
+                    records.append({"task": name, "method": method, "seed": seed} | record)
+    return pd.DataFrame(records)
+
+
+def suite_table(records: pd.DataFrame) -> list[list[str]]:
+    """Shares are of the means over seeds, counted from 0 to 1. ERM is that of `auto`, on the same budget."""
+    records["score"] = 100 * records["worst"].where(records["method"] != "dealt", records["erm_worst"])
+    scores = records.groupby(["task", "method"], sort=False)["score"]
+    means, spreads = scores.mean().unstack(), scores.std().unstack().fillna(0)
+    erm = 100 * records[records["method"] == "auto"].groupby("task")["erm_worst"].mean()
+    oracle, ours = means.filter(ORACLES).max(axis=1), means.filter(OURS)
+    shares = ours.sub(erm, axis=0).div(oracle - erm, axis=0).clip(0, 1)
+    lines = [["task", "ERM", *(OURS[method] for method in ours), "oracle"]]
+    for task in records["task"].unique():
+        cells = (f"{ours.at[task, m]:.1f} ± {spreads.at[task, m]:.1f} ({shares.at[task, m]:.0%})" for m in ours)
+        lines.append([task, f"{erm[task]:.1f}", *cells, f"{oracle[task]:.1f}"])
+    return [*lines, ["share of the gap", "", *(f"**{share:.0%}**" for share in shares.mean()), ""]]
+
+
+def controls_table(records: pd.DataFrame) -> list[list[str]]:
+    lines = [["control", 'says "better"', "changes the model", "mean loss in accuracy"]]
+    for task, runs in records.groupby("task", sort=False):
+        counts = (f"{own.sum()} of {len(runs)}" for own in (runs["outcome"] == "better", runs["outcome"] != "erm"))
+        lines.append([task, *counts, f"{100 * (runs['erm_accuracy'] - runs['accuracy']).mean():.2f}"])
+    return lines
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data_root", type=Path, default=Path("data"))
+    parser.add_argument("--output_dir", type=Path, required=True)
+    parser.add_argument("--rows", choices=["research", "final"], default="research")
+    parser.add_argument("--controls", action="store_true")
+    parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *CONTROLS])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: 3 seeds, and 20 for the controls")
+    options = parser.parse_args()
+    options.output_dir.mkdir(parents=True, exist_ok=True)
+    records = records_of(options)
+    if options.controls or ("auto" in options.methods and set(ORACLES) & set(options.methods)):
+        header, *lines = (controls_table if options.controls else suite_table)(records)
+        print(*(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines]), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
