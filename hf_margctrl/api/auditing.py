@@ -176,7 +176,7 @@ def _plan_search(
             "--save_groups makes a table to train on, but these rows have no evident text or images. Name them with "
             "--text_column or --image_column or, for a run's predictions, audit with --model and --dataset."
         )
-    return data.ignoring(settings.ignore_columns), *fitted_to(data, cues, honest)
+    return data.ignoring(settings.ignore_columns), *fitted_to(data, cues, honest, settings.concept_model)
 
 
 def _kinds(settings: AuditSettings, has_groups: bool) -> Sequence[str]:

@@ -52,7 +52,7 @@ def run_request(
     _refuse_early(settings, model, place)
     task = load_task(**settings.data_keywords(dataset=data))
     _check_class_names(settings, task.label_names)
-    cues, honest = fitted_to(data_of_task(task), cues, honest)
+    cues, honest = fitted_to(data_of_task(task), cues, honest, settings.concept_model)
     is_typed = are_typed and is_name(model) and is_name(data)
     objects = {"model": model, "processor": processor, "data": data}
     request = Request(

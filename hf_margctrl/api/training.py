@@ -14,7 +14,7 @@ from hf_margctrl.api.record import chosen_flags, command_line, data_digest, reso
 from hf_margctrl.api.requests import Request
 from hf_margctrl.auditing.labels import match_labels
 from hf_margctrl.auditing.networks import Network
-from hf_margctrl.data.examples import examples_from
+from hf_margctrl.cues.concepts import ConceptCue
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.errors import InputError
 from hf_margctrl.hub.upload import Destination, open_repository, require_token
@@ -67,6 +67,7 @@ def _run(
             printable(prepared.describe()["model"]["name"]),
         )
     folder = _choose_folder(request, place, _identity(request, prepared, given, processes.num_processes))
+    prepared.pools_by_mean &= folder.may_pool_by_mean
     preset = folder.stored_preset or preset_for(prepared, settings.choice)
     plan = plan_run(
         prepared, settings.choice, settings.plan_flags | given | settings.hyperparameters, settings.select, preset
@@ -77,7 +78,7 @@ def _run(
     destination = open_repository(destination_of(given | {"output_dir": folder.path})) if pushes else None
     processes.wait_for_everyone()  # all must have looked at the folder before it changes
     if processes.is_main_process:
-        folder.begin(preset)
+        folder.begin(preset, prepared.pools_by_mean)
     processes.wait_for_everyone()
 
     leads, suspects = (
@@ -98,7 +99,9 @@ def _run(
     network = None
     if processes.is_main_process:
         if leads and not task.group_columns:
-            add_groups(task, leads.cues, features_of, are_needed=False)
+            settled = leads.cues[: len(leads.cues) - leads.n_loose]
+            if not any(isinstance(cue, ConceptCue) for cue in settled):  # it was scored on a sample alone
+                add_groups(task, settled, features_of, are_needed=False)
             for name, rows in scored.predictions.items():
                 rows.group_columns = task.groups(name)
         results = Results.of(
@@ -123,13 +126,12 @@ def _run(
         model = trainer.model if adapter_only else prepared.whole_model(trainer.model)
         network = Network(model, prepared.blueprint.processor, results["model"]["name"], None, prepared.max_length)
         if discovers:
-            results.shortcuts = find_shortcuts(network, task, scored, honest)
+            results.shortcuts = find_shortcuts(network, task, scored.held_out, honest)
         if verdict := scored.verdict:
             verdict.add_suspects([*(results.shortcuts.found if results.shortcuts else []), *suspects])
             results.verdict = verdict
-        store_run(
-            folder, results, scored.predictions, model, network.processor, examples_from(task), settings.card_examples
-        )
+        to_mark = trainer.search.findings.rows_to_mark() if searches_itself else None
+        store_run(folder, results, scored.predictions, network, task, to_mark, settings.card_examples)
         folder.finish(keep_checkpoints="save_strategy" in plan.arguments)
     return folder.path, destination, network
 

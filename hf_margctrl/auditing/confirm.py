@@ -1,21 +1,18 @@
 """Confirming a word or a colour: edit it in and out of real rows, and count the predictions that flip."""
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 
 from hf_margctrl.auditing.classifiers import Inputs
 from hf_margctrl.auditing.pushes import Push
 from hf_margctrl.auditing.search import LEVEL, UNPROVEN, Finding
-from hf_margctrl.cues.edits import insert_colour, insert_text, occurrence_in, remove_colour, remove_text
+from hf_margctrl.cues.edits import edited_images, insert_text, occurrence_in, remove_text
 from hf_margctrl.cues.evidence import WORD, Evidence
 from hf_margctrl.cues.pictures import ColourCue
 from hf_margctrl.cues.words import TextCue
-from hf_margctrl.data.modalities.decoding import open_reduced
 from hf_margctrl.metrics.intervals import wilson_interval
 from hf_margctrl.results.records import Confirmation, EditTrial, Flips
 
@@ -25,7 +22,6 @@ MOST_COLOURS, MOST_IMAGES_EDITED = 1, 30
 # As shares of the edited rows, beyond the control's: to keep a cue that goes with mistakes, and to prove one alone.
 LEAST_FLIPS, FLIPS_THAT_PROVE = 0.05, 0.2
 NO_EFFECT = "editing it changes next to nothing"
-LONGEST_SIDE = 768
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +71,7 @@ class Confirmer:
             verb = "insert" if inserts else "remove"
             edit, control = f"{verb} {cue.subject.partition(' ')[2]}", f"{verb} as many other words"
         else:
-            pairs = [_edited_image(cue, row, other, inserts) for row, other in originals]
+            pairs = [edited_images(cue, row, other, inserts) for row, other in originals]
             edit = f"{'paste in' if inserts else 'paint over'} the {cue.colour} pixels of the {cue.region}"
             control = "give the same pixels their own median colour"
         after = self.classify(rows.repeat(2), [version for pair in pairs for version in pair]).reshape(-1, 2)
@@ -107,22 +103,6 @@ def proof_by(outcome: Confirmation) -> float | None:
     n, flipped, by_control = outcome.n, outcome.flipped, outcome.control.flipped
     p_value = MOST_WORDS * Push(*np.array([[2 * n], [n], [flipped + by_control], [flipped]])).p_value()
     return p_value if p_value <= LEVEL and flipped - by_control >= FLIPS_THAT_PROVE * n else None
-
-
-def _edited_image(cue: ColourCue, row: Inputs, partner: Inputs, inserts: bool) -> tuple[Inputs, Inputs]:
-    image, other = (
-        open_reduced(one["image"]["bytes"] or one["image"]["path"], LONGEST_SIDE)[0] for one in (row, partner)
-    )
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    edit = insert_colour if inserts else remove_colour
-    edited, control = edit(np.asarray(image), np.asarray(other.resize(image.size, Image.Resampling.NEAREST)), cue)
-    return _as_inputs(edited), _as_inputs(control)
-
-
-def _as_inputs(pixels: np.ndarray) -> Inputs:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "BMP")
-    return {"image": {"bytes": file.getvalue(), "path": None}}
 
 
 def _counted(edit: str, flipped: np.ndarray, n_rows: int) -> Flips:

@@ -1,6 +1,6 @@
 """The data that a search for shortcuts reads, whether it comes from a task or from a table of predictions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -23,10 +23,28 @@ class SearchedData:
     columns: list[str] = field(default_factory=list)  # the others
     ignored: list[str] = field(default_factory=list)  # those of them that are not searched
     most_inputs: int = 20_000  # of images or vectors
+    sample: Mapping[str, np.ndarray] | None = None  # by split, the only rows that a concept is scored on
 
     def ignoring(self, names: Sequence[str] | None) -> "SearchedData":
         more = [find_column(self.columns, name, "column in --ignore_columns") for name in names or []]
         return replace(self, ignored=list(dict.fromkeys([*self.ignored, *more])))
+
+    def joined(self, name: str, splits: Sequence[str]) -> "SearchedData":
+        """With one more split, which holds the rows of these in their order, and the columns that they all have."""
+        starts = np.cumsum([0, *(self.sizes[split] for split in splits)])
+
+        def take(split: str, rows: np.ndarray, names: Sequence[str]) -> pa.Table:
+            if split != name:
+                return self.take(split, rows, names)
+            owners = np.searchsorted(starts, rows, side="right") - 1
+            parts = [self.take(own, rows[owners == at] - starts[at], names) for at, own in enumerate(splits)]
+            shared = [column for column in names if all(column in part.column_names for part in parts)]
+            if not shared:
+                return pa.table({})
+            table = pa.concat_tables([part.select(shared) for part in parts], promote_options="permissive")
+            return table.take(np.argsort(np.argsort(owners, kind="stable")))
+
+        return replace(self, take=take, sizes=self.sizes | {name: int(starts[-1])})
 
 
 def data_of_task(task: Task) -> SearchedData:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
+from hf_margctrl.auditing.concepts import embeddings_of
 from hf_margctrl.auditing.data import SearchedData
 from hf_margctrl.auditing.search import sample_rows
 from hf_margctrl.cues.evidence import MOST_CHARACTERS_READ, Evidence, Values
@@ -58,7 +60,9 @@ def read_evidence(
         known["features"] = _stored_vectors(data, split, rows) if features is None else np.asarray(features[rows])
     if "cue" in readable:
         known |= _read_images(data, split, rows)
-    return Evidence(n_rows=len(rows), **known)
+    if "marks" in kinds:
+        known["row_ids"] = data.take(split, rows, ["row_id"])["row_id"].to_pylist()
+    return Evidence(n_rows=len(rows), embeddings=cache(partial(embeddings_of, data, split, rows)), **known)
 
 
 def texts_of(inputs: pa.Table) -> list[str]:

@@ -73,7 +73,7 @@ def search(
     screen = Screen(labels[searched], predictions[searched])
     cues = list(_cues(evidence, searched, labels, kinds, seed))
     parts = [part for cue in named for part in cue.alternatives(evidence, searched)]
-    proposed = chain(_telling(cues, evidence, searched, labels), _ranked(cues, screen, evidence, searched))
+    proposed = chain(telling_words(cues, evidence, searched, labels), _ranked(cues, screen, evidence, searched))
     allowed = (one for one in proposed if not any(repeats(one.has_cue, values, labels) for values in honest))
     shortlist = _shortlist(_named(parts, screen, evidence, searched, labels), allowed, searched, labels, predictions)
 
@@ -158,27 +158,33 @@ def _named(
         scores = screen.scores(has_cue[rows])
         best = scores.max(initial=0)
         towards = (
-            screen.targets[scores.argmax()] if best >= LEAST_SCORE else _leads(has_cue[rows], labels[rows]).argmax()
+            screen.targets[scores.argmax()]
+            if best >= LEAST_SCORE
+            else class_leads(has_cue[rows], labels[rows]).argmax()
         )
         scored.append((best, Candidate(cue, int(towards), has_cue, is_named=True)))
     return [candidate for _, candidate in sorted(scored, key=lambda entry: -entry[0])[:MOST_TESTED]]
 
 
-def _telling(cues: list[Cue], evidence: Evidence, rows: np.ndarray, labels: np.ndarray) -> Iterator[Candidate]:
-    """Words that all but give a class away, the most telling first, each as the whole phrase that it stands in."""
+def telling_words(
+    cues: list[Cue], evidence: Evidence, rows: np.ndarray, labels: np.ndarray, least: float = TELLING_LEAD
+) -> Iterator[Candidate]:
+    """Words that go with a class, the most telling first, each as the whole phrase that it stands in."""
     if not cues or evidence.texts is None:
         return
-    fewest = TELLING_LEAD * np.unique(labels[rows], return_counts=True)[1].min()
+    fewest = least * np.unique(labels[rows], return_counts=True)[1].min()
     words = (cue for cue in cues if isinstance(cue, WordCue) and not cue.is_absence)
     common = [cue for cue in words if len(evidence.rows_with_word[cue.words[0]]) >= fewest]
-    leads = [_leads(cue.holds(evidence)[rows], labels[rows]) for cue in common]
+    leads = [class_leads(cue.holds(evidence)[rows], labels[rows]) for cue in common]
+    phrases: list[str] = []
     for cue, lead in sorted(zip(common, leads, strict=True), key=lambda pair: -pair[1].max()):
-        if lead.max() >= TELLING_LEAD:
+        if lead.max() >= least and not any(cue.spans(earlier) for earlier in phrases):
             phrase = cue.whole_phrase(evidence, evidence.mask(rows))
+            phrases.append(phrase.words[0])
             yield Candidate(phrase, int(lead.argmax()), phrase.holds(evidence), is_telling=True)
 
 
-def _leads(has_cue: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def class_leads(has_cue: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each class, the share of its rows that have the cue, less that of all other rows."""
     sizes, having = np.bincount(labels), np.bincount(labels, has_cue)
     return having / np.maximum(sizes, 1) - (having.sum() - having) / np.maximum(len(labels) - sizes, 1)

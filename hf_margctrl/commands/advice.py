@@ -6,25 +6,35 @@ from pathlib import Path
 from typing import Any
 
 from hf_margctrl.auditing.saved_groups import PREFIX
+from hf_margctrl.report.marks import MARK_COLUMN
 from hf_margctrl.report.terminal import printable
 from hf_margctrl.results.records import Discovery, Shortcut
 from hf_margctrl.settings.data import DataSettings
 from hf_margctrl.settings.flags import as_flags, changed_flags
 
-CARRIED_OVER = ("label_map", "max_length", "freeze_backbone", "lora", "not_shortcut")
+CARRIED_OVER = ("label_map", "max_length", "freeze_backbone", "lora", "not_shortcut", "concept_model")
 
 
 def print_how_to_repair(suspects: Sequence[Shortcut], model: object, settings: DataSettings) -> None:
-    if not suspects:
-        return
+    if suspects:
+        suspect = suspects[_best_to_train_on(suspects)]
+        command = _repair_command(model, settings, suspect.spec)
+        print(printable(f"If that is a shortcut ({suspect.name}), train it out with: {command}"))
+
+
+def print_how_to_mark(table: Path, model: object, settings: DataSettings) -> None:
+    command = _repair_command(model, settings, f"column:{table}#{MARK_COLUMN}")
+    task = f"write what each row of {table} shows of it in the column {MARK_COLUMN}"
+    print(printable(f"To settle the inferred cue, {task}, and run: {command}"))
+
+
+def _repair_command(model: object, settings: DataSettings, spec: str | None) -> str:
     flags: dict[str, Any] = {"model": model, **changed_flags(settings, DataSettings)}
     for name in ("validation_file", "test_file"):
         if name in flags and "train_file" not in flags:  # an audit's only file
             flags["dataset"] = flags.pop(name)
     flags |= {name: value for name in CARRIED_OVER if (value := getattr(settings, name, None))}
-    suspect = suspects[_best_to_train_on(suspects)]
-    command = shlex.join(["hf-margctrl", "repair", *as_flags(flags | {"shortcut": suspect.spec})])
-    print(printable(f"If that is a shortcut ({suspect.name}), train it out with: {command}"))
+    return shlex.join(["hf-margctrl", "repair", *as_flags(flags | {"shortcut": spec})])
 
 
 def print_how_to_train(search: Discovery, folder: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hf_margctrl import api
-from hf_margctrl.commands.advice import print_how_to_repair
+from hf_margctrl.commands.advice import print_how_to_mark, print_how_to_repair
 from hf_margctrl.commands.memory import keep_freed_memory
 from hf_margctrl.report.page import REPORT_FILE
 from hf_margctrl.report.terminal import print_scores, printable
@@ -42,3 +42,5 @@ def _run(function: Callable[..., api.TrainResult], settings: RunSettings) -> Non
     if verdict := result.verdict:
         print(f"Verdict: {verdict.text}", *map(printable, cue_lists(verdict)), sep="\n")
     print_how_to_repair(verdict.suspects if verdict else result.shortcuts, result.folder, settings)
+    if verdict and verdict.rows_to_mark:
+        print_how_to_mark(result.folder / verdict.rows_to_mark, result.folder, settings)

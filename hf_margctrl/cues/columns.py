@@ -30,6 +30,7 @@ class ColumnCue(Cue, stored_as="column"):
 
     column: str
     cuts: tuple[float, ...] = ()
+    names_empty: bool = False  # an empty cell is a value of its own, not one to infer
 
     @classmethod
     def of(cls, column: str) -> "ColumnCue":
@@ -50,7 +51,8 @@ class ColumnCue(Cue, stored_as="column"):
             values = np.where(np.isnan(numbers), values, names[np.searchsorted(self.cuts, numbers, side="right")])
         elif cells := evidence.categories.get(self.column):
             values[cells.rows] = np.array([tidy(name).lower() for name in cells.names], dtype=object)[cells.codes]
-        return np.where(np.isin(values, list(ALWAYS_MISSING)), UNKNOWN, values).astype(str)
+        is_empty = np.isin(values, [UNKNOWN, *ALWAYS_MISSING])
+        return np.where(is_empty, "empty" if self.names_empty else UNKNOWN, values).astype(str)
 
     def alternatives(self, evidence: Evidence, rows: np.ndarray) -> Iterator[Cue]:
         return (cue for cue in column_cues(evidence, rows) if column_of(cue) == self.column)

@@ -15,7 +15,7 @@ YES, NO = "yes", "no"
 UNKNOWN = ""  # the value of a row that a column leaves empty
 
 
-@dataclass_transform(eq_default=False, frozen_default=True)
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True, eq=False, repr=False)
 class Cue:
     """A named rule that gives each row a value. It never reads the label, so it applies to any rows.
@@ -76,6 +76,31 @@ class Cue:
 
     def __repr__(self) -> str:
         return f"Cue({self.name!r})"
+
+
+class ChoiceCue(Cue, stored_as="choice"):
+    """A cue with a few values. For an audit, `only` makes it the yes-or-no cue of one of them."""
+
+    only: str | None = field(default=None, kw_only=True)
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def chosen(self, evidence: Evidence) -> np.ndarray:
+        """Each row's choice, or `UNKNOWN`."""
+        raise NotImplementedError
+
+    def holds(self, evidence: Evidence) -> np.ndarray:
+        return self.chosen(evidence) == self.only
+
+    def values(self, evidence: Evidence) -> np.ndarray:
+        return self.chosen(evidence)
+
+    def alternatives(self, evidence: Evidence, rows: np.ndarray) -> Iterator[Cue]:
+        for choice in self.choices:
+            name, subject = (f"{own}: {choice}" for own in (self.name, self.subject))
+            yield self if self.only else dataclasses.replace(self, name=name, subject=subject, only=choice)
 
 
 def _stored(value: Any) -> Any:

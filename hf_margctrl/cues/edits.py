@@ -1,17 +1,23 @@
 """Putting words or a colour into an input, or taking it out. Each edit comes with a control of the same size."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from PIL import Image
 
+from hf_margctrl.cues.cue import Cue
 from hf_margctrl.cues.evidence import WORD
 from hf_margctrl.cues.pictures import ColourCue
 from hf_margctrl.cues.words import Span, TextCue
+from hf_margctrl.data.modalities.decoding import open_reduced
 
 FIRST_WORDS = 30  # an insertion stays among these, where truncation cannot cut it off
+LONGEST_SIDE, LONGEST_SIDE_DEALT = 768, 384  # every training row is dealt, and kept in memory
 
+Inputs = dict[str, Any]
 Texts = dict[str, str]  # one row's: its text, and the second of a pair
 
 
@@ -22,6 +28,32 @@ class Occurrence:
     text: str
     column: str
     place: Literal["start", "inside", "end"]
+
+
+def is_editable(cue: Cue) -> bool:
+    return isinstance(cue, TextCue | ColourCue)
+
+
+def taken_out(row: Inputs, cue: Cue, plain: Inputs, generator: np.random.Generator) -> Inputs:
+    """The row without the cue. `plain` is one that never had it."""
+    if isinstance(cue, TextCue):
+        return remove_text(row, cue, generator)[0]
+    assert isinstance(cue, ColourCue)
+    pixels, without = _pixels_of(LONGEST_SIDE_DEALT, row, plain)
+    return _as_inputs(remove_colour(pixels, without, cue)[0], "JPEG")
+
+
+def dealt_text(row: Texts, cue: TextCue, donor: Texts, generator: np.random.Generator) -> Texts:
+    """The row with the donor's occurrence of the cue, if it has one, in place of its own."""
+    plain, found = remove_text(row, cue, generator)[0], occurrence_in(donor, cue)
+    return insert_text(plain, found, [""], generator)[0] if found else plain
+
+
+def dealt_colour(row: Inputs, cue: ColourCue, marked: Inputs, plain: Inputs, has_it: bool) -> Inputs:
+    """Every row that is left without the mark is painted over where one would be, or the paint would be a cue."""
+    pixels, with_mark, without = _pixels_of(LONGEST_SIDE_DEALT, row, marked, plain)
+    pixels, mask = remove_colour(pixels, without, cue)[0], cue.pixels_in(with_mark)
+    return _as_inputs(insert_colour(pixels, with_mark, cue)[0] if has_it else _painted(pixels, mask, without), "JPEG")
 
 
 def occurrence_in(row: Texts, cue: TextCue) -> Occurrence | None:
@@ -61,6 +93,25 @@ def _without(text: str, spans: Sequence[Span]) -> str:
         before, after = text[:start], text[end:]
         text = before + (after.removeprefix(" ") if not before or before.endswith(" ") else after)
     return text.rstrip() if spans else text
+
+
+def edited_images(cue: ColourCue, row: Inputs, partner: Inputs, inserts: bool) -> tuple[Inputs, Inputs]:
+    pixels, others = _pixels_of(LONGEST_SIDE, row, partner)
+    edited, control = (insert_colour if inserts else remove_colour)(pixels, others, cue)
+    return _as_inputs(edited, "BMP"), _as_inputs(control, "BMP")
+
+
+def _pixels_of(longest: int, *rows: Inputs) -> list[np.ndarray]:
+    """All at the size of the first."""
+    image, *others = (open_reduced(row["image"]["bytes"] or row["image"]["path"], longest)[0] for row in rows)
+    image.thumbnail((longest, longest))
+    return [np.asarray(one.resize(image.size, Image.Resampling.NEAREST)) for one in (image, *others)]
+
+
+def _as_inputs(pixels: np.ndarray, file_format: str) -> Inputs:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, file_format, quality=95, subsampling=0)
+    return {"image": {"bytes": file.getvalue(), "path": None}}
 
 
 def insert_colour(pixels: np.ndarray, donor: np.ndarray, cue: ColourCue) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """What is known of some rows besides their labels."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -37,6 +37,8 @@ class Evidence:
     colours: np.ndarray | None = None  # rows x regions x colours: the share of the region that has the colour
     measures: Mapping[str, np.ndarray] = field(default_factory=dict)  # of images: brightness, size and the like
     features: np.ndarray | None = None
+    embeddings: Callable[[str], np.ndarray] | None = None  # under the model that a concept names
+    row_ids: Sequence[str] = ()
     clusters: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # slices' work, to share it
 
     @cached_property

@@ -4,8 +4,6 @@ A row's features are modelled as its class's mean + its cue value's mean + Gauss
 clustering would mostly find the classes again. Here they are explained away, so only what varies within them is left.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from hf_margctrl.cues.cue import Cue
@@ -14,7 +12,7 @@ from hf_margctrl.cues.evidence import Evidence
 # How many principal components a cue is sought in. Which works best depends on the backbone, so each is tried.
 WIDTHS = (64, 16, 128, 32)
 ROWS_PER_COMPONENT = 15
-MOST_VALUES = 32
+MOST_VALUES, FEW_VALUES = 32, (2, 3)
 MOST_ROWS = 20_000
 EM_STEPS = 30
 RIDGE = 1e-4
@@ -45,14 +43,15 @@ class MixtureCue(Cue, stored_as="mixture"):
 
     def values_of(self, components: np.ndarray) -> np.ndarray:
         """Each row's most likely value. No label is used, so a group is truly a label crossed with an attribute."""
-        points = _directions(components, len(self.precision))
+        points = directions(components, len(self.precision))
         of_class, of_value = (means @ self.precision for means in (self.class_means, self.value_means))
         overlap = self.log_shares - of_class @ self.value_means.T
         by_class = points @ of_class.T - (of_class * self.class_means).sum(axis=1) / 2
         by_value = points @ of_value.T - (of_value * self.value_means).sum(axis=1) / 2
-        return np.argmax(
-            [by_value[:, value] + np.logaddexp.reduce(by_class + own, 1) for value, own in enumerate(overlap.T)], 0
-        )
+        # The sum over classes, as a product of matrices.
+        peaks = overlap.max(axis=0)
+        summed = np.exp(by_class - by_class.max(axis=1, keepdims=True)) @ np.exp(overlap - peaks)
+        return np.argmax(by_value + peaks + np.log(summed.clip(1e-300)), axis=1)
 
 
 def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed: int) -> list[MixtureCue]:
@@ -67,11 +66,13 @@ def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed:
     widths = [width for width in dict.fromkeys(min(width, widest) for width in WIDTHS) if width >= 2]
     cues = []
     for width in widths:
-        points = _directions(components, width)
+        points = directions(components, width)
         starts = [_nearest_class(points[:, :n_classes], classes)] if n_classes <= MOST_VALUES else []
         leading = points[:, : 4 * n_classes]
-        n_clusters = min(2 * n_classes, MOST_VALUES, len(np.unique(leading.round(6), axis=0)))
-        starts.append(KMeans(n_clusters, n_init=1, random_state=seed).fit_predict(leading))
+        # Many classes may share a few values, which the first width also looks for.
+        for count in dict.fromkeys([2 * n_classes, *(FEW_VALUES if width == widths[0] and n_classes > 2 else ())]):
+            n_clusters = min(count, MOST_VALUES, len(np.unique(leading.round(6), axis=0)))
+            starts.append(KMeans(n_clusters, n_init=1, random_state=seed).fit_predict(leading))
         cues += [_fit(points, classes, n_classes, start, EM_STEPS) for start in starts]
     kept: list[tuple[MixtureCue, np.ndarray]] = []
     for cue in (cue for cue in cues if cue.distinctness >= LEAST_DISTINCTNESS):
@@ -83,8 +84,7 @@ def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed:
 
 def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:
     """The same model, fitted where the cue is known, so that it can label the other rows."""
-    cue = _fit(_leading_directions(components), labels, n_classes, values, 1)
-    return replace(cue, name="learnt from the validation groups")
+    return _fit(_leading_directions(components), labels, n_classes, values, 1)
 
 
 def cue_from_marked_rows(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:
@@ -95,7 +95,7 @@ def cue_from_marked_rows(components: np.ndarray, labels: np.ndarray, n_classes: 
     return _fit(_leading_directions(components), labels, n_classes, start, EM_STEPS, is_known)
 
 
-def _directions(components: np.ndarray, width: int) -> np.ndarray:
+def directions(components: np.ndarray, width: int) -> np.ndarray:
     """At unit length, a strong and a faint instance of one cue fall into one cluster."""
     points = components[:, :width].astype(np.float64)
     return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12)
@@ -109,7 +109,7 @@ def _nearest_class(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def _leading_directions(components: np.ndarray) -> np.ndarray:
     """In as many components as these rows can support."""
-    return _directions(components, max(min(WIDTHS[0], components.shape[1], len(components) // ROWS_PER_COMPONENT), 1))
+    return directions(components, max(min(WIDTHS[0], components.shape[1], len(components) // ROWS_PER_COMPONENT), 1))
 
 
 def _fit(
@@ -121,10 +121,11 @@ def _fit(
     is_known: np.ndarray | None = None,
 ) -> MixtureCue:
     """Rows that `is_known` marks keep their values of `start`."""
+    from scipy.sparse import eye_array
     from scipy.special import logsumexp, softmax
 
     (n_rows, width), n_values = points.shape, start.max() + 1
-    in_class, has_value = np.eye(n_classes)[classes], np.eye(n_values)[start]
+    in_class, has_value = eye_array(n_classes, format="csr")[classes], np.eye(n_values)[start]
     class_sizes, class_sums, scatter = in_class.sum(axis=0) + 1e-9, in_class.T @ points, points.T @ points
 
     def noise(means: np.ndarray, sums: np.ndarray) -> np.ndarray:

@@ -23,3 +23,10 @@ def repeats(values: np.ndarray, other: np.ndarray, labels: np.ndarray) -> bool:
 def _entropy(*columns: np.ndarray) -> float:
     shares = np.bincount(codes_of(*columns)) / len(columns[0])
     return float(-shares @ np.log(shares))
+
+
+def commonest(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """The value that each group has most."""
+    counts = np.zeros((n_groups, values.max() + 1))
+    np.add.at(counts, (groups, values), 1)
+    return counts.argmax(axis=1)

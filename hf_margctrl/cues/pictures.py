@@ -20,6 +20,7 @@ COLOURS = {shade: [index] for index, shade in enumerate(SHADES) if not shade.sta
 CELLS = ("top left", "top middle", "top right", "middle left", "centre", "middle right")
 REGIONS = (*CELLS, "bottom left", "bottom middle", "bottom right", "image")
 SHARES = (0.6, 0.3, 0.1, 0.02, 0.004)  # of equally good cues, the first is reported
+SMALL = 0.12  # of the image
 UNITS = {"brightness": "%", "contrast": "%", "width": " pixels", "height": " pixels", "width over height": ""}
 
 
@@ -33,11 +34,17 @@ class ColourCue(Cue, stored_as="colour"):
 
     def may_be_evidence(self, evidence: Evidence) -> bool:
         """Any shape is a pattern of light and dark. A mark differs in being all there or not there at all."""
-        if self.colour not in NEUTRALS:
-            return False
+        return self.colour in NEUTRALS and not self.is_all_or_nothing(evidence)
+
+    def is_all_or_nothing(self, evidence: Evidence) -> bool:
         shares = self._shares(evidence)
         least, usual = np.quantile(shares[shares >= self.share], (0.1, 0.5))
-        return bool(least < usual / 2 or np.quantile(shares[shares < self.share], 0.9) > least / 2)
+        return bool(least >= usual / 2 and np.quantile(shares[shares < self.share], 0.9) <= least / 2)
+
+    def is_small(self, evidence: Evidence) -> bool:
+        """Whether it can be painted over, and the picture still be what it was."""
+        shares = self._shares(evidence)
+        return bool(np.median(shares[shares >= self.share]) / (1 if self.region == "image" else 9) <= SMALL)
 
     def _shares(self, evidence: Evidence) -> np.ndarray:
         assert evidence.colours is not None

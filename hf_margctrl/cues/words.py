@@ -16,6 +16,7 @@ EXPECTED_SHARE = 0.25  # a word can only be missed if this much of some class ha
 LONGEST_PHRASE = 24  # in words
 # The share of a phrase's rows that must go on with the same word. Full stops surround any sentence, so they need more.
 SAME_NEIGHBOUR, SAME_MARK_AT_AN_END = 0.85, 0.98
+ROWS_COUNTED = 2000
 NO_WORD = "none of them"
 
 Span = tuple[int, int]
@@ -74,18 +75,17 @@ class WordCue(TextCue, stored_as="words"):
         """A single word with the neighbours that it nearly always has. Edited alone, it would leave them to push."""
         (phrase,) = self.phrases
         having = _rows_with(phrase, evidence)
-        rows, n_having = [row for row in having if is_searched[row]], len(having)
-        n_lacking = evidence.n_rows - n_having
+        rows, lacking = [row for row in having if is_searched[row]], np.flatnonzero(~evidence.mask(having))
         for side in (-1, 1):
             longer = phrase
             while len(longer) < LONGEST_PHRASE:
                 word, count = _commonest_neighbour(longer, side, [evidence.words[row] for row in rows])
-                is_everywhere = len(evidence.rows_with_word.get(word, ())) - n_having > SAME_NEIGHBOUR * n_lacking
-                if count < max(SAME_NEIGHBOUR * len(rows), 2 * FEWEST_ROWS) or is_everywhere:
+                if count < max(SAME_NEIGHBOUR * len(rows), 2 * FEWEST_ROWS):
                     break
                 longer = [word, *longer] if side < 0 else [*longer, word]
                 rows, n_before = [row for row in rows if _places(longer, evidence.words[row])], len(rows)
-                if word[0].isalnum() or count >= SAME_MARK_AT_AN_END * n_before:
+                is_sure = word[0].isalnum() or count >= SAME_MARK_AT_AN_END * n_before
+                if is_sure and not _is_template(word, rows, lacking, evidence):
                     phrase = longer
         if len(phrase) == 1 or evidence.texts is None:
             return self
@@ -130,6 +130,15 @@ def _places(phrase: list[str], words: list[str]) -> list[int]:
 def _rows_with(phrase: list[str], evidence: Evidence) -> list[int]:
     rows = min((evidence.rows_with_word.get(word, []) for word in phrase), key=len)
     return rows if len(phrase) == 1 else [row for row in rows if _places(phrase, evidence.words[row])]
+
+
+def _is_template(word: str, rows: Sequence[int], lacking: np.ndarray, evidence: Evidence) -> bool:
+    """Whether the rows that lack a phrase have its neighbour all the same. If it is the phrase's own, it adds one."""
+    ours, theirs = (
+        np.array([evidence.words[row].count(word) for row in own[:: len(own) // ROWS_COUNTED + 1]])
+        for own in (rows, lacking)
+    )
+    return not len(theirs) or bool((theirs > 0).mean() > SAME_NEIGHBOUR and ours.mean() - theirs.mean() < 0.5)
 
 
 def _commonest_neighbour(phrase: list[str], side: int, texts: Sequence[list[str]]) -> tuple[str, int]:

@@ -1,7 +1,8 @@
 """The one fitter of stacked heads: an objective, a loop, and the rules by which that loop can step."""
 
+import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from hf_margctrl.heads.stacked import as_one_logit, head_logits
 # From logits (heads, rows, logits) and labels (rows) to losses (heads, rows). Two classes come as one logit.
 ExampleLosses = Callable[[Tensor, Tensor], Tensor]
 
+LOGITS_AT_ONCE, FEWEST_ROWS_AT_ONCE = 2**21, 1024
 STEPS_BETWEEN_CHECKS = 20
 SETTLED = 1e-4  # the relative fall of the objective between two checks
 
@@ -43,6 +45,9 @@ class Objective:
     @torch.enable_grad()
     def with_gradient(self, heads: Tensor, logits: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The smooth part, and its gradient with respect to the heads, whose `logits` may be at hand."""
+        n_rows = max(LOGITS_AT_ONCE // (heads.shape[0] * heads.shape[1]), FEWEST_ROWS_AT_ONCE)
+        if logits is None and len(self.labels) > n_rows:
+            return self._in_blocks(heads, n_rows)
         logits = (self.logits(heads) if logits is None else logits).requires_grad_()
         sums = self.smooth_part(heads, logits)
         slopes = torch.autograd.grad(sums.sum(), logits)[0].mT
@@ -51,6 +56,23 @@ class Objective:
         if heads.shape[1] == 2:
             gradients = torch.cat([-gradients, gradients], dim=1)
         return sums.detach(), gradients if self.l2 is None else gradients + 2 * self.l2 * (heads - self.anchor)
+
+    def _in_blocks(self, heads: Tensor, n_rows: int) -> tuple[Tensor, Tensor]:
+        sums, gradients = heads.new_zeros(len(heads)), torch.zeros_like(heads)
+        weights = torch.as_tensor(self.row_weights).to(heads).expand(len(heads), len(self.labels))
+        for start in range(0, len(self.labels), n_rows):
+            rows = slice(start, start + n_rows)
+            block = replace(
+                self,
+                features=self.features[rows],
+                labels=self.labels[rows],
+                row_weights=weights[:, rows],
+                offsets=None if self.offsets is None else self.offsets[rows],
+                l2=None if start else self.l2,
+            )
+            own_sums, own_gradients = block.with_gradient(heads)
+            sums, gradients = sums + own_sums, gradients + own_gradients
+        return sums, gradients
 
 
 def on_weights(penalties: Tensor, width: int) -> Tensor:
@@ -141,15 +163,34 @@ class ProximalSteps:
         return moved.where(better, heads)
 
 
-def lbfgs_step(heads: Tensor, objective: Objective, step: int, *, units: Tensor, iterations: int) -> Tensor:
+class _Late(Exception):
+    pass
+
+
+def lbfgs_step(
+    heads: Tensor,
+    objective: Objective,
+    step: int,
+    *,
+    units: Tensor,
+    iterations: int,
+    is_late: Callable[[], bool] | None = None,
+) -> Tensor:
     """One step of torch's L-BFGS, which is many iterations. In `units` the objective should be evenly curved."""
-    free = torch.zeros_like(heads)
+    free, best, least = torch.zeros_like(heads), heads, math.inf
 
     def evaluate() -> Tensor:
-        sums, gradients = objective.with_gradient(heads + free * units)
+        nonlocal best, least
+        sums, gradients = objective.with_gradient(tried := heads + free * units)
         free.grad = gradients * units
+        best, least = (tried, float(sums.sum())) if sums.sum() < least else (best, least)
+        if is_late and is_late() and best.any():
+            raise _Late
         return sums.sum()
 
     options: dict[str, Any] = {"history_size": 8, "tolerance_change": 1e-5, "line_search_fn": "strong_wolfe"}
-    torch.optim.LBFGS([free], max_iter=iterations, **options).step(evaluate)
+    try:
+        torch.optim.LBFGS([free], max_iter=iterations, **options).step(evaluate)
+    except _Late:
+        return best
     return heads + free * units

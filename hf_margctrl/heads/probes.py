@@ -1,5 +1,6 @@
 """Linear heads on fixed features, fitted to convergence, with an honest prediction for every row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +13,7 @@ from hf_margctrl.heads.stacked import as_one_logit, head_logits, with_logits
 from hf_margctrl.losses.margin import log_loss, margins_of
 
 MOST_COMPONENTS = 512
-FOLDS = 5
+FOLDS, FOLDS_OF_A_LARGE_TASK, LOGITS_OF_A_LARGE_TASK = 5, 2, 5_000_000
 MOST_STEPS = 60
 
 
@@ -43,7 +44,8 @@ class Probes:
         self.points, self.labels, self.n_classes = self.components(features), labels, n_classes
         self.fit_bias, self.device = fit_bias, device
         order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
-        self.folds = np.argsort(order) % FOLDS
+        self.n_folds = FOLDS if len(labels) * n_classes < LOGITS_OF_A_LARGE_TASK else FOLDS_OF_A_LARGE_TASK
+        self.folds = np.argsort(order) % self.n_folds
         # Without a bias, a head cannot undo the centring.
         self._centre = self.components.centre * fit_bias
         self._inputs = torch.as_tensor(self.points if fit_bias else features @ self.components.axes, device=device)
@@ -55,25 +57,28 @@ class Probes:
         log_odds: np.ndarray | None = None,
         row_weights: np.ndarray | None = None,
         margin_loss: ExampleLosses | None = None,
+        is_late: Callable[[], bool] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The head fitted on all rows (classes x features, then the bias), and each row's logits when held out.
 
         `log_odds` are added to the logits in the loss alone, so the head gains nothing by learning what they tell.
         """
         inputs, labels = self._inputs, torch.tensor(self.labels, device=self.device)
-        weights = inputs.new_tensor(self.folds != np.arange(FOLDS + 1)[:, None])
+        weights = inputs.new_tensor(self.folds != np.arange(self.n_folds + 1)[:, None])
         weights *= inputs.new_tensor(1.0 if row_weights is None else row_weights)
         weights /= weights.sum(dim=1, keepdim=True)
         offsets = None if log_odds is None else as_one_logit(inputs.new_tensor(log_odds.T.copy())[None]).mT
-        start = as_one_logit(inputs.new_zeros(FOLDS + 1, self.n_classes, inputs.shape[1] + 1))
+        start = as_one_logit(inputs.new_zeros(self.n_folds + 1, self.n_classes, inputs.shape[1] + 1))
         # One logit stands for two that are half as large.
         l2 = on_weights(inputs.new_tensor(penalty / 2 if self.n_classes == 2 else penalty), inputs.shape[1])
         objective = Objective(margin_loss or _cross_entropies, inputs, labels, weights, self.fit_bias, offsets, l2=l2)
         units = F.pad((0.1 * self._squares + penalty).rsqrt(), (0, 1), value=3.0)
-        rule = partial(lbfgs_step, units=units, iterations=MOST_STEPS)
+        rule = partial(lbfgs_step, units=units, iterations=MOST_STEPS, is_late=is_late)
         fitted = with_logits(fit(start, [objective], rule), self.n_classes)
-        held_out = head_logits(fitted, inputs).cpu().numpy()[self.folds, np.arange(len(labels))]
-        head = fitted[FOLDS].cpu().numpy()
+        held_out, head = np.empty((len(labels), self.n_classes), dtype=np.float32), fitted[-1].cpu().numpy()
+        for fold in range(self.n_folds):
+            rows = np.flatnonzero(self.folds == fold)
+            held_out[rows] = head_logits(fitted[fold : fold + 1], inputs[rows])[0].cpu().numpy()
         weight = head[:, :-1] @ self.components.axes.T
         return np.column_stack([weight, head[:, -1] - weight @ self._centre]), held_out
 

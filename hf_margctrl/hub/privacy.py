@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 # A found word may be somebody's name, and a column's value their address.
-UNNAMED = {"word": "a word", "column": "a column's value"}
+UNNAMED = {"word": "a word", "column": "a column's value", "marks": "a cluster of rows", "concept": "a description"}
 
 
 def publishable(results: Mapping[str, Any]) -> dict[str, Any]:

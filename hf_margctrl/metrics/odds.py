@@ -4,7 +4,7 @@ import numpy as np
 
 
 def log_odds_from(
-    values: np.ndarray, labels: np.ndarray, parts: np.ndarray, n_classes: int, strength: float = 1.0
+    values: np.ndarray, labels: np.ndarray, parts: np.ndarray, n_classes: int, strength: float = 1.0, leaning: int = 1
 ) -> np.ndarray:
     """log p(class | value) for each row, or at `strength` 0 just log p(class). Each part of the data has its own."""
 
@@ -13,7 +13,7 @@ def log_odds_from(
         np.add.at(counts, (parts, known, labels), 1)
         overall = counts.sum(axis=0) + 0.5
         # A small part leans on the whole.
-        counts += n_classes * overall / overall.sum(axis=1, keepdims=True)
-        return np.log(counts / counts.sum(axis=2, keepdims=True))[parts, known]
+        counts += leaning * n_classes * overall / overall.sum(axis=1, keepdims=True)
+        return np.log(counts / counts.sum(axis=2, keepdims=True))
 
-    return strength * given(values) + (1 - strength) * given(np.zeros_like(values))
+    return (strength * given(values) + (1 - strength) * given(np.zeros_like(values))).astype(np.float32)[parts, values]

@@ -34,6 +34,7 @@ class Encoder(nn.Module):
             self.model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
             self.processor = modality.fit(config, modality.read_processor(name, config, False), None)
+        self.width = getattr(config, "projection_dim", None) or config.get_text_config().hidden_size
         self.identity = ["encoder", *identity_of(self.model)]
         self.eval().to(best_device())
 

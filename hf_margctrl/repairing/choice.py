@@ -1,23 +1,22 @@
 """Choosing between trials when the held-out rows are as biased as the training rows.
 
-On such rows a model that uses a shortcut has the best average, so the average cannot choose. An inferred cue can: it
-marks the rows that go against it. But honest features have such rows too, so a cue must first prove to be a shortcut.
+On such rows a model that uses a shortcut has the best average, so the average cannot choose. A cue can: it marks the
+rows that go against it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr
 
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.groups import Groups
 
-ROWS_FOR_A_GROUP, FEWEST_POOLED_ROWS = 30, 10
-# Without a true shortcut, the worst group keeps less than this share of the average's lead over chance.
-EVENNESS = 0.7
-GAIN_PER_PRICE, LEAST_GAIN = 2.0, 0.04
+ROWS_FOR_A_GROUP, FEWEST_POOLED_ROWS = 30, 8
+SMOOTHING = 0.3  # of the margins' standard deviation
+NOISE = 0.15  # of a score, times the root of its smallest group's size
 STANDARD_ERRORS_OF_A_WIN = 2.0
-LEAD_KEPT_WITHOUT_A_SHORTCUT = 0.9
 AS_GOOD, AS_GOOD_AND_CLOSER = 0.003, 0.01
 
 
@@ -27,16 +26,29 @@ class Trial:
     is_erm: bool  # or whatever else is the reference
     predictions: np.ndarray  # for each held-out row
     correct: np.ndarray
-    cue: int | None = None  # the one that it was adjusted for
+    credit: np.ndarray  # the same, but partial near the boundary, so that a few rows' score does not jump about
+    cues: tuple[int, ...] = ()  # the suspects that it was adjusted for
+
+    @classmethod
+    def of(cls, name: str, is_erm: bool, logits: np.ndarray, labels: np.ndarray, cues: tuple[int, ...]) -> "Trial":
+        leads, predictions = _leads(logits, labels), logits.argmax(axis=1)
+        credit = ndtr(leads / (SMOOTHING * leads.std() + 1e-12))
+        return cls(name, is_erm, predictions, predictions == labels, credit, cues)
 
     def on_last(self, n_rows: int) -> "Trial":
-        return replace(self, predictions=self.predictions[-n_rows:], correct=self.correct[-n_rows:])
+        last = slice(-n_rows, None)
+        return replace(self, predictions=self.predictions[last], correct=self.correct[last], credit=self.credit[last])
+
+
+def _leads(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Of the true class's logit over the next best."""
+    others, own = logits.copy(), (np.arange(len(labels)), labels)
+    others[own] = -np.inf
+    return logits[own] - others.max(axis=1)
 
 
 class Judge(Groups):
-    """The groups by which trials are scored. `keeps_all` is false where some were left out for having too few rows."""
-
-    keeps_all = True
+    """The groups by which trials are scored."""
 
     @classmethod
     def of_classes(cls, labels: np.ndarray) -> "Judge":
@@ -52,24 +64,22 @@ class Judge(Groups):
     def of_cue(cls, labels: np.ndarray, *agreements: np.ndarray, is_dealt: np.ndarray | None = None) -> "Judge":
         """Each class's rows that agree with a cue, and those that do not. Small groups of one kind are pooled.
 
-        Dealt rows make groups of their own, and stand in for the others where those are few.
+        Dealt rows make groups of their own, and stand in for the others where those are few. The label -1 is left out.
         """
-        is_dealt = np.zeros(len(labels), dtype=bool) if is_dealt is None else is_dealt
+        counted = np.flatnonzero(labels >= 0)
+        is_dealt = np.zeros(len(counted), dtype=bool) if is_dealt is None else is_dealt[counted]
         is_needed = is_dealt | ~is_dealt.any()
-        rows, groups, keeps_all = [], [], True
+        rows, groups = [], []
         for number, agrees in enumerate(agreements):
-            kinds = 2 * is_dealt + agrees
-            own = 4 * labels + kinds
+            kinds = 2 * is_dealt + agrees[counted]
+            own = 4 * labels[counted] + kinds
             own = np.where(np.bincount(own)[own] < ROWS_FOR_A_GROUP, kinds, own + 4)
             is_kept = np.bincount(own)[own] >= np.where(is_needed, FEWEST_POOLED_ROWS, ROWS_FOR_A_GROUP)
-            rows.append(np.flatnonzero(is_kept))
+            rows.append(counted[is_kept])
             groups.append(own[is_kept] * len(agreements) + number)
-            keeps_all &= bool(is_kept[is_needed].all())
         if not sum(map(len, rows)):
             return cls.of_classes(labels)
-        judge = cls(np.concatenate(rows), np.concatenate(groups), len(labels))
-        judge.keeps_all = keeps_all
-        return judge
+        return cls(np.concatenate(rows), np.concatenate(groups), len(labels))
 
     def score(self, correct: np.ndarray) -> float:
         """Halfway between the worst group and the mean of groups, which is steadier than the worst alone."""
@@ -91,66 +101,40 @@ class Decision:
 
 
 def best_erm(trials: Sequence[Trial], classes: Judge, worst: bool = False) -> Trial:
-    return max((trial for trial in trials if trial.is_erm), key=lambda trial: _class_score(trial, classes, worst))
+    return max((trial for trial in trials if trial.is_erm), key=lambda trial: class_score(trial, classes, worst))
 
 
 def about_as_good_as_the_best_erm(trials: Sequence[Trial], classes: Judge) -> list[Trial]:
-    bar = _class_score(best_erm(trials, classes), classes) - AS_GOOD
-    return [trial for trial in trials if trial.is_erm and _class_score(trial, classes) >= bar]
+    bar = class_score(best_erm(trials, classes), classes) - AS_GOOD
+    return [trial for trial in trials if trial.is_erm and class_score(trial, classes) >= bar]
 
 
-def is_even(trial: Trial, groups: Judge, classes: Judge) -> bool:
-    chance = 1 / len(classes.sizes)
-    return bool(groups.means(trial.correct).min() - chance >= EVENNESS * (_class_score(trial, classes) - chance))
+def score_by(judges: Sequence[Judge], trial: Trial) -> float:
+    return min(judge.score(trial.credit) for judge in judges)
 
 
-def proven_shortcuts(trials: Sequence[Trial], labels: np.ndarray, by_cue: Mapping[int, Judge]) -> list[int]:
-    """The cues for which some trial does about equally well in every group, and gains far more than it costs.
-
-    There are none unless one of those gains is large, since most data has some cue that is worth a point or two.
-    """
-    classes = Judge.of_classes(labels)
-    erm = best_erm(trials, classes)
-
-    def surplus(trial: Trial, groups: Judge) -> float:
-        before, after = groups.means(erm.correct), groups.means(trial.correct)
-        average = _class_score(trial, classes)
-        if not groups.keeps_all or not is_even(trial, groups, classes):
-            return 0.0
-        error = groups.errors_of_change(erm.correct, trial.correct)[before.argmin()]
-        price = max(_class_score(erm, classes) - average, 0)
-        return after.min() - before.min() - error - GAIN_PER_PRICE * price
-
-    best = {
-        cue: max((surplus(trial, groups) for trial in trials if trial.cue == cue), default=0)
-        for cue, groups in by_cue.items()
-    }
-    return [cue for cue in best if best[cue] > 0] if max(best.values(), default=0) > LEAST_GAIN else []
-
-
-def may_only_undo(given: Trial, trial: Trial, goes_against: np.ndarray, classes: Judge) -> bool:
-    """Whether an inferred cue may be no more than the given model's own decision, which the trial would take away.
-
-    A fine-tuned model's features cluster by what it predicts. The rows against that cue are its mistakes, and any head
-    that guesses does better on them. Only doing nearly as well without the cue shows that it was not the evidence.
-    """
-    chance = 1 / len(classes.sizes)
-    before, after = (_class_score(one, classes) - chance for one in (given, trial))
-    follows_cue = 2 * given.correct[goes_against].sum() < goes_against.sum()
-    return bool(follows_cue and after < LEAD_KEPT_WITHOUT_A_SHORTCUT * before)
+def first_of_the_best(trials: Sequence[Trial], judges: Sequence[Judge]) -> Trial:
+    """Trials come in the order of what usually works, and a few held-out rows must say much to overrule that."""
+    scores = [score_by(judges, trial) for trial in trials]
+    bar = max(scores) - NOISE / np.sqrt(min(judge.sizes.min() for judge in judges))
+    return next(trial for trial, score in zip(trials, scores, strict=True) if score >= bar)
 
 
 def decide(
-    trials: Sequence[Trial], labels: np.ndarray, given: Judge | None, shortcuts: Sequence[Judge], worst_class: bool
+    trials: Sequence[Trial],
+    labels: np.ndarray,
+    given: Judge | None,
+    shortcuts: Sequence[Judge],
+    worst_class: bool,
+    cues: tuple[int, ...] = (),
 ) -> Decision:
-    """By the user's groups, else by those of the proven shortcuts, else by class. Ties go to ERM."""
+    """By the user's groups, else by those of the proven shortcuts, else by class. Ties go to ERM,
+    or with shortcuts to a trial that was adjusted for their `cues`.
+    """
     classes = Judge.of_classes(labels)
     judges = [given] if given else shortcuts
     scores = {
-        trial: min(groups.score(trial.correct) for groups in judges)
-        if judges
-        else _class_score(trial, classes, worst_class)
-        for trial in trials
+        trial: score_by(judges, trial) if judges else class_score(trial, classes, worst_class) for trial in trials
     }
     ranked = sorted(trials, key=lambda trial: (-scores[trial], not trial.is_erm))
     erm = next(trial for trial in ranked if trial.is_erm) if given else best_erm(trials, classes, worst_class)
@@ -158,7 +142,8 @@ def decide(
         return Decision(ranked[0], erm, "It did best on the validation groups.", scores)
     if shortcuts:
         reason = "It did best on the held-out rows with and against the shortcut."
-        return Decision(ranked[0], ranked[0] if ranked[0].is_erm else erm, reason, scores)
+        chosen = first_of_the_best(sorted(trials, key=lambda trial: (trial.cues != cues, not trial.is_erm)), shortcuts)
+        return Decision(chosen, chosen if chosen.is_erm else erm, reason, scores)
     errors = classes.errors_of_change(erm.correct, ranked[0].correct)
     error = errors.max() if worst_class else np.linalg.norm(errors) / len(errors)
     rule = "worst-class" if worst_class else "label-balanced"
@@ -182,6 +167,6 @@ def decide_repair(trials: Sequence[Trial], judges: Sequence[Judge], needs_clear_
     return Decision(chosen, given, "It is the smallest change of those that did best on the held-out rows.", scores)
 
 
-def _class_score(trial: Trial, classes: Judge, worst: bool = False) -> float:
+def class_score(trial: Trial, classes: Judge, worst: bool = False) -> float:
     accuracies = classes.means(trial.correct)
     return float(accuracies.min() if worst else accuracies.mean())

@@ -77,5 +77,5 @@ class AutoTrainer(RefitsHead):
             for trial, score in decision.scores.items()
         ]
         auto = {"chosen": chosen.name, "erm": decision.erm.name, "reason": decision.reason}
-        described["auto"] = auto | {"shortcut_proven": self.search.cue is not None, "candidates": candidates}
+        described["auto"] = auto | {"shortcut_proven": bool(self.search.shortcuts), "candidates": candidates}
         return described | ({"method": "repair", "method_title": "Repair"} if self.leads.repairs else {})

@@ -7,6 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from hf_margctrl.metrics.groups import GroupKey
+from hf_margctrl.repairing.choice import Judge
+from hf_margctrl.repairing.proof import sure_losses
 from hf_margctrl.report.terminal import percent
 from hf_margctrl.report.wording import REFERENCES, headline_of
 from hf_margctrl.results.records import Outcome, Verdict
@@ -34,11 +36,18 @@ def verdict_on(
     groups: Literal["given", "model-labelled", "classes"],
     train_sizes: Mapping[GroupKey, int] | None = None,
     unedited: tuple[float, float] | None = None,
+    parts: Judge | None = None,
 ) -> Verdict:
-    """For rows that were edited, `unedited` has the reference's and the chosen model's accuracy on their own."""
+    """For rows that were edited, `unedited` has the reference's and the chosen model's accuracy on their own.
+
+    Groups that a model labelled may hide who pays, so those come with the coherent `parts` of the classes.
+    """
     ours, theirs, difference = chosen.summary(train_sizes), other.summary(train_sizes), chosen.difference_from(other)
     (low, high), change = difference.interval, ours.accuracy - theirs.accuracy
     outcome: Outcome = "erm" if is_unchanged and reference == "erm" else difference.outcome
+    payer = _who_pays(chosen, other, parts) if parts else None
+    is_withheld = outcome == "better" and payer is not None and payer[0] > difference.value
+    outcome = "indistinguishable" if is_withheld else outcome
     if is_unchanged:
         sentences = [
             KEPT[reference],
@@ -46,14 +55,16 @@ def verdict_on(
             f"accuracy is {percent(ours.accuracy)}%.",
         ]
     else:
+        headline = "withheld" if is_withheld else outcome
         sentences = [
-            f"{headline_of(outcome, ours.unit, reference)}: {percent(ours.worst_accuracy)}% on the {split} split, "
+            f"{headline_of(headline, ours.unit, reference)}: {percent(ours.worst_accuracy)}% on the {split} split, "
             f"against {percent(theirs.worst_accuracy)}% for {REFERENCES[reference]}"
             f"{' on the same budget' * (reference == 'erm')} ({100 * difference.value:+.1f} points; 95% interval "
             f"{100 * low:+.1f} to {100 * high:+.1f}).",
             f"Average accuracy went from {percent(theirs.accuracy)}% to {percent(ours.accuracy)}% "
             f"({100 * change:+.1f} points).",
         ]
+    sentences += [payer[1]] if payer else []
     if unedited:
         sentences.append(
             f"Few {split} rows go against the shortcut, so it was dealt to them at random for these scores."
@@ -76,9 +87,23 @@ def verdict_on(
         erm=theirs,
         reference=reference,
         is_unchanged=is_unchanged,
+        is_withheld=is_withheld,
         edited=unedited is not None,
         examples=_examples(chosen) if groups == "model-labelled" and not unedited else [],
     )
+
+
+def _who_pays(chosen: SplitPredictions, other: SplitPredictions, parts: Judge) -> tuple[float, str]:
+    """The largest loss of a part that chance does not explain, and a sentence about that part."""
+    before, after = (one.predictions == one.labels for one in (other, chosen))
+    losses = sure_losses(parts, before, after)
+    part = losses.argmax()
+    old, new = parts.means(before)[part], parts.means(after)[part]
+    if new >= old:
+        return 0.0, "No cluster of similar rows clearly pays for it."
+    label = chosen.label_names[chosen.labels[parts.rows[parts.numbers == part][0]]]
+    who = f"{parts.sizes[part]:,} similar rows of the class {label}"
+    return float(losses[part]), f"Those who pay most are {who}, which go from {percent(old)}% to {percent(new)}%."
 
 
 def _examples(rows: SplitPredictions) -> list[dict[str, Any]]:

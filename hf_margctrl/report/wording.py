@@ -12,6 +12,7 @@ HEADLINES = {
     "better": "The worst {unit} got better",
     "worse": "The worst {unit} got worse",
     "indistinguishable": "The worst {unit} cannot be told apart from {reference}'s",
+    "withheld": "The worst {unit} gained, but part of a class lost more",
     "erm": "Plain training (ERM) was best",
 }
 
@@ -21,8 +22,11 @@ def headline_of(outcome: str, unit: str, reference: str) -> str:
 
 
 def cue_lists(verdict: Verdict) -> list[str]:
-    lists = {"Trained out": verdict.trained_out, "Suspected, and not trained out": verdict.suspects}
-    return [f"{title}: {'; '.join(cue.name for cue in own)}." for title, own in lists.items() if own]
+    lines = [f"Trained out: {'; '.join(cue.name for cue in verdict.trained_out)}."] if verdict.trained_out else []
+    return lines + [
+        f"Suspected, and not trained out: {one.name}{f' ({one.why_left})' if one.why_left else ''}."
+        for one in verdict.suspects
+    ]
 
 
 def share(value: float) -> str:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Outcome = Literal["better", "worse", "indistinguishable", "erm"]
+NOT_CLEARED = "This does not clear the model: it may lean on a suspect that was not trained out."
 
 
 class Group(Record):
@@ -147,6 +148,7 @@ class Shortcut(NamedCue):
     confirmation: Confirmation | None = None
     gives_class_away: bool = False  # most of one class has it, and few other rows do
     reason: str | None = None  # why it is only a weak spot
+    why_left: str | None = None  # why a suspect was not trained out
 
 
 class Discovery(Record):
@@ -189,18 +191,22 @@ class Verdict(Record):
     erm: SplitScores
     reference: Literal["erm", "given"] = "erm"
     is_unchanged: bool = False  # the reference is what was saved
+    is_withheld: bool = False  # it would be "better", had not part of a class lost more
     edited: bool = False  # the rows had their cues dealt at random
     examples: Sequence[dict[str, Any]] = ()
     trained_out: Sequence[NamedCue] = ()
     suspects: Sequence[Shortcut] = ()
+    rows_to_mark: str | None = None  # a table in the run's folder, whose marks would settle an inferred cue
 
     def add_suspects(self, found: Iterable[Shortcut]) -> None:
-        """Each once, and none that was trained out."""
+        """Each once, and none that was trained out. The text then says that there are some, but names no word."""
         by_subject: dict[str, Shortcut] = {}
-        for one in found:
+        for one in (*self.suspects, *found):
             by_subject.setdefault(one.cue.subject, one)
         gone = {one.cue.subject for one in self.trained_out}
         self.suspects = [one for subject, one in by_subject.items() if subject not in gone]
+        if self.suspects and NOT_CLEARED not in self.text:
+            self.text += f" {NOT_CLEARED}"
 
 
 class ComparedRun(Record):

@@ -62,6 +62,7 @@ class ShortcutSettings:
     """Shortcuts"""
 
     shortcut: list[str] | None = flag(
-        None, "words:muslim,islam, regex:PATTERN, column:site, or found:runs/audit#1,3 for those of a stored audit"
+        None, "words:muslim,islam, regex:PATTERN, column:site, concept:water|land, or a stored found:runs/audit#1,3"
     )
     not_shortcut: list[str] | None = flag(None, "honest evidence, in the same forms, which is never trained out")
+    concept_model: str | None = flag(None, "what scores a concept: (default: SigLIP for images, and MiniLM for text)")

@@ -1,10 +1,13 @@
-"""Giving a run the shortcuts that were named, or that an audit of the given model finds."""
+"""Giving a run the shortcuts that were named, that the training rows suggest, or that an audit of a model finds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+from hf_margctrl.auditing.classifiers import Inputs
+from hf_margctrl.auditing.concepts import encoder_of
 from hf_margctrl.auditing.data import data_of_task
 from hf_margctrl.auditing.labels import LabelMatch
 from hf_margctrl.auditing.model import audited_from
@@ -13,16 +16,22 @@ from hf_margctrl.auditing.networks import Network
 from hf_margctrl.auditing.search import KINDS
 from hf_margctrl.auditing.shortcuts import discover
 from hf_margctrl.cues import Cue
+from hf_margctrl.cues.concepts import ConceptCue
 from hf_margctrl.cues.cue import UNKNOWN
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
 from hf_margctrl.data.rows import rows_from
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.inference import head_reads_features
+from hf_margctrl.models.inference import head_reads_features, predict_features
 from hf_margctrl.repairing.leads import Leads, mark
+from hf_margctrl.repairing.planted import sort_by_meaning, spelt_out
+from hf_margctrl.repairing.proposals import propose
 from hf_margctrl.results.records import Shortcut
+from hf_margctrl.trainers.support.stages import agreed
 from hf_margctrl.training.preparation import Prepared
+
+ROWS_FOR_A_CONCEPT = 400
 
 
 def slice_features(task: Task, given: Network | None, trust_remote_code: bool) -> SliceFeatures:
@@ -57,21 +66,53 @@ def leads_for(
     """Also what the audit found, where a repair had to look for its shortcuts."""
     task, processor, is_frozen = prepared.task, prepared.blueprint.processor, prepared.mode == "frozen"
     splits, are_named, found = {name: prepared.splits[name] for name in STANDARD_SPLITS}, bool(cues), []
-    caches = prepared.keeps_head and not is_frozen and head_reads_features(prepared.example_model, splits["train"])
+    has_features = is_frozen or head_reads_features(prepared.example_model, splits["train"])
+    caches = prepared.keeps_head and not is_frozen and has_features
     frozen = prepared.frozen if caches or is_frozen else None  # so the given model runs once, for audit and search
+    data = data_of_task(task)
+    if any(isinstance(cue, ConceptCue) for cue in cues):
+        data = replace(data, sample=_sample_for_concepts(prepared))
+
+    def raw_rows(inputs: list[Inputs]) -> Rows:
+        return rows_from(task.modality, inputs, processor, prepared.max_length)
+
+    def as_rows(inputs: list[Inputs]) -> Rows:
+        return frozen.rows(raw_rows(inputs)) if frozen and is_frozen else raw_rows(inputs)
+
+    def features(inputs: list[Inputs]) -> np.ndarray:
+        if frozen:
+            return frozen.raw_features(frozen.rows(raw_rows(inputs)))
+        return predict_features(prepared.example_model.to(prepared.device), raw_rows(inputs))
+
+    loose: list[Cue] = []
+    meaningful: list[Cue] = []
+    labels = splits["train"].known_labels
     if prepared.keeps_head and not cues:
         found = _audit_of_training_rows(prepared, honest, seed)
         # A word that merely goes with mistakes is most often honest, so it waits for the user to name it.
         telling = [one.cue for one in found if one.gives_class_away]
         cues = telling or [one.cue for one in found if one.kind != "word"][:1]
-
-    def as_rows(inputs: list[dict[str, str]]) -> Rows:
-        rows = rows_from(task.modality, inputs, processor, prepared.max_length)
-        return frozen.rows(rows) if frozen and is_frozen else rows
-
-    marked = mark(data_of_task(task), splits, cues, honest, features_of=features_of, as_rows=as_rows, seed=seed)
+    elif not cues:
+        spared = [cue_values(data, cue, "train", features_of) for cue in honest]
+        proposals = propose(data, labels, task.group_columns, spared, seed)
+        cues, meaningful = (
+            agreed(sort_by_meaning(data, proposals, labels, features, seed)) if has_features else ([], [])
+        )
+        loose = proposals.others
+    elif has_features:
+        cues = agreed(spelt_out(data, cues, labels, features, seed))
+    cues = [*cues, *loose]
+    marked = mark(data, splits, cues, honest, n_loose=len(loose), features_of=features_of, as_rows=as_rows, seed=seed)
+    encoder_of.cache_clear()
     cached = (lambda rows: frozen.raw_features(frozen.rows(rows))) if frozen and caches else None
-    return Leads(cues, marked, are_named, prepared.keeps_head, cached), found
+    return Leads(cues, marked, len(loose), are_named, prepared.keeps_head, cached, data, meaningful), found
+
+
+def _sample_for_concepts(prepared: Prepared) -> dict[str, np.ndarray]:
+    """Chosen by the rows' content, so that another seed or split finds them in the cache."""
+    keys = {name: np.array(prepared.raw_splits[name].inputs.content_keys()) for name in ("train", "validation")}
+    last = np.sort(np.concatenate(list(keys.values())))[:ROWS_FOR_A_CONCEPT][-1]
+    return {name: np.flatnonzero(own <= last) for name, own in keys.items()}
 
 
 def _audit_of_training_rows(prepared: Prepared, honest: Sequence[Cue], seed: int) -> list[Shortcut]:

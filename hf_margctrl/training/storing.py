@@ -1,12 +1,14 @@
 """Writing a finished run into its folder."""
 
-from typing import Any
-
-from hf_margctrl.data.examples import ExampleOf
+from hf_margctrl.auditing.networks import Network
+from hf_margctrl.cues.marks import MarksCue
+from hf_margctrl.data.examples import examples_from
+from hf_margctrl.data.task import Task
 from hf_margctrl.hub.card_examples import choose_examples
 from hf_margctrl.hub.cards import CARD_FILE, write_card
 from hf_margctrl.models.saving import save_classifier
 from hf_margctrl.report.curves import CURVES_FILE, plot_curves
+from hf_margctrl.report.marks import MARKS_FILE, write_rows_to_mark
 from hf_margctrl.report.page import REPORT_FILE, write_report
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.records import Results
@@ -23,13 +25,18 @@ def store_run(
     folder: RunFolder,
     results: Results,
     predictions: dict[str, SplitPredictions],
-    model: Any,
-    processor: Any,
-    example_of: ExampleOf,
+    network: Network,
+    task: Task,
+    to_mark: MarksCue | None,
     card_examples: bool,
 ) -> None:
     folder.remove_replaced_run()
-    files = [*save_classifier(model, processor, folder.path), PREDICTIONS_FILE, CARD_FILE, RESULTS_FILE, REPORT_FILE]
+    files, example_of = save_classifier(network.model, network.processor, folder.path), examples_from(task)
+    files += [PREDICTIONS_FILE, CARD_FILE, RESULTS_FILE, REPORT_FILE]
+    # It is not among the run's files, so that it is never pushed, and no later run removes what was filled in.
+    if to_mark and results.verdict and not (folder.path / MARKS_FILE).exists():
+        write_rows_to_mark(folder.path / MARKS_FILE, task, to_mark)
+        results.verdict.rows_to_mark = MARKS_FILE
     write_predictions(folder.path, predictions)
     if results["history"]:
         plot_curves(results, folder.path / CURVES_FILE)

@@ -17,8 +17,9 @@ from hf_margctrl.auditing.networks import Network
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.models import frozen
-from hf_margctrl.results.stored import predictions_of, read_predictions
-from hf_margctrl.training.scores import Scored, find_shortcuts
+from hf_margctrl.results.stored import read_predictions
+from hf_margctrl.training.held_out import HeldOut
+from hf_margctrl.training.scores import find_shortcuts
 from tests import tiny
 
 
@@ -183,9 +184,9 @@ def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypat
 def test_the_columns_behind_a_benchmarks_hidden_groups_are_not_searched_and_a_run_is_never_failed():
     task = load_task(dataset="linear", group_columns=["none"])
     inputs = np.array(task.splits["test"]["inputs"][:])
-    predictions = predictions_of(task, "test", np.stack([0 * inputs[:, 0], inputs[:, 0]], axis=1))
-    entry = find_shortcuts(Network(None, None), task, Scored(None, {"test": predictions}, None, inputs[:, :5]))
+    scored = (inputs[:, 0] > 0).astype(int), np.stack([0 * inputs[:, 0], inputs[:, 0]], axis=1)
+    entry = find_shortcuts(Network(None, None), task, {"test": HeldOut(*scored, inputs[:, :5])})
     assert entry["ignored_columns"] and "failed" not in entry
     assert all(found["kind"] == "slice" for found in entry["found"] + entry["weak_spots"])
-    broken = find_shortcuts(Network(None, None), task, Scored(None, {"test": predictions}, None, inputs * np.nan))
+    broken = find_shortcuts(Network(None, None), task, {"test": HeldOut(*scored, inputs * np.nan)})
     assert broken["found"] == [] and broken["failed"]

@@ -16,7 +16,13 @@ from hf_margctrl.api.record import essential
 from hf_margctrl.commands.memory import keep_freed_memory
 from hf_margctrl.commands.sweep.runner import Runner
 from hf_margctrl.commands.sweep.space import Space, given_spaces, trial_parameters
-from hf_margctrl.commands.sweep.study import SharedStudy, claim_folder, open_storage, study_identity
+from hf_margctrl.commands.sweep.study import (
+    SharedStudy,
+    began_with_the_pooler,
+    claim_folder,
+    open_storage,
+    study_identity,
+)
 from hf_margctrl.commands.sweep.trials import Record, Run, Trial, digest, shared_flags
 from hf_margctrl.commands.sweep.winners import Search
 from hf_margctrl.data.task import Task
@@ -50,6 +56,7 @@ def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float)
         keep_freed_memory()
     prepared = prepare(settings, join_processes(given).device, task)
     search = _plan_search(settings, prepared, given, spaces)
+    prepared.pools_by_mean &= not began_with_the_pooler(folder, study_identity(settings, prepared, search.rules))
     identity = study_identity(settings, prepared, search.rules)
     claim_folder(folder, identity, settings.overwrite_output_dir)
     study = SharedStudy(open_storage(settings.storage, folder), digest(identity), search.rules)

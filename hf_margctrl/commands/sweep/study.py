@@ -41,15 +41,25 @@ def study_identity(settings: SweepSettings, prepared: Prepared, rules: Sequence[
         "data": data_digest(prepared.raw_splits.values()),
         "select": list(rules),
         "format_version": STUDY_FORMAT,
+        **({"pools_by_mean": True} if prepared.pools_by_mean else {}),
     }
+
+
+def began_with_the_pooler(folder: Path, identity: Mapping[str, Any]) -> bool:
+    """Such a sweep goes on with it, so that its trials stay comparable."""
+    return _stored_identity(folder) == {name: value for name, value in identity.items() if name != "pools_by_mean"}
+
+
+def _stored_identity(folder: Path) -> Any:
+    try:
+        return json.loads((folder / IDENTITY_FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
 
 
 def claim_folder(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> None:
     """A folder belongs to one dataset and model; the methods, trials and seeds may change."""
-    try:
-        stored = json.loads((folder / IDENTITY_FILE).read_bytes())
-    except (OSError, ValueError):
-        stored = None
+    stored = _stored_identity(folder)
     if stored == identity:
         return
     if isinstance(stored, dict) and not overwrite:

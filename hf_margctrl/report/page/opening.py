@@ -61,6 +61,8 @@ def warnings_of(results: Results, models: Sequence[Scored]) -> list[str]:
 def _of_verdict(verdict: Verdict) -> Opening:
     before, after = Scored("", verdict.split, verdict.erm), Scored("", verdict.split, verdict.chosen)
     headline, figures = headline_of(verdict.outcome, after.unit, verdict.reference), _own_figures(after)
+    if verdict.is_withheld:
+        headline = headline_of("withheld", after.unit, verdict.reference)
     if verdict.reference == "given" and verdict.is_unchanged:
         headline = "The model was left as it is"
     elif verdict.outcome != "erm":

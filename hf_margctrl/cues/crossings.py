@@ -1,0 +1,144 @@
+"""Inferring a strong cue from the few rows that go against it.
+
+Each class has a usual value of the cue. A row that has another has *crossed*: along the cue's direction it lies where
+the classes with that value do. The direction that places one class's rows is learnt from the other classes' crossed
+rows alone. A subtype of one class therefore never confirms itself, and one row in a hundred is enough.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from hf_margctrl.cues.mixtures import MOST_VALUES, directions
+
+MOST_WIDTH, ROWS_PER_COMPONENT = 128, 6
+STEPS = 10
+# To start with: how many leading components for each class, and the share of rows that are taken to have crossed.
+STARTS = ((1, 0.05), (4, 0.02))
+FEWEST_ROWS_A_CLASS = 10
+SHRINKAGE = 2.0  # of the covariance, times components over rows
+TAIL_DEGREES = 20  # of Student's t. With Gaussian noise, every merely hard row would count as crossed
+# In nats. Rows of a hard subtype go only part of the way to another class, and gain about 2 each.
+LEAST_GAIN, LEAST_GAIN_A_ROW = 10.0, 2.7
+MOST_CROSSED = 0.7  # as a share of the rows that would, if the cue told nothing of the class
+
+
+@dataclass(frozen=True)
+class Crossing:
+    usual: np.ndarray  # each class's value
+    values: np.ndarray  # each row's nearest, which is what a head sees in it
+    likeliest: np.ndarray  # given that few rows cross
+    unhinted: np.ndarray  # the nearest by the features alone
+    gain: float  # in log-likelihood, over a model in which no row crosses
+    n_crossed: float
+
+    @property
+    def is_distinct(self) -> bool:
+        """Whether it tells of the class, and its crossed rows stand apart from theirs rather than being its tail."""
+        tells = self.n_crossed < MOST_CROSSED * len(self.values) * (1 - 1 / (self.usual.max() + 1))
+        return tells and self.gain >= max(LEAST_GAIN, LEAST_GAIN_A_ROW * self.n_crossed)
+
+
+def find_crossings(components: np.ndarray, classes: np.ndarray, guesses: Iterable[np.ndarray] = ()) -> list[Crossing]:
+    """Of those that are distinct, the one with the most values and the likeliest, which are mostly the same.
+
+    `classes` are numbered without gaps, and `guesses` of any values are further starts.
+    """
+    if not can_cross(classes):
+        return []
+    points, each_its_own = _points(components), np.arange(classes.max() + 1)
+    starts = [(each_its_own, _start(points[:, : n * len(each_its_own)], classes, share)) for n, share in STARTS]
+    starts += [start for guess in guesses if (start := _start_from(guess, classes))[0].any()]
+    found = (_refined(points, classes, usual, np.log(np.eye(usual.max() + 1)[own] + 1e-3)) for usual, own in starts)
+    distinct = sorted((one for one in found if one.is_distinct), key=lambda one: -one.gain)
+    finest = max(distinct, key=lambda one: one.usual.max(), default=None)
+    return [finest, *distinct[: distinct[0] is not finest]] if finest else []
+
+
+def hinted_crossings(
+    components: np.ndarray, classes: np.ndarray, usual: np.ndarray, hints: np.ndarray, guesses: Iterable[np.ndarray]
+) -> list[Crossing]:
+    """One from each start. `hints` (rows, values) are log-likelihoods. Each value must be some class's `usual` one."""
+    points, identity = _points(components), np.eye(hints.shape[1])
+    starts = [*(usual[_start(points[:, : n * len(usual)], classes, share)] for n, share in STARTS), *guesses]
+    return [_refined(points, classes, usual, np.log(identity[own] + 1e-3) + hints, hints) for own in starts]
+
+
+def can_cross(classes: np.ndarray) -> bool:
+    sizes = np.bincount(classes)
+    return bool(1 < len(sizes) <= MOST_VALUES and sizes.min() >= FEWEST_ROWS_A_CLASS)
+
+
+def _points(components: np.ndarray) -> np.ndarray:
+    return directions(components, min(MOST_WIDTH, len(components) // ROWS_PER_COMPONENT)).astype(np.float32)
+
+
+def _start(leading: np.ndarray, classes: np.ndarray, share: float) -> np.ndarray:
+    """A shortcut is easy to see, so it tends to lie in the largest components."""
+    members, values = [np.flatnonzero(classes == label) for label in np.unique(classes)], classes.copy()
+    means = np.stack([leading[rows].mean(axis=0) for rows in members])
+    for label, rows in enumerate(members):
+        positions = _positions(leading[rows] - means[label], means - means[label], means - means[label])
+        positions[:, label] = -np.inf
+        furthest = np.argsort(-positions.max(axis=1))[: max(3, int(share * len(rows)))]
+        values[rows[furthest]] = positions[furthest].argmax(axis=1)
+    return values
+
+
+def _start_from(guess: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's usual value, and each row's. A guessed value that is usual in no class joins the likeliest one."""
+    shares = np.stack([np.bincount(guess[classes == label], minlength=guess.max() + 1) for label in np.unique(classes)])
+    shares = shares / shares.sum(axis=1, keepdims=True)
+    favourites, usual = np.unique((shares - shares.mean(axis=0)).argmax(axis=1), return_inverse=True)
+    joins = usual[shares.argmax(axis=0)]
+    joins[favourites] = np.arange(len(favourites))
+    return usual, joins[guess]
+
+
+def _positions(residuals: np.ndarray, distances: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """Along each axis: 0 at the row's own class, and 1 at that distance from it."""
+    return residuals @ axes.T / (distances * axes).sum(axis=1).clip(1e-9)
+
+
+def _refined(
+    points: np.ndarray, classes: np.ndarray, usual: np.ndarray, start: np.ndarray, hints: np.ndarray | None = None
+) -> Crossing:
+    (n_rows, width), identity = points.shape, np.eye(start.shape[1], dtype=np.float32)
+    members, own_values = [np.flatnonzero(classes == label) for label in range(len(usual))], identity[usual[classes]]
+    chances, evidence = softmax(start, axis=1).astype(np.float32), np.zeros(start.shape)
+    hints, shrinkage = np.zeros(start.shape) if hints is None else hints, min(0.9, SHRINKAGE * width / n_rows)
+    for _ in range(STEPS):
+        stays = (chances * own_values).sum(axis=1) + 1e-9
+        means = np.stack([np.average(points[rows], 0, stays[rows]) for rows in members])
+        homes = np.stack([means[usual == value].mean(axis=0) for value in range(len(identity))])
+        residuals, moves = points - means[classes], chances - own_values
+        designs = [moves[rows].T @ moves[rows] for rows in members]
+        sums = [moves[rows].T @ residuals[rows] for rows in members]
+        # The homes count as one more crossed row, for pairs of values that have none.
+        design, total = sum(designs) + identity, sum(sums) + homes - homes.mean(axis=0)
+        precision, gain = _precision(residuals - moves @ np.linalg.solve(design, total), shrinkage), 0.0
+        for label, (rows, value) in enumerate(zip(members, usual, strict=True)):
+            shifts = np.linalg.solve(design - designs[label], total - sums[label])
+            positions = _positions(residuals[rows], homes - homes[value], (shifts - shifts[value]) @ precision)
+            evidence[rows] = own = _log_ratios(positions, stays[rows]) * (1 - identity[value])
+            for _ in range(3):
+                log_shares = np.log((chances[rows].sum(axis=0) + 1 / len(identity)) / (len(rows) + 1))
+                chances[rows] = softmax(own + hints[rows] + log_shares, axis=1)
+            gain += logsumexp(own + log_shares, axis=1).sum()
+    values, likeliest, unhinted = (own.argmax(axis=1) for own in (evidence + hints, chances, evidence))
+    return Crossing(usual, values, likeliest, unhinted, float(gain), float(n_rows - (chances * own_values).sum()))
+
+
+def _precision(noise: np.ndarray, shrinkage: float) -> np.ndarray:
+    covariance = noise.T @ noise / len(noise)
+    floor = shrinkage * np.diag(covariance).mean() + 1e-7
+    return np.linalg.inv((1 - shrinkage) * covariance + floor * np.eye(len(covariance), dtype=np.float32))
+
+
+def _log_ratios(positions: np.ndarray, stays: np.ndarray) -> np.ndarray:
+    """How much likelier each position is for a row that has crossed than for one that has not."""
+    positions = positions.astype(np.float64)
+    spread = (TAIL_DEGREES - 2) * np.average(np.square(positions), 0, stays).clip(4e-4)
+    return (TAIL_DEGREES + 1) / 2 * (np.log1p(positions**2 / spread) - np.log1p((positions - 1) ** 2 / spread))

@@ -1,0 +1,42 @@
+"""A cue that is known on a few rows, by their ids: marked in a table, or guessed by a search."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hf_margctrl.cues.cue import UNKNOWN, ChoiceCue
+from hf_margctrl.cues.evidence import Evidence
+from hf_margctrl.data.columns import find_column
+from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.values import ALWAYS_MISSING, as_text, tidy
+from hf_margctrl.errors import InputError
+
+
+class MarksCue(ChoiceCue, stored_as="marks"):
+    row_ids: tuple[str, ...]
+    marks: tuple[str, ...]
+    labels: tuple[str, ...] = ()  # of those rows, if known. They only show whether the ids are this data's
+
+    @classmethod
+    def read(cls, path: Path, column: str) -> "MarksCue":
+        table = read_table(path)
+
+        def cells(name: str) -> list[str]:
+            found = find_column(table.column_names, name, f"column in {path}")
+            # An apostrophe is what keeps a spreadsheet from running a cell.
+            return [tidy(cell).removeprefix("'") for cell in as_text(table[found], found).fill_null("").to_pylist()]
+
+        row_ids, marks = cells("row_id"), [mark.lower() for mark in cells(column)]
+        labels = cells("label") if "label" in table.column_names else []
+        if not (filled := [row for row, mark in enumerate(marks) if mark and mark not in ALWAYS_MISSING]):
+            raise InputError(f"The column {column!r} of {path} is empty. Write in it what each row shows of the cue.")
+        kept = (tuple(own[row] for row in filled) if own else () for own in (row_ids, marks, labels))
+        return cls("marks", f"the column {column} of {path.name}", f"marks {path}#{column}", *kept)
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self.marks)))
+
+    def chosen(self, evidence: Evidence) -> np.ndarray:
+        known = dict(zip(self.row_ids, self.marks, strict=True))
+        return np.array([known.get(row_id, UNKNOWN) for row_id in evidence.row_ids], dtype=str)
