@@ -2,12 +2,15 @@
 
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import torch
 from datasets import ClassLabel, Dataset
 from PIL import Image
 from transformers import (
+    AutoConfig,
+    AutoModel,
     BertTokenizer,
     DistilBertConfig,
     DistilBertForSequenceClassification,
@@ -76,6 +79,20 @@ def save_text_backbone(folder, dropout=0.0):
     """An encoder without a head, as on the Hub."""
     text_model(dropout=dropout).distilbert.save_pretrained(folder)
     tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+def save_sentence_encoder(folder, model_type="bert"):
+    """Laid out as sentence-transformers does. Its block is faint, so a text is about the mean of its words."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 40}
+    sizes |= {"hidden_dim" if model_type == "distilbert" else "intermediate_size": 16}
+    model = AutoModel.from_config(AutoConfig.for_model(model_type, vocab_size=5 + len(WORDS), **sizes))
+    model.embeddings.word_embeddings.weight.data = torch.eye(5 + len(WORDS), 16)
+    model.save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    (Path(folder) / "1_Pooling").mkdir()
+    (Path(folder) / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_mean_tokens": True}))
     return str(folder)
 
 

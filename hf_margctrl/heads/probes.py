@@ -50,6 +50,7 @@ class Probes:
         self._centre = self.components.centre * fit_bias
         self._inputs = torch.as_tensor(self.points if fit_bias else features @ self.components.axes, device=device)
         self._squares = self._inputs.square().mean(dim=0)
+        self.total_variance = max(float(self._inputs.var(dim=0).sum()), 1.0)
 
     def fit(
         self,

@@ -28,8 +28,10 @@ PENALTIES = (3e-3, 3e-2, 3e-4, 0.3, 1e-2, 1e-3, 0.1, 1e-4, 3e-5, 1.0, 1e-5, 3e-6
 ROUNDS = 2 * len(PENALTIES)
 # On the distance from a given head, the closest first.
 REPAIR_PENALTIES = (1.0, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
-# An adjusted head rests on the rows against the cue, so its first penalty is this over their number.
-PENALTY_TIMES_ROWS, PENALTY_STEP, STRENGTH_STEP = 15.0, 4.0, 0.15
+# An adjusted head rests on the rows against the cue. Its first penalty is this, times the features' total variance,
+# over the number of those rows.
+FIRST_PENALTY, PENALTY_STEP, STRENGTH_STEP = 0.039, 4.0, 0.15
+MOST_FIRST_PENALTY = 1.0
 MOST_STEPS, MOST_SHORTCUTS = 3, 3
 CLEARLY_BETTER = 0.02  # than an earlier suspect, whose values are the surer
 
@@ -138,37 +140,43 @@ class Inquiry:
     def _first_setting(self, cues: Cues, rows: Fitted) -> Setting:
         fitted = (self.pool.is_dealt == (rows == "dealt")) | (rows == "both")
         n_against = min((self.suspects[cue].is_against & fitted).sum() for cue in cues)
-        return Setting(
-            "erm",
-            float(f"{min(PENALTY_TIMES_ROWS / min(self.heads.n_classes - 1, 4) / max(n_against, 1), 1):.2g}"),
-            True,
-            cues,
-            1.0,
-            rows,
+        penalty = (
+            FIRST_PENALTY * self.heads.probes.total_variance / min(self.heads.n_classes - 1, 4) / max(n_against, 1)
         )
+        return Setting("erm", _rounded(min(penalty, MOST_FIRST_PENALTY)), True, cues, 1.0, rows)
 
     def _screening(self, kept: Cues, cue: int) -> Iterator[Setting]:
         first = self._first_setting((*kept, cue), self._best_setting(kept).rows if kept else "own")
         yield first
-        # Mistakes in a guessed cue leave some of the shortcut in, which more strength makes up for.
-        sides = Sides(self.suspects[cue], self.pool)
-        if not self.suspects[cue].is_faint and not sides.is_even(self.heads.trials[-1]):
-            yield replace(first, strength=1 + STRENGTH_STEP)
+        # Mistakes in a guessed cue leave some of the shortcut in, which more strength makes up for. And what is left of
+        # a loud cue drowns the evidence in a head that is held too small.
+        for further in ({"strength": 1 + STRENGTH_STEP}, {"penalty": _rounded(first.penalty / PENALTY_STEP**2)}):
+            if self.suspects[cue].is_faint or self._is_settled(kept, cue):
+                return
+            yield replace(first, **further)  # type: ignore[arg-type]
+
+    def _is_settled(self, kept: Cues, cue: int) -> bool:
+        trials = [trial for trial in self.heads.trials if trial.cues == (*kept, cue)]
+        return not self._doubt(cue, self._best(kept, self._judges(kept)), trials)
 
     def _tuning(self, cues: Cues) -> Iterator[Setting]:
         """From the best setting so far, along the strength and then the penalty, for as long as that gains."""
         is_guessed = any(self.suspects[cue].mixture or self.suspects[cue].completions for cue in cues)
-        moves = [(1, STRENGTH_STEP), (PENALTY_STEP, 0), (1 / PENALTY_STEP, 0), (1, -STRENGTH_STEP)]
-        for times, more in moves:
+        judges = self._judges(cues)
+        for times, more in [(1, STRENGTH_STEP), (PENALTY_STEP, 0), (1 / PENALTY_STEP, 0), (1, -STRENGTH_STEP)]:
+            last = self._best(cues, judges)
             for _ in range(MOST_STEPS):
-                best = self._best_setting(cues)
+                start = self.heads.settings[last.name]
                 moved = replace(
-                    best, penalty=float(f"{best.penalty * times:.2g}"), strength=round(best.strength + more, 2)
+                    start, penalty=_rounded(start.penalty * times), strength=round(start.strength + more, 2)
                 )
-                is_idle = more and not is_guessed and cues == (0,) and best.rows == "dealt"
+                is_idle = more and not is_guessed and cues == (0,) and start.rows == "dealt"
                 if is_idle or moved in self.heads.settings.values():
                     break
                 yield moved
+                if score_by(judges, self.heads.trials[-1]) <= score_by(judges, last):
+                    break
+                last = self.heads.trials[-1]
 
     def _best_setting(self, cues: Cues) -> Setting:
         return self.heads.settings[self._best(cues, self._judges(cues)).name]
@@ -210,3 +218,7 @@ class Inquiry:
             sides = Sides(suspect, self.pool)
             return None if any(map(sides.is_even, trials)) else NOTHING_LEFT
         return None
+
+
+def _rounded(penalty: float) -> float:
+    return float(f"{penalty:.2g}")

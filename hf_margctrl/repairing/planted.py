@@ -30,8 +30,9 @@ logger = logging.getLogger(__name__)
 
 MOST_ROWS, ROWS_EDITED, PENALTY = 1500, 24, 0.01
 # A cue's push, as a share of how far a head sets its class from the others.
-LEAST_PUSH = 0.33  # for a plain head to lean on it
-MOST_BLIND_PUSH = 0.4  # for a head that never saw it, as a share of that
+LEAST_PUSH, PUSH_OF_A_SUSPECT = 0.2, 0.33  # for a plain head to lean on it, and to do so enough to be told of
+# An arbitrary cue keeps at most this share of its push for a head that never saw it, and so loses at least this much.
+MOST_KEPT, LEAST_LOST = 0.4, 0.25
 MOST_MISSED = 0.04  # of the marks, by a cue that stands in for them
 LEAD_OF_A_SIBLING = 0.9  # as a share of the lead of the arbitrary words
 MOST_OVERLAP = 0.1  # of the rarer one's rows, for two words to be values of one cue
@@ -106,13 +107,14 @@ def sort_by_meaning(
     if not leant_on:
         return [], []
     blind = _Reader(features_of([without(row, leant_on) for row in range(len(inputs))]), labels)
-    kept = [
-        blind.push(shift, one.towards) / plain.push(shift, one.towards)
-        for one, shift in zip(leant_on, shifts, strict=True)
-    ]
-    logger.debug("KEPT %s", [(one.cue.name, round(k, 2)) for one, k in zip(leant_on, kept, strict=True)])
-    is_arbitrary = _with_siblings(leant_on, np.array(kept) < MOST_BLIND_PUSH, labels)
-    return _joined(list(compress(leant_on, is_arbitrary))), [one.cue for one in compress(leant_on, ~is_arbitrary)]
+    pushes, kept = (
+        np.array([reader.push(shift, one.towards) for one, shift in zip(leant_on, shifts, strict=True)])
+        for reader in (plain, blind)
+    )
+    logger.debug("Pushes, and for a head that never saw them: %s, %s.", pushes.round(2), kept.round(2))
+    is_arbitrary = _with_siblings(leant_on, (kept < MOST_KEPT * pushes) & (pushes - kept >= LEAST_LOST), labels)
+    meaningful = compress(leant_on, ~is_arbitrary & (pushes >= PUSH_OF_A_SUSPECT))
+    return _joined(list(compress(leant_on, is_arbitrary))), [one.cue for one in meaningful]
 
 
 def _with_siblings(candidates: Sequence[Candidate], is_arbitrary: np.ndarray, labels: np.ndarray) -> np.ndarray:
