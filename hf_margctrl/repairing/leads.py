@@ -57,14 +57,16 @@ def mark(
     values = {split: [cue_values(data, cue, split, features_of) for cue in cues] for split in splits}
     editable = {number: cue for number, cue in enumerate(cues[: len(cues) - n_loose]) if is_editable(cue)}
     inputs: dict[str, list[Inputs]] = {
-        split: data.take(split, np.arange(len(rows)), data.inputs).to_pylist() if editable else []
+        split: data.take(split, np.arange(len(rows)), data.inputs).to_pylist()
         for split, rows in splits.items()
+        if editable and not (split == "test" and rows.attributes)  # those groups give the verdict
     }
     for split, rows in splits.items():
-        edited, new_values, dealt = inputs[split], list(values[split]), None
-        for number, cue in editable.items():
-            edited, new_values[number] = _dealt(edited, cue, inputs["train"], values["train"][number], generator)
-        if editable:
+        dealt = None
+        if split in inputs:
+            edited, new_values = inputs[split], list(values[split])
+            for number, cue in editable.items():
+                edited, new_values[number] = _dealt(edited, cue, inputs["train"], values["train"][number], generator)
             dealt = Marked(replace(as_rows(edited), labels=rows.labels, label_names=rows.label_names), new_values)
         spared = [cue_values(replace(data, sample=None), cue, split, features_of) for cue in honest]
         scores = {
