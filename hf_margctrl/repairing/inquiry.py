@@ -77,6 +77,8 @@ class Inquiry:
         kept: Cues = ()
         if self.has_joint:
             yield from (self._first_setting((0,), rows) for rows in self._ways)
+            if self.pool.train.dealt:  # words may stand for a topic, which dealing them leaves in
+                yield replace(self._first_setting((0,), "own"), strength=1 + STRENGTH_STEP)
             yield from self._tuning((0,))
             kept = self.proven()[:1]
         if self.leads.are_named:
@@ -156,8 +158,10 @@ class Inquiry:
             yield replace(first, **further)  # type: ignore[arg-type]
 
     def _is_settled(self, kept: Cues, cue: int) -> bool:
-        trials = [trial for trial in self.heads.trials if trial.cues == (*kept, cue)]
-        return not self._doubt(cue, self._best(kept, self._judges(kept)), trials)
+        return not self._doubt(cue, self._best(kept, self._judges(kept)), self._trials_of((*kept, cue)))
+
+    def _trials_of(self, cues: Cues) -> list[Trial]:
+        return [trial for trial in self.heads.trials if trial.cues == cues]
 
     def _tuning(self, cues: Cues) -> Iterator[Setting]:
         """From the best setting so far, along the strength and then the penalty, for as long as that gains."""
@@ -174,9 +178,9 @@ class Inquiry:
                 if is_idle or moved in self.heads.settings.values():
                     break
                 yield moved
-                if score_by(judges, self.heads.trials[-1]) <= score_by(judges, last):
+                earlier, last = last, self._trials_of(cues)[-1]
+                if score_by(judges, last) <= score_by(judges, earlier):
                     break
-                last = self.heads.trials[-1]
 
     def _best_setting(self, cues: Cues) -> Setting:
         return self.heads.settings[self._best(cues, self._judges(cues)).name]
