@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from hf_margctrl.cues.mixtures import MOST_VALUES, directions
+from hf_margctrl.cues.mixtures import MOST_VALUES
 
 MOST_WIDTH, ROWS_PER_COMPONENT = 128, 6
 STEPS = 10
@@ -72,7 +72,9 @@ def can_cross(classes: np.ndarray) -> bool:
 
 
 def _points(components: np.ndarray) -> np.ndarray:
-    return directions(components, min(MOST_WIDTH, len(components) // ROWS_PER_COMPONENT)).astype(np.float32)
+    """Not at unit length: one large axis would then have two heaps, and its tails would look crossed."""
+    points = components[:, : min(MOST_WIDTH, len(components) // ROWS_PER_COMPONENT)].astype(np.float32)
+    return points / max(np.linalg.norm(points, axis=1).mean(), 1e-12)
 
 
 def _start(leading: np.ndarray, classes: np.ndarray, share: float) -> np.ndarray:

@@ -33,8 +33,8 @@ class Cue:
     stored_as: ClassVar[str]
 
     def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
         if stored_as:
-            dataclass(frozen=True, eq=False, repr=False)(cls)
             cls.stored_as, Cue._types[stored_as] = stored_as, cls
 
     def holds(self, evidence: Evidence) -> np.ndarray:
@@ -78,7 +78,7 @@ class Cue:
         return f"Cue({self.name!r})"
 
 
-class ChoiceCue(Cue, stored_as="choice"):
+class ChoiceCue(Cue):
     """A cue with a few values. For an audit, `only` makes it the yes-or-no cue of one of them."""
 
     only: str | None = field(default=None, kw_only=True)

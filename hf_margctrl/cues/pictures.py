@@ -1,6 +1,7 @@
 """Simple cues in images: a colour in a region, brightness, contrast and size."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -42,9 +43,9 @@ class ColourCue(Cue, stored_as="colour"):
         return bool(least >= usual / 2 and np.quantile(shares[shares < self.share], 0.9) <= least / 2)
 
     def is_small(self, evidence: Evidence) -> bool:
-        """Whether it can be painted over, and the picture still be what it was."""
-        shares = self._shares(evidence)
-        return bool(np.median(shares[shares >= self.share]) / (1 if self.region == "image" else 9) <= SMALL)
+        """Whether it can be painted over, and the picture still be what it was. A corner of a background is not."""
+        has_it, overall = self._shares(evidence) >= self.share, replace(self, region="image")._shares(evidence)
+        return bool(np.nanmedian(overall[has_it]) - np.nanmedian(overall[~has_it]) <= SMALL)
 
     def _shares(self, evidence: Evidence) -> np.ndarray:
         assert evidence.colours is not None

@@ -31,7 +31,8 @@ def judge(search: Search, rows: Rows | None, chosen: SplitPredictions) -> Verdic
         if is_unchanged:
             return ours
         with search.using(search.reference):
-            return replace(ours, predictions=trainer.logits(rows).argmax(axis=1), logits=None)
+            logits = trainer.logits(rows)
+        return replace(ours, predictions=logits.argmax(axis=1), logits=logits)
 
     if rows is None:
         rows = search.pool.validation.rows

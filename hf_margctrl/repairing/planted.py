@@ -4,9 +4,8 @@
 reads "thanks" as gratitude, from the words that mean the same, and makes nothing of the signature.
 """
 
-import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -26,8 +25,6 @@ from hf_margctrl.cues.words import WordCue
 from hf_margctrl.heads.probes import Probes
 from hf_margctrl.repairing.proposals import Proposals, propose
 
-logger = logging.getLogger(__name__)
-
 MOST_ROWS, ROWS_EDITED, PENALTY = 1500, 24, 0.01
 # A cue's push, as a share of how far a head sets its class from the others.
 LEAST_PUSH, PUSH_OF_A_SUSPECT = 0.2, 0.33  # for a plain head to lean on it, and to do so enough to be told of
@@ -38,12 +35,15 @@ LEAD_OF_A_SIBLING = 0.9  # as a share of the lead of the arbitrary words
 MOST_OVERLAP = 0.1  # of the rarer one's rows, for two words to be values of one cue
 
 
-FeaturesOf = Callable[[list[Inputs]], np.ndarray]
+@dataclass(frozen=True)
+class Reading:
+    """What the initial model makes of any inputs."""
+
+    features_of: Callable[[list[Inputs]], np.ndarray]
+    is_pretrained: bool
 
 
-def spelt_out(
-    data: SearchedData, cues: Sequence[Cue], labels: np.ndarray, features_of: FeaturesOf, seed: int
-) -> list[Cue]:
+def spelt_out(data: SearchedData, cues: Sequence[Cue], labels: np.ndarray, reading: Reading, seed: int) -> list[Cue]:
     """The cues, but one that is marked on a few rows becomes the arbitrary words or mark that those rows share."""
     columns = {cue: cue_values(data, cue, "train") for cue in cues if isinstance(cue, ColumnCue | MarksCue)}
     partial: dict[Cue, np.ndarray] = {
@@ -53,7 +53,7 @@ def spelt_out(
         return list(cues)
     proposals = propose(data, labels, data.columns, [], seed)
     arbitrary = {
-        cue: cue_values(data, cue, "train") for cue in sort_by_meaning(data, proposals, labels, features_of, seed)[0]
+        cue: cue_values(data, cue, "train") for cue in sort_by_meaning(data, proposals, labels, reading, seed)[0]
     }
 
     def explains(values: np.ndarray, marks: np.ndarray) -> bool:
@@ -72,7 +72,7 @@ def spelt_out(
 
 
 def sort_by_meaning(
-    data: SearchedData, proposals: Proposals, labels: np.ndarray, features_of: FeaturesOf, seed: int
+    data: SearchedData, proposals: Proposals, labels: np.ndarray, reading: Reading, seed: int
 ) -> tuple[list[Cue], list[Cue]]:
     """Of the editable cues that a plain head leans on: the arbitrary ones, and those that read as evidence."""
     if not proposals.editable:
@@ -83,7 +83,7 @@ def sort_by_meaning(
         data.take("train", proposals.rows[sampled], data.inputs).to_pylist(),
         labels[proposals.rows[sampled]],
     )
-    generator, features = np.random.default_rng(seed), features_of(inputs)
+    generator, features = np.random.default_rng(seed), reading.features_of(inputs)
     plain = _Reader(features, labels)
 
     def without(row: int, among: Sequence[Candidate]) -> Inputs:
@@ -99,22 +99,30 @@ def sort_by_meaning(
     for one in candidates:
         rows = np.flatnonzero(one.has_cue & (labels == one.towards))[:ROWS_EDITED]
         if len(rows) and not one.has_cue.all():
-            shift = (features[rows] - features_of([without(row, [one]) for row in rows])).mean(axis=0)
-            logger.debug("%s pushes by %.2f.", one.cue.name, plain.push(shift, one.towards))
+            shift = (features[rows] - reading.features_of([without(row, [one]) for row in rows])).mean(axis=0)
             if plain.push(shift, one.towards) >= LEAST_PUSH:
                 leant_on.append(one)
                 shifts.append(shift)
     if not leant_on:
         return [], []
-    blind = _Reader(features_of([without(row, leant_on) for row in range(len(inputs))]), labels)
+    blind = _Reader(reading.features_of([without(row, leant_on) for row in range(len(inputs))]), labels)
     pushes, kept = (
         np.array([reader.push(shift, one.towards) for one, shift in zip(leant_on, shifts, strict=True)])
         for reader in (plain, blind)
     )
-    logger.debug("Pushes, and for a head that never saw them: %s, %s.", pushes.round(2), kept.round(2))
-    is_arbitrary = _with_siblings(leant_on, (kept < MOST_KEPT * pushes) & (pushes - kept >= LEAST_LOST), labels)
+    is_arbitrary = (kept < MOST_KEPT * pushes) & (pushes - kept >= LEAST_LOST)
+    is_arbitrary &= [_is_one_sided(one, labels, reading.is_pretrained) for one in leant_on]
+    is_arbitrary = _with_siblings(leant_on, is_arbitrary, labels)
     meaningful = compress(leant_on, ~is_arbitrary & (pushes >= PUSH_OF_A_SUSPECT))
     return _joined(list(compress(leant_on, is_arbitrary))), [one.cue for one in meaningful]
+
+
+def _is_one_sided(candidate: Candidate, labels: np.ndarray, is_pretrained: bool) -> bool:
+    """Any word is arbitrary to a model that has learnt nothing yet, so there it must give its class away."""
+    own, others = (
+        candidate.has_cue[side].mean() for side in (labels == candidate.towards, labels != candidate.towards)
+    )
+    return bool(2 * others < own and (is_pretrained or own - others >= TELLING_LEAD))
 
 
 def _with_siblings(candidates: Sequence[Candidate], is_arbitrary: np.ndarray, labels: np.ndarray) -> np.ndarray:

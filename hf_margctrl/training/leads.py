@@ -25,7 +25,7 @@ from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.inference import head_reads_features, predict_features
 from hf_margctrl.repairing.leads import Leads, mark
-from hf_margctrl.repairing.planted import sort_by_meaning, spelt_out
+from hf_margctrl.repairing.planted import Reading, sort_by_meaning, spelt_out
 from hf_margctrl.repairing.proposals import propose
 from hf_margctrl.results.records import Shortcut
 from hf_margctrl.trainers.support.stages import agreed
@@ -86,7 +86,7 @@ def leads_for(
 
     loose: list[Cue] = []
     meaningful: list[Cue] = []
-    labels = splits["train"].known_labels
+    labels, reading = splits["train"].known_labels, Reading(features, prepared.blueprint.pretrained)
     if prepared.keeps_head and not cues:
         found = _audit_of_training_rows(prepared, honest, seed)
         # A word that merely goes with mistakes is most often honest, so it waits for the user to name it.
@@ -95,12 +95,10 @@ def leads_for(
     elif not cues:
         spared = [cue_values(data, cue, "train", features_of) for cue in honest]
         proposals = propose(data, labels, task.group_columns, spared, seed)
-        cues, meaningful = (
-            agreed(sort_by_meaning(data, proposals, labels, features, seed)) if has_features else ([], [])
-        )
+        cues, meaningful = agreed(sort_by_meaning(data, proposals, labels, reading, seed)) if has_features else ([], [])
         loose = proposals.others
     elif has_features:
-        cues = agreed(spelt_out(data, cues, labels, features, seed))
+        cues = agreed(spelt_out(data, cues, labels, reading, seed))
     cues = [*cues, *loose]
     marked = mark(data, splits, cues, honest, n_loose=len(loose), features_of=features_of, as_rows=as_rows, seed=seed)
     encoder_of.cache_clear()

@@ -1,6 +1,7 @@
 """Each kind of cue: its values, its spec, and its trip through JSON."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given, settings, strategies as st
 from hf_margctrl.cues import Cue
 from hf_margctrl.cues.columns import ColumnCue, column_cues
 from hf_margctrl.cues.evidence import Evidence, Values
+from hf_margctrl.cues.marks import MarksCue
 from hf_margctrl.cues.mixtures import infer_cues
 from hf_margctrl.cues.overlap import repeats
 from hf_margctrl.cues.pictures import SIDE, measure_images, picture_cues
@@ -51,10 +53,14 @@ def test_every_kind_survives_json_and_gives_the_same_values():
         colours=colours,
         measures=measures,
         features=features,
+        row_ids=list(map(str, rows)),
+        embeddings=lambda model: features,
     )
     cues = [*column_cues(evidence, rows), *word_cues(evidence, rows, labels), *list(picture_cues(evidence, rows))[::50]]
     cues += [*range_cues("length", "length", evidence, rows), *slice_cues(evidence, rows, labels, 0)]
     cues += [*infer_cues(features, labels, 2, 0), ColumnCue.of("age").binned_for(evidence), cue_of_spec("regex:y")]
+    cues += [replace(cue_of_spec("concept:land|sea"), model="encoder", axes=np.eye(2, 24))]
+    cues += [MarksCue("marks", "marks", "marks", ("3", "7"), ("land", "sea"))]
     assert {type(cue) for cue in cues} == set(Cue._types.values())
     for cue in cues:
         read = Cue.from_json(json.loads(json.dumps(cue.to_json(), allow_nan=False)))
