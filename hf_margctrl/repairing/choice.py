@@ -128,9 +128,7 @@ def decide(
     worst_class: bool,
     cues: tuple[int, ...] = (),
 ) -> Decision:
-    """By the user's groups, else by those of the proven shortcuts, else by class. Ties go to ERM,
-    or with shortcuts to a trial that was adjusted for their `cues`.
-    """
+    """By the user's groups, else by those of the proven shortcuts, which are the suspects `cues`, else by class."""
     classes = Judge.of_classes(labels)
     judges = [given] if given else shortcuts
     scores = {
@@ -142,7 +140,8 @@ def decide(
         return Decision(ranked[0], erm, "It did best on the validation groups.", scores)
     if shortcuts:
         reason = "It did best on the held-out rows with and against the shortcut."
-        chosen = first_of_the_best(sorted(trials, key=lambda trial: (trial.cues != cues, not trial.is_erm)), shortcuts)
+        rivals = (trial for trial in trials if set(trial.cues) <= set(cues))
+        chosen = first_of_the_best(sorted(rivals, key=lambda trial: (trial.cues != cues, not trial.is_erm)), shortcuts)
         return Decision(chosen, chosen if chosen.is_erm else erm, reason, scores)
     errors = classes.errors_of_change(erm.correct, ranked[0].correct)
     error = errors.max() if worst_class else np.linalg.norm(errors) / len(errors)

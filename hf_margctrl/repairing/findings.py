@@ -19,7 +19,7 @@ from hf_margctrl.repairing.suspects import Suspect, agreement_of
 from hf_margctrl.results.records import NamedCue, Shortcut
 
 ROWS_TO_MARK, SHARE_UNUSUAL = 40, 0.7
-LEAST_GAP, LEAST_GAP_OF_A_FAINT_CUE = 0.15, 0.3  # in a plain head's accuracy, between rows with a cue and against it
+LEAST_GAP, LEAST_GAP_OF_A_FAINT_CUE = 0.15, 0.3  # in the head's accuracy, between rows with a cue and against it
 MOST_CLUSTERS_LISTED = 2
 MOST_TEXTS_READ, WORDS_IN_A_NAME, VALUES_IN_A_NAME = 5000, 3, 4
 READS_AS_EVIDENCE = "a head that never saw it reads it the same way, so it may be honest evidence"
@@ -31,7 +31,8 @@ class Findings:
     def __init__(self, inquiry: Inquiry, decision: Decision) -> None:
         self._inquiry, self._pool, self._leads = inquiry, inquiry.pool, inquiry.leads
         self._gone = () if decision.chosen is decision.erm else decision.chosen.cues
-        self._plain = best_erm(inquiry.heads.trials, inquiry.classes)
+        is_head = decision.chosen in inquiry.heads.trials
+        self._head = decision.chosen if is_head else best_erm(inquiry.heads.trials, inquiry.classes)
         self._own, self._label_names = (
             ~self._pool.is_dealt,
             self._pool.train.rows.label_names or list(map(str, range(inquiry.heads.n_classes))),
@@ -42,7 +43,7 @@ class Findings:
         return [NamedCue(**NamedCue.keys_for(cue)) for number in self._gone for cue in self._cues_of(number)]
 
     def suspects(self) -> list[Shortcut]:
-        """Those that a plain head leans on most come first, and words that read as evidence last."""
+        """Those that the head leans on most come first, and words that read as evidence last."""
         found = []
         for number in self._left:
             suspect, why = self._inquiry.suspects[number], self._why_left(number)
@@ -70,7 +71,7 @@ class Findings:
         gaps = {}
         for number, suspect in enumerate(suspects):
             sides = Sides(suspect, self._pool)
-            against, along = sides.accuracies(self._plain)
+            against, along = sides.accuracies(self._head)
             is_untestable = bool(suspect.leads) and self._inquiry.doubts.get(number) == TOO_FEW
             is_asked_for = number == 0 and self._inquiry.has_joint
             least = LEAST_GAP_OF_A_FAINT_CUE if suspect.is_faint else LEAST_GAP
@@ -140,8 +141,8 @@ class Findings:
         return f"an inferred topic: {' against '.join(named)}"
 
     def _measured(self, cue: Cue, against: np.ndarray, counted: np.ndarray, why: str) -> Shortcut:
-        """By a plain head's held-out predictions, in the class that the rows against the cue cost most."""
-        labels, correct = self._pool.labels, self._plain.correct
+        """By the head's held-out predictions, in the class that the rows against the cue cost most."""
+        labels, correct = self._pool.labels, self._head.correct
         label = int(np.bincount(labels, counted & against & ~correct).argmax())
         own, rest = (correct[counted & (labels == label) & side] for side in (against, ~against))
         scores: dict[str, Any] = {

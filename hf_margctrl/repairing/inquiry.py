@@ -33,6 +33,7 @@ REPAIR_PENALTIES = (1.0, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
 FIRST_PENALTY, PENALTY_STEP, STRENGTH_STEP = 0.039, 4.0, 0.15
 MOST_FIRST_PENALTY = 1.0
 MOST_STEPS, MOST_SHORTCUTS = 3, 3
+TELLS_AS_MUCH = 0.8  # of the label
 CLEARLY_BETTER = 0.02  # than an earlier suspect, whose values are the surer
 
 Cues = tuple[int, ...]
@@ -123,10 +124,13 @@ class Inquiry:
 
     def most_telling_cue(self) -> int | None:
         """The cue with the fewest values among those that tell about the most of the training labels."""
-        rows = ~self.pool.is_validation
-        told = [mutual_info_score(self.pool.labels[rows], suspect.values[rows]) for suspect in self.suspects]
+        told = list(map(self._told_by, range(len(self.suspects))))
         close = [cue for cue, amount in enumerate(told) if amount >= 0.95 * max(told)]
         return min(close, key=lambda cue: len(np.unique(self.suspects[cue].values)), default=None)
+
+    def _told_by(self, cue: int) -> float:
+        rows = ~self.pool.is_validation & ~self.pool.is_dealt
+        return float(mutual_info_score(self.pool.labels[rows], self.suspects[cue].values[rows]))
 
     @property
     def _ways(self) -> Sequence[Fitted]:
@@ -150,22 +154,20 @@ class Inquiry:
     def _screening(self, kept: Cues, cue: int) -> Iterator[Setting]:
         first = self._first_setting((*kept, cue), self._best_setting(kept).rows if kept else "own")
         yield first
-        # Mistakes in a guessed cue leave some of the shortcut in, which more strength makes up for. And what is left of
-        # a loud cue drowns the evidence in a head that is held too small.
-        for further in ({"strength": 1 + STRENGTH_STEP}, {"penalty": _rounded(first.penalty / PENALTY_STEP**2)}):
-            if self.suspects[cue].is_faint or self._is_settled(kept, cue):
-                return
-            yield replace(first, **further)  # type: ignore[arg-type]
-
-    def _is_settled(self, kept: Cues, cue: int) -> bool:
-        return not self._doubt(cue, self._best(kept, self._judges(kept)), self._trials_of((*kept, cue)))
+        if (suspect := self.suspects[cue]).is_faint:
+            return
+        # What is left of a loud cue drowns the evidence in a head that is held too small.
+        yield replace(first, penalty=_rounded(first.penalty / PENALTY_STEP**2))
+        # Mistakes in a guessed cue leave some of the shortcut in, which more strength makes up for.
+        if suspect.is_guessed and not any(map(Sides(suspect, self.pool).is_even, self._trials_of((*kept, cue)))):
+            yield replace(first, strength=1 + STRENGTH_STEP)
 
     def _trials_of(self, cues: Cues) -> list[Trial]:
         return [trial for trial in self.heads.trials if trial.cues == cues]
 
     def _tuning(self, cues: Cues) -> Iterator[Setting]:
         """From the best setting so far, along the strength and then the penalty, for as long as that gains."""
-        is_guessed = any(self.suspects[cue].mixture or self.suspects[cue].completions for cue in cues)
+        is_guessed = any(self.suspects[cue].is_guessed for cue in cues)
         judges = self._judges(cues)
         for times, more in [(1, STRENGTH_STEP), (PENALTY_STEP, 0), (1 / PENALTY_STEP, 0), (1, -STRENGTH_STEP)]:
             last = self._best(cues, judges)
@@ -206,6 +208,9 @@ class Inquiry:
                 self.doubts.pop(cue, None)
                 proven.append(cue)
         distinct = [cue for cue in proven if not self.suspects[cue].is_faint]
+        # A cue that tells less may be one side of another, as a white background is of a style. It is tried again later.
+        most = max(map(self._told_by, distinct), default=0)
+        distinct = [cue for cue in distinct if self._told_by(cue) >= TELLS_AS_MUCH * most]
         proven = distinct if distinct or not among_faint else proven
         judges, winner, bar = self._judges(proven), None, -np.inf
         for cue in proven:

@@ -53,6 +53,10 @@ class Suspect:
         return self.bar is FAINT
 
     @property
+    def is_guessed(self) -> bool:
+        return bool(self.mixture or self.completions)
+
+    @property
     def is_against(self) -> np.ndarray:
         return ~np.all(self.agrees, axis=0)
 

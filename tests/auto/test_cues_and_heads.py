@@ -120,7 +120,9 @@ def test_what_counts_as_a_shortcut(erm, adjusted, sizes, bar, doubt):
     pool = Pool(*(Marked(rows.select(half)) for half in np.split(np.arange(len(labels)), 2)))
     suspect = Suspect("place", labels ^ agrees, [agrees], labels, bar=bar)
     assert proof.doubt_about(suspect, pool, trials[0], trials[1:], None) == doubt
-    decision = decide(trials, labels, None, [] if doubt else [Judge.of_cue(labels, agrees)], worst_class=False)
+    decision = decide(
+        trials, labels, None, [] if doubt else [Judge.of_cue(labels, agrees)], worst_class=False, cues=(0,)
+    )
     assert decision.erm is trials[0]
     if erm[1] > adjusted[1]:
         assert decision.chosen is trials[doubt is None]
