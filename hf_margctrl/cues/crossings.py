@@ -33,11 +33,12 @@ class Crossing:
     unhinted: np.ndarray  # the nearest by the features alone
     gain: float  # in log-likelihood, over a model in which no row crosses
     n_crossed: float
+    share_crossed: float  # of the average class
 
     @property
     def is_distinct(self) -> bool:
         """Whether it tells of the class, and its crossed rows stand apart from theirs rather than being its tail."""
-        tells = self.n_crossed < MOST_CROSSED * len(self.values) * (1 - 1 / (self.usual.max() + 1))
+        tells = self.share_crossed < MOST_CROSSED * (1 - 1 / (self.usual.max() + 1))
         return tells and self.gain >= max(LEAST_GAIN, LEAST_GAIN_A_ROW * self.n_crossed)
 
 
@@ -130,7 +131,9 @@ def _refined(
                 chances[rows] = softmax(own + hints[rows] + log_shares, axis=1)
             gain += logsumexp(own + log_shares, axis=1).sum()
     values, likeliest, unhinted = (own.argmax(axis=1) for own in (evidence + hints, chances, evidence))
-    return Crossing(usual, values, likeliest, unhinted, float(gain), float(n_rows - (chances * own_values).sum()))
+    crossed = np.bincount(classes, 1 - (chances * own_values).sum(axis=1))
+    share = float((crossed / np.bincount(classes)).mean())
+    return Crossing(usual, values, likeliest, unhinted, float(gain), float(crossed.sum()), share)
 
 
 def _precision(noise: np.ndarray, shrinkage: float) -> np.ndarray:

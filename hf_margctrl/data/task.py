@@ -31,7 +31,8 @@ class Task:
     label_names: list[str]
     group_columns: list[str] = field(default_factory=list)
     group_mode: GroupMode = "intersection"
-    hides_columns: bool = False  # the source's own groups were turned off, and its other columns may restate them
+    has_own_groups: bool = False  # the source declares some, which its other columns may restate
+    hides_columns: bool = False  # those groups were turned off
     name: str  # for people: a benchmark, a Hub id or a file's name, never a path
     hub_id: str | None = None
     default_model: str | None = None

@@ -67,7 +67,7 @@ class Objective:
                 features=self.features[rows],
                 labels=self.labels[rows],
                 row_weights=weights[:, rows],
-                offsets=None if self.offsets is None else self.offsets[rows],
+                offsets=None if self.offsets is None else self.offsets[..., rows, :],
                 l2=None if start else self.l2,
             )
             own_sums, own_gradients = block.with_gradient(heads)

@@ -20,7 +20,7 @@ from hf_margctrl.repairing.choice import (
 from hf_margctrl.repairing.head_search import Fitted, HeadSearch, Setting
 from hf_margctrl.repairing.leads import Leads
 from hf_margctrl.repairing.parts import coherent_parts
-from hf_margctrl.repairing.proof import NOTHING_LEFT, Sides, doubt_about, may_only_undo
+from hf_margctrl.repairing.proof import A_TAIL, NOTHING_LEFT, Sides, doubt_about, is_a_tail, may_only_undo
 from hf_margctrl.repairing.suspects import ARBITRARY, DISTINCT, KNOWN, inferred_suspects, is_honest, lead_suspect
 
 # In the order of trying, so that a small budget already spans the range.
@@ -71,6 +71,7 @@ class Inquiry:
         return [
             Setting("erm", penalty, True, (cue,), 1.0, rows)
             for penalty, cue, rows in product(REPAIR_PENALTIES, range(len(self.suspects)), self._ways)
+            if cue not in self.doubts
         ]
 
     def rival_settings(self) -> Iterator[Setting]:
@@ -141,7 +142,9 @@ class Inquiry:
         edited = [0] * (self.pool.train.dealt is not None)  # dealt at random, it would still be the clearest cluster
         n_before, known = len(self.suspects), [self.suspects[cue] for cue in dict.fromkeys([*edited, *kept])]
         self.suspects += inferred_suspects(*self._known, self.heads.seed, kept=known, first_number=n_before + 1)
-        return list(range(n_before, len(self.suspects)))
+        new = range(n_before, len(self.suspects))
+        self.doubts |= {cue: A_TAIL for cue in new if not self._given and is_a_tail(self.suspects[cue], self.pool)}
+        return [cue for cue in new if cue not in self.doubts]
 
     def _first_setting(self, cues: Cues, rows: Fitted) -> Setting:
         fitted = (self.pool.is_dealt == (rows == "dealt")) | (rows == "both")

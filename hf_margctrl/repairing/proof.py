@@ -7,12 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hf_margctrl.cues.crossings import can_cross
+from hf_margctrl.cues.overlap import codes_of
 from hf_margctrl.repairing.choice import FEWEST_POOLED_ROWS, ROWS_FOR_A_GROUP, Judge, Trial, class_score
 from hf_margctrl.repairing.pool import Pool
 from hf_margctrl.repairing.suspects import DISTINCT, Suspect
 
 STANDARD_ERRORS_OVER_CHANCE = 2.0
 LEAST_LEAD = 0.1  # over chance, as a share of the most that there could be
+AGAINST_A_FAINT_CUE = 0.15  # the least share of each class
 LEAD_KEPT_WITHOUT_A_SHORTCUT = 0.9
 
 # In the order in which they are tested.
@@ -21,6 +24,7 @@ NOTHING_LEFT = "no head did well on the rows against it, so it may be the eviden
 NO_GAIN = "the model does about as well on the rows against it already"
 TOO_DEAR = "training it out costs more than it gains, and the data cannot say that it is spurious"
 DOUBTS = (TOO_FEW, NOTHING_LEFT, NO_GAIN, TOO_DEAR)
+A_TAIL = "the few rows against it do not stand apart from their class, so it may be the evidence itself"
 
 
 class Sides:
@@ -77,6 +81,13 @@ def doubt_about(
 
     doubts = list(map(doubt, trials))
     return None if None in doubts else max(filter(None, doubts), key=DOUBTS.index)
+
+
+def is_a_tail(suspect: Suspect, pool: Pool) -> bool:
+    """Whether it is a cluster that few rows of some class go against, and yet no crossing. Those are its hard rows."""
+    classes, against = codes_of(pool.labels[pool.plainest]), suspect.is_against[pool.plainest]
+    least = (np.bincount(classes, against) / np.bincount(classes)).min()
+    return bool(suspect.is_faint and can_cross(classes) and least < AGAINST_A_FAINT_CUE)
 
 
 def sure_losses(parts: Judge, before: np.ndarray, after: np.ndarray) -> np.ndarray:

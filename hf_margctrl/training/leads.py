@@ -94,7 +94,7 @@ def leads_for(
         cues = telling or [one.cue for one in found if one.kind != "word"][:1]
     elif not cues:
         spared = [cue_values(data, cue, "train", features_of) for cue in honest]
-        proposals = propose(data, labels, task.group_columns, spared, seed)
+        proposals = propose(data, labels, data.columns if task.has_own_groups else task.group_columns, spared, seed)
         cues, meaningful = agreed(sort_by_meaning(data, proposals, labels, reading, seed)) if has_features else ([], [])
         loose = proposals.others
     elif has_features:

@@ -70,7 +70,8 @@ def test_a_head_is_scikit_learns_logistic_regression(n_classes, is_large, monkey
         monkeypatch.setattr("hf_margctrl.heads.fitting.FEWEST_ROWS_AT_ONCE", 150)
     features, labels, _ = draw(400, loudness=1, n_classes=n_classes)
     features = (features + 2) / np.sqrt(features.var(axis=0).mean())
-    head, held_out = (probes := Probes(features, labels, n_classes, True, 0, CPU)).fit(0.05)
+    probes = Probes(features, labels, n_classes, True, 0, CPU)
+    head, held_out = probes.fit(0.05, log_odds=np.zeros((400, n_classes)))
     # With two classes the weights are half and minus half of theirs, so the same penalty counts half.
     inverse = 1 / (0.05 * (1 if n_classes == 2 else 2))
 

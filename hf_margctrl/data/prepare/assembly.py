@@ -45,6 +45,7 @@ def assemble(source: Source, options: Options) -> Task:
         kind=kind,
         label_names=labels.names,
         group_mode=source.group_mode,
+        has_own_groups=bool(source.group_columns),
         hides_columns=bool(source.group_columns) and not groups,
         name=source.name,
         hub_id=source.hub_id,
