@@ -21,7 +21,7 @@ LEAD_KEPT_WITHOUT_A_SHORTCUT = 0.9
 # In the order in which they are tested.
 TOO_FEW = "too few rows go against it to tell"
 NOTHING_LEFT = "no head did well on the rows against it, so it may be the evidence itself, or mark wrong labels"
-NO_GAIN = "the model does about as well on the rows against it already"
+NO_GAIN = "no head without it did clearly better on its worst group"
 TOO_DEAR = "training it out costs more than it gains, and the data cannot say that it is spurious"
 DOUBTS = (TOO_FEW, NOTHING_LEFT, NO_GAIN, TOO_DEAR)
 A_TAIL = "the few rows against it do not stand apart from their class, so it may be the evidence itself"

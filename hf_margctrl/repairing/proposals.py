@@ -13,7 +13,7 @@ from hf_margctrl.cues import Cue
 from hf_margctrl.cues.columns import ColumnCue
 from hf_margctrl.cues.evidence import Evidence
 from hf_margctrl.cues.overlap import repeats
-from hf_margctrl.cues.pictures import ColourCue, picture_cues
+from hf_margctrl.cues.pictures import NEUTRALS, ColourCue, picture_cues
 from hf_margctrl.cues.words import word_cues
 
 # How much more of one class has the cue than of the other rows.
@@ -81,9 +81,12 @@ def _colours(evidence: Evidence, labels: np.ndarray) -> list[Candidate]:
         if isinstance(cue, ColourCue) and not cue.is_absence:
             leads = class_leads(has_cue := cue.holds(evidence), labels)
             if leads.max() >= LEAST_LEAD_OF_A_COLOUR and cue.is_all_or_nothing(evidence):
-                scored.append((leads.max(), Candidate(cue, int(leads.argmax()), has_cue, is_telling=True)))
+                scored.append((leads.max(), cue, int(leads.argmax()), has_cue))
     kept: list[Candidate] = []
-    for _, candidate in sorted(scored, key=lambda entry: -entry[0]):
-        if all(candidate.towards != other.towards for other in kept):
-            kept.append(candidate)
+    regions: set[str] = set()
+    for _, cue, towards, has_cue in sorted(scored, key=lambda entry: -entry[0]):
+        is_what_a_mark_hides = cue.colour in NEUTRALS and cue.region in regions
+        if all(towards != other.towards for other in kept) and not is_what_a_mark_hides:
+            kept.append(Candidate(cue, towards, has_cue, is_telling=True))
+            regions.add(cue.region)
     return kept[: max(MOST_COLOURS, len(np.unique(labels)))]

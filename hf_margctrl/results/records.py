@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Outcome = Literal["better", "worse", "indistinguishable", "erm"]
+WAITS_FOR_A_NAME = "it goes with mistakes, as honest evidence can too, so it waits for you to name it"
 NOT_CLEARED = "This does not clear the model: it may lean on a suspect that was not trained out."
 
 
@@ -202,7 +203,7 @@ class Verdict(Record):
         """Each once, and none that was trained out. The text then says that there are some, but names no word."""
         by_subject: dict[str, Shortcut] = {}
         for one in (*self.suspects, *found):
-            by_subject.setdefault(one.cue.subject, one)
+            by_subject.setdefault(one.cue.subject, Shortcut.of({**one, "why_left": one.why_left or WAITS_FOR_A_NAME}))
         gone = {one.cue.subject for one in self.trained_out}
         self.suspects = [one for subject, one in by_subject.items() if subject not in gone]
         if self.suspects and NOT_CLEARED not in self.text:
