@@ -211,7 +211,7 @@ class Inquiry:
                 self.doubts.pop(cue, None)
                 proven.append(cue)
         distinct = [cue for cue in proven if not self.suspects[cue].is_faint]
-        # A cue that tells less may be one side of another, as a white background is of a style. It is tried again later.
+        # A cue that tells less may be one side of another, as a white ground is of a style. It is tried again later.
         most = max(map(self._told_by, distinct), default=0)
         distinct = [cue for cue in distinct if self._told_by(cue) >= TELLS_AS_MUCH * most]
         proven = distinct if distinct or not among_faint else proven
