@@ -27,7 +27,7 @@ class MarksCue(ChoiceCue, stored_as="marks"):
             return [tidy(cell).removeprefix("'") for cell in as_text(table[found], found).fill_null("").to_pylist()]
 
         row_ids, marks = cells("row_id"), [mark.lower() for mark in cells(column)]
-        labels = cells("label") if "label" in table.column_names else []
+        labels = cells("label") if "label" in map(str.lower, table.column_names) else []
         if not (filled := [row for row, mark in enumerate(marks) if mark and mark not in ALWAYS_MISSING]):
             raise InputError(f"The column {column!r} of {path} is empty. Write in it what each row shows of the cue.")
         kept = (tuple(own[row] for row in filled) if own else () for own in (row_ids, marks, labels))

@@ -110,6 +110,7 @@ def sort_by_meaning(
         np.array([reader.push(shift, one.towards) for one, shift in zip(leant_on, shifts, strict=True)])
         for reader in (plain, blind)
     )
+    kept *= [isinstance(one.cue, WordCue) for one in leant_on]  # a small mark has no meaning, whatever it resembles
     is_arbitrary = (kept < MOST_KEPT * pushes) & (pushes - kept >= LEAST_LOST)
     is_arbitrary &= [_is_one_sided(one, labels, reading.is_pretrained) for one in leant_on]
     is_arbitrary = _with_siblings(leant_on, is_arbitrary, labels)

@@ -1,6 +1,6 @@
 """Does `--budget` hold, and in how much memory, on 60,000 generated vectors of 500 classes?
 
-    python recipes/auto/many_classes.py --budget 30s
+python recipes/auto/many_classes.py --budget 30s
 """
 
 import argparse

@@ -109,6 +109,22 @@ def test_a_column_that_gives_the_class_away_is_found():
     assert worst_group(run, *vectors(2000, agreement=0.5, loudness=2.5, seed=1)) > 0.88
 
 
+def test_a_small_mark_is_dealt_out_of_images():
+    def photos(folder, n_rows, agreement):
+        generator, labels = np.random.default_rng(n_rows), np.arange(n_rows) % 2
+        marks = labels ^ (generator.random(n_rows) >= agreement)
+        Path(folder).mkdir()
+        for row, (label, mark) in enumerate(zip(labels, marks, strict=True)):
+            pixels = np.full((32, 32, 3), 110 + 12 * label + generator.normal(0, 4)).astype(np.uint8)
+            pixels[:10, :10] = (255, 0, 0) if mark else pixels[-1, -1]
+            Image.fromarray(pixels).save(f"{folder}/{row}.png")
+        return pd.DataFrame({"image": [f"{folder}/{row}.png" for row in range(n_rows)], "label": labels}), marks
+
+    run = mc.train(photos("seen", 240, 1.0)[0], model=tiny.save_image_backbone("resnet"), loss="auto", **HEAD)
+    assert [cue.name.split(" on ")[0] for cue in run.verdict.trained_out] == ["vivid red"]
+    assert worst_group(run, *photos("unseen", 120, 0.5)) > 0.7 > 0.2 > run.verdict.erm.worst_group_accuracy
+
+
 def test_a_cue_that_few_rows_go_against_gets_a_table_whose_marks_are_read_back(capsys):
     rows, places = vectors(600, agreement=0.96)
     rows.to_parquet("rows.parquet")
@@ -120,7 +136,9 @@ def test_a_cue_that_few_rows_go_against_gets_a_table_whose_marks_are_read_back(c
 
     table = pd.read_csv("run/rows_to_mark.csv")
     assert len(table) == 40 and (places != rows["label"])[table["row_id"]].sum() >= 15
-    table.assign(mark=np.array(["Land", "sea "])[places[table["row_id"]]]).to_csv("run/rows_to_mark.csv", sep=";")
+    table.assign(mark=np.array(["Land", "sea "])[places[table["row_id"]]]).rename(columns=str.title).to_csv(
+        "run/rows_to_mark.csv", sep=";"
+    )
     spec = command[command.index("--shortcut") + 1]
     run = mc.train("rows.parquet", model="linear", shortcuts=spec, budget=6, discover=False)
     assert worst_group(run, *vectors(2000, agreement=0.5, seed=1)) > 0.8
