@@ -67,7 +67,7 @@ class Findings:
 
     @cached_property
     def _left(self) -> list[int]:
-        suspects, labels = self._inquiry.suspects, self._pool.labels[self._own]
+        suspects, labels = self._inquiry.suspects, self._pool.labels[self._pool.plainest]
         gaps = {}
         for number, suspect in enumerate(suspects):
             sides = Sides(suspect, self._pool)
@@ -81,7 +81,8 @@ class Findings:
         for number in sorted(gaps, key=lambda one: (suspects[one].is_faint, not suspects[one].leads, -gaps[one])):
             own, earlier = suspects[number], [suspects[other] for other in (*self._gone, *left)]
             n_clusters = sum(not other.leads for other in earlier)
-            is_new = not any(repeats(other.values[self._own], own.values[self._own], labels) for other in earlier)
+            ours, *theirs = (one.values[self._pool.plainest] for one in (own, *earlier))
+            is_new = not any(repeats(other, ours, labels) or repeats(ours, other, labels) for other in theirs)
             left += [number] * bool(
                 own.leads or (is_new and n_clusters < (1 if own.is_faint else MOST_CLUSTERS_LISTED))
             )
