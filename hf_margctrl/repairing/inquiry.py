@@ -88,12 +88,9 @@ class Inquiry:
         loose = list(range(self.has_joint, len(self.suspects)))
         while len(kept) < MOST_SHORTCUTS:
             waiting = [cue for cue in loose if cue not in kept] + self._infer(kept)
-            for cue in waiting:
-                if (
-                    self.suspects[cue].is_faint
-                    and not self._given
-                    and self._next_shortcut(kept, among_faint=False) is not None
-                ):
+            first = self._strongest(waiting)
+            for cue in sorted(waiting, key=lambda cue: cue not in first):
+                if cue not in first and not self._given and self._next_shortcut(kept, among_faint=False) is not None:
                     break
                 yield from self._screening(kept, cue)
             if (winner := self._next_shortcut(kept)) is None:
@@ -128,6 +125,11 @@ class Inquiry:
         told = list(map(self._told_by, range(len(self.suspects))))
         close = [cue for cue, amount in enumerate(told) if amount >= 0.95 * max(told)]
         return min(close, key=lambda cue: len(np.unique(self.suspects[cue].values)), default=None)
+
+    def _strongest(self, cues: Sequence[int]) -> list[int]:
+        """Faint ones aside. A cue that tells less may be a side of another, as a white ground is of a style."""
+        told = {cue: self._told_by(cue) for cue in cues if not self.suspects[cue].is_faint}
+        return [cue for cue, amount in told.items() if amount >= TELLS_AS_MUCH * max(told.values())]
 
     def _told_by(self, cue: int) -> float:
         rows = ~self.pool.is_validation & ~self.pool.is_dealt
@@ -210,10 +212,7 @@ class Inquiry:
             else:
                 self.doubts.pop(cue, None)
                 proven.append(cue)
-        distinct = [cue for cue in proven if not self.suspects[cue].is_faint]
-        # A cue that tells less may be one side of another, as a white ground is of a style. It is tried again later.
-        most = max(map(self._told_by, distinct), default=0)
-        distinct = [cue for cue in distinct if self._told_by(cue) >= TELLS_AS_MUCH * most]
+        distinct = self._strongest(proven)
         proven = distinct if distinct or not among_faint else proven
         judges, winner, bar = self._judges(proven), None, -np.inf
         for cue in proven:
