@@ -20,8 +20,10 @@ STARTS = ((1, 0.05), (4, 0.02))
 FEWEST_ROWS_A_CLASS = 10
 SHRINKAGE = 2.0  # of the covariance, times components over rows
 TAIL_DEGREES = 20  # of Student's t. With Gaussian noise, every merely hard row would count as crossed
-# In nats. Rows of a hard subtype go only part of the way to another class, and gain about 2 each.
+# In nats. Rows that are merely hard gain about 2 each.
 LEAST_GAIN, LEAST_GAIN_A_ROW = 10.0, 2.7
+# A row that goes this much of the way to another class keeps little of its own, as a look-alike does. It needs more.
+WHOLE_WAY, PLAIN_GAIN_A_ROW = 0.75, 3.6
 MOST_CROSSED = 0.7  # as a share of the rows that would, if the cue told nothing of the class
 
 
@@ -34,12 +36,18 @@ class Crossing:
     gain: float  # in log-likelihood, over a model in which no row crosses
     n_crossed: float
     share_crossed: float  # of the average class
+    reach: float  # of the crossed rows, as a share of the distance between the classes
+
+    @property
+    def is_plain(self) -> bool:
+        return self.gain >= PLAIN_GAIN_A_ROW * self.n_crossed
 
     @property
     def is_distinct(self) -> bool:
         """Whether it tells of the class, and its crossed rows stand apart from theirs rather than being its tail."""
         tells = self.share_crossed < MOST_CROSSED * (1 - 1 / (self.usual.max() + 1))
-        return tells and self.gain >= max(LEAST_GAIN, LEAST_GAIN_A_ROW * self.n_crossed)
+        stands_apart = self.gain >= max(LEAST_GAIN, LEAST_GAIN_A_ROW * self.n_crossed)
+        return tells and stands_apart and (self.reach < WHOLE_WAY or self.is_plain)
 
 
 def find_crossings(components: np.ndarray, classes: np.ndarray, guesses: Iterable[np.ndarray] = ()) -> list[Crossing]:
@@ -133,7 +141,9 @@ def _refined(
     values, likeliest, unhinted = (own.argmax(axis=1) for own in (evidence + hints, chances, evidence))
     crossed = np.bincount(classes, 1 - (chances * own_values).sum(axis=1))
     share = float((crossed / np.bincount(classes)).mean())
-    return Crossing(usual, values, likeliest, unhinted, float(gain), float(crossed.sum()), share)
+    ways = homes[likeliest] - homes[usual[classes]]
+    reach = float(np.vdot(ways, residuals) / max(np.vdot(ways, ways), 1e-12))
+    return Crossing(usual, values, likeliest, unhinted, float(gain), float(crossed.sum()), share, reach)
 
 
 def _precision(noise: np.ndarray, shrinkage: float) -> np.ndarray:

@@ -106,7 +106,8 @@ def inferred_suspects(
     inferred = [suspect.values[pool.plainest] for suspect in kept if suspect.mixture]
     for crossing in find_crossings(rest, classes, [values for _, values in clusters[:MOST_CLUSTERINGS]]):
         # Explaining a guessed cue away leaves traces of it, which are no second cue.
-        if any(crossing.gain < LEAST_GAIN_OF_A_SECOND_CUE or repeats(crossing.values, own, labels) for own in inferred):
+        is_weak = crossing.gain < LEAST_GAIN_OF_A_SECOND_CUE or not crossing.is_plain
+        if any(is_weak or repeats(crossing.values, own, labels) for own in inferred):
             continue
         values, judged = crossing.values, np.where(crossing.values == crossing.likeliest, labels, -1)
         rule = cue_from_known_values(points, labels, n_classes, values)
