@@ -83,9 +83,10 @@ class Findings:
             n_clusters = sum(not other.leads for other in earlier)
             ours, *theirs = (one.values[self._pool.plainest] for one in (own, *earlier))
             is_new = not any(repeats(other, ours, labels) or repeats(ours, other, labels) for other in theirs)
-            left += [number] * bool(
-                own.leads or (is_new and n_clusters < (1 if own.is_faint else MOST_CLUSTERS_LISTED))
-            )
+            if own.leads:
+                left += [number] * (not any(repeats(ours, gone, labels) for gone in theirs[: len(self._gone)]))
+            elif is_new and n_clusters < (1 if own.is_faint else MOST_CLUSTERS_LISTED):
+                left.append(number)
         return left
 
     def _why_left(self, number: int) -> str:

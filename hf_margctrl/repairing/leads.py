@@ -54,7 +54,7 @@ def mark(
 ) -> dict[str, Marked]:
     """`as_rows` makes edited inputs into what the model takes. The last `n_loose` cues are not edited."""
     marked, generator = {}, np.random.default_rng(seed)
-    values = {split: [cue_values(data, cue, split, features_of) for cue in cues] for split in splits}
+    values = {split: _values(data, cues, split, features_of) for split in splits}
     editable = {number: cue for number, cue in enumerate(cues[: len(cues) - n_loose]) if is_editable(cue)}
     inputs: dict[str, list[Inputs]] = {
         split: data.take(split, np.arange(len(rows)), data.inputs).to_pylist()
@@ -76,6 +76,15 @@ def mark(
         }
         marked[split] = Marked(rows, values[split], spared, scores, dealt)
     return marked
+
+
+def _values(data: SearchedData, cues: Sequence[Cue], split: str, features_of: SliceFeatures) -> list[np.ndarray]:
+    """The images are read once for all colours."""
+    pictures = next((evidence_for(data, cue, split) for cue in cues if isinstance(cue, ColourCue)), None)
+    return [
+        cue.values(pictures) if pictures and isinstance(cue, ColourCue) else cue_values(data, cue, split, features_of)
+        for cue in cues
+    ]
 
 
 def _dealt(

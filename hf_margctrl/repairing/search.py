@@ -162,7 +162,7 @@ class Search:
     def _train_whole_models(self) -> Decision:
         heads, config, repairs = self.heads, self.trainer.method_config, self.leads.repairs
         n_held_out = int(self.pool.is_validation.sum())
-        fallback = None if self.leads.are_named else 0 if self.leads.cues else self.inquiry.most_telling_cue()
+        fallback = None if self.leads.are_named else 0 if self.inquiry.has_joint else self.inquiry.most_telling_cue()
         cues = self.shortcuts or (() if fallback is None else (fallback,))
         can_deal = self.pool.train.dealt is not None and 0 in cues
         head, is_changed = self.decision.chosen.on_last(n_held_out), self.decision.chosen is not self.decision.erm
