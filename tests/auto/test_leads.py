@@ -109,6 +109,13 @@ def test_a_column_that_gives_the_class_away_is_found():
     assert worst_group(run, *vectors(2000, agreement=0.5, loudness=2.5, seed=1)) > 0.88
 
 
+def test_with_no_proven_cue_a_whole_model_is_tried_against_the_one_that_tells_most():
+    rows, places = vectors(300, agreement=1.0)
+    rows["site"] = np.where((places == 0) & (np.arange(300) % 2 == 0), "a", "b")
+    run = mc.train(rows, model="mlp", loss="auto", max_steps=2, discover=False)
+    assert "(2 values in" in run.record["auto"]["candidates"][-1]["name"]
+
+
 def test_a_small_mark_is_dealt_out_of_images():
     def photos(folder, n_rows, agreement):
         generator, labels = np.random.default_rng(n_rows), np.arange(n_rows) % 2
