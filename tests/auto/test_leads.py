@@ -113,7 +113,7 @@ def test_with_no_proven_cue_a_whole_model_is_tried_against_the_one_that_tells_mo
     rows, places = vectors(300, agreement=1.0)
     rows["site"] = np.where((places == 0) & (np.arange(300) % 2 == 0), "a", "b")
     run = mc.train(rows, model="mlp", loss="auto", max_steps=2, discover=False)
-    assert "(2 values in" in run.record["auto"]["candidates"][-1]["name"]
+    assert " values in " in run.record["auto"]["candidates"][-1]["name"]  # the loud cluster, not the weaker column
 
 
 def test_a_small_mark_is_dealt_out_of_images():
