@@ -9,6 +9,8 @@ from typing import Any
 
 from hf_margctrl.api.objects import classifier_of, is_name, is_network, name_for, take_cues
 from hf_margctrl.api.results import AuditResult, Result, model_in, scratch_unless
+from hf_margctrl.auditing.advisers import Advisers
+from hf_margctrl.auditing.attribution import Looker
 from hf_margctrl.auditing.data import SearchedData, data_of_task
 from hf_margctrl.auditing.labels import check_map
 from hf_margctrl.auditing.model import run_over
@@ -61,7 +63,7 @@ def run_audit(
         from hf_margctrl.hub.model_index import add_to_card, check_card
 
         check_card(settings.model_card)
-    classifier = None
+    classifier = look_at = None
     if predictions is None:
         task, split = _read_task(model, data, settings)
         has_groups = bool(task.group_columns)
@@ -70,6 +72,9 @@ def run_audit(
         wants_slices = "slice" in {*kinds, *(cue.kind for cue in [*cues, *honest])} & set(task.modality.cue_kinds)
         classifier = classifier_of(model, processor, settings.max_length, settings.trust_remote_code)
         audited = run_over(classifier, task, split, settings.label_map, wants_slices)
+        if settings.heat_maps and audited.match:
+            classes = [task.label_names[own] if own >= 0 else "another class" for own in audited.match.targets]
+            look_at = Looker(classifier, task, classes)
         described = {"model": {"name": classifier.name, "hub_id": classifier.hub_id}, "dataset": task.describe()}
     else:
         audited, described = _read_predictions(predictions, settings)
@@ -96,11 +101,14 @@ def run_audit(
         }
     )
     if kinds or cues:
-        results.shortcuts = discover(
-            audited, kinds=kinds, named=cues, honest=honest, confirm=settings.confirm, seed=settings.split_seed
-        )
+        options: dict[str, Any] = {
+            "confirm": settings.confirm,
+            "seed": settings.split_seed,
+            "advisers": Advisers.of(settings),
+        }
+        results.shortcuts = discover(audited, kinds=kinds, named=cues, honest=honest, **options)
     with scratch_unless(folder) as place:
-        _store(place, results, audited, settings.save_groups, started)
+        _store(place, results, audited, look_at, settings.save_groups, started)
     result = AuditResult(place, is_scratch=folder is None, classifier=classifier)
     if settings.model_card:
         add_to_card(settings.model_card, results)
@@ -183,10 +191,12 @@ def _kinds(settings: AuditSettings, has_groups: bool) -> Sequence[str]:
     return settings.cue_kinds or KINDS if settings.discovers(has_groups=has_groups) else ()
 
 
-def _store(folder: Path, results: Results, audited: Audited, with_groups: bool, started: float) -> None:
+def _store(
+    folder: Path, results: Results, audited: Audited, look_at: Looker | None, with_groups: bool, started: float
+) -> None:
     if with_groups and results.shortcuts and (cues := [one.cue for one in results.shortcuts.found]):
         results.shortcuts.saved_groups = save_groups(folder / GROUPS_FILE, audited.data, cues, audited.features_of)
     results.point_specs_at(folder)
     write_predictions(folder, {audited.split: audited.rows})
-    write_report(folder, results, {audited.split: audited.rows}, audited.example_of)
+    write_report(folder, results, {audited.split: audited.rows}, audited.example_of, look_at)
     write_results(folder, results | {"seconds": round(time.monotonic() - started, 2)})

@@ -34,14 +34,21 @@ def prepare(
     else:
         options = {"image_size": settings.image_size, "trust_remote_code": settings.trust_remote_code}
         blueprint = blueprint_for(task, model or settings.model, **options)
+    methods = [choice.method for choice in settings.choices]
+    # The others rest on what a model gets wrong early on, or on rows that its head has not seen.
+    suits_all = all(method.loss_function or method.tunes_itself for method in methods)
     return Prepared(
         task,
         blueprint,
         device,
-        mode="frozen" if settings.freeze_backbone else "lora" if settings.lora else "full",
+        mode=settings.mode,
+        train_layers=settings.train_layers,
         lora_rank=settings.lora_rank,
         image_size=settings.image_size,
         max_length=repaired.max_length if repaired else settings.max_length,
         fast_path=settings.fast_path,
         keeps_head=repaired is not None,
+        fits_head=suits_all if settings.fit_head is None else settings.fit_head,
+        reads_raw_inputs=bool(settings.augment) or any(method.reads_raw_inputs for method in methods),
+        pools_by_mean=not getattr(settings, "adapter_only", False),  # an adapter cannot add a block to its base
     )

@@ -24,6 +24,9 @@ INCIDENTAL = (
     "report_to",
     "card_examples",
     "discover",
+    "cue_names",
+    "zero_shot_model",
+    "heat_maps",
 )
 INCIDENTAL_PREFIXES = ("hub_", "save_", "logging_", "dataloader_", "per_device_eval_")
 PATH_FLAGS = ("dataset", "data_dir", "train_file", "validation_file", "test_file", "model")

@@ -12,6 +12,7 @@ from hf_margctrl.api.objects import is_name
 from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import chosen_flags, command_line, data_digest, resolved_settings
 from hf_margctrl.api.requests import Request
+from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.labels import match_labels
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.cues.concepts import ConceptCue
@@ -27,6 +28,7 @@ from hf_margctrl.settings.repair import RepairSettings
 from hf_margctrl.trainers.support.checkpoints import last_whole_checkpoint
 from hf_margctrl.trainers.support.pushing import destination_of
 from hf_margctrl.training.arguments import given_arguments, join_processes
+from hf_margctrl.training.changes import changes_of
 from hf_margctrl.training.leads import add_groups, leads_for, slice_features
 from hf_margctrl.training.plan import build_trainer, plan_run
 from hf_margctrl.training.preparation import Prepared
@@ -67,8 +69,8 @@ def _run(
             printable(prepared.describe()["model"]["name"]),
         )
     folder = _choose_folder(request, place, _identity(request, prepared, given, processes.num_processes))
-    prepared.pools_by_mean &= folder.may_pool_by_mean
-    preset = folder.stored_preset or preset_for(prepared, settings.choice)
+    prepared.go_on_as(folder.stored_ways or prepared.ways)
+    preset = folder.stored_preset or preset_for(prepared, settings.choice, settings.hyperparameters)
     plan = plan_run(
         prepared, settings.choice, settings.plan_flags | given | settings.hyperparameters, settings.select, preset
     )
@@ -78,12 +80,11 @@ def _run(
     destination = open_repository(destination_of(given | {"output_dir": folder.path})) if pushes else None
     processes.wait_for_everyone()  # all must have looked at the folder before it changes
     if processes.is_main_process:
-        folder.begin(preset, prepared.pools_by_mean)
+        folder.begin(preset, prepared.ways)
     processes.wait_for_everyone()
 
-    leads, suspects = (
-        leads_for(prepared, cues, honest, features_of, plan.arguments["seed"]) if searches_itself else (None, [])
-    )
+    advisers, seed = Advisers.of(settings), plan.arguments["seed"]
+    leads, suspects = leads_for(prepared, cues, honest, features_of, advisers, seed) if searches_itself else (None, [])
     trainer: Any = build_trainer(prepared, plan, str(folder.path))
     trainer.pushes_model_in_progress = prepared.mode != "frozen"
     if leads:
@@ -123,15 +124,20 @@ def _run(
         results["model"] |= {"replaced_head": bool(replaces_head)} | ({"mode": "adapter"} if adapter_only else {})
         if "fitted_on" in results.get("method_details", {}):
             results.splits["validation"].warnings.append("The head was fitted on these rows, so they score too high.")
+        changes = None
+        if settings.heat_maps:
+            changes = changes_of(trainer, prepared, scored.verdict) if scored.verdict else []
         model = trainer.model if adapter_only else prepared.whole_model(trainer.model)
         network = Network(model, prepared.blueprint.processor, results["model"]["name"], None, prepared.max_length)
         if discovers:
-            results.shortcuts = find_shortcuts(network, task, scored.held_out, honest)
+            results.shortcuts = find_shortcuts(network, task, scored.held_out, honest, advisers)
         if verdict := scored.verdict:
             verdict.add_suspects([*(results.shortcuts.found if results.shortcuts else []), *suspects])
+            if settings.discover is not False:
+                trainer.search.findings.put_into_words(verdict, advisers)
             results.verdict = verdict
         to_mark = trainer.search.findings.rows_to_mark() if searches_itself else None
-        store_run(folder, results, scored.predictions, network, task, to_mark, settings.card_examples)
+        store_run(folder, results, scored.predictions, network, task, to_mark, settings.card_examples, changes)
         folder.finish(keep_checkpoints="save_strategy" in plan.arguments)
     return folder.path, destination, network
 

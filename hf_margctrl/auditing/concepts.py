@@ -12,6 +12,7 @@ from hf_margctrl.cues.concepts import ConceptCue
 from hf_margctrl.cues.words import WordCue
 from hf_margctrl.data.modalities import Modality
 from hf_margctrl.errors import InputError
+from hf_margctrl.settings.data import NO_MODEL
 
 if TYPE_CHECKING:
     from hf_margctrl.models.encoders import Encoder
@@ -46,10 +47,12 @@ def fitted_concept(data: SearchedData, cue: ConceptCue, model: str | None, *, is
         raise InputError(f"The shortcut ({cue.name}) needs text or images to compare with its words. Name a column:.")
     if cue.model:
         return cue
+    if model == NO_MODEL:
+        raise InputError(f"The shortcut ({cue.name}) needs a model to score it. Leave out --concept_model none.")
     model = model or data.modality.concept_model
     encoder = encoder_of(model, data.modality)
     axes = encoder.of_descriptions(cue.descriptions)
-    if is_shortcut and (label := _restated_class(cue, axes, data.label_names, encoder)):
+    if is_shortcut and (label := restated_class(cue, axes, data.label_names, encoder)):
         raise InputError(
             f"The shortcut ({cue.name}) restates the class {label!r}, and training it out would remove the evidence. "
             "Describe only what goes with the class, such as a background or a topic."
@@ -61,7 +64,7 @@ def fitted_concept(data: SearchedData, cue: ConceptCue, model: str | None, *, is
     return replace(cue, model=model, axes=axes, cut=_between_heaps(embeddings_of(data, split, rows, model) @ axes[0]))
 
 
-def _restated_class(cue: ConceptCue, axes: np.ndarray, classes: Sequence[str], encoder: "Encoder") -> str | None:
+def restated_class(cue: ConceptCue, axes: np.ndarray, classes: Sequence[str], encoder: "Encoder") -> str | None:
     """Classes that are numbers have no meaning to restate. Repair then goes by what is left without the concept."""
     names = [name for name in classes if any(map(str.isalpha, name))]
     spoken = [name.replace("_", " ") for name in names]

@@ -55,7 +55,9 @@ def read_evidence(
         known |= _read_columns(data.take(split, rows, [name for name in data.columns if name not in data.ignored]))
     readable = set(kinds) & set(data.modality.cue_kinds)
     if {"word", "length"} & readable:
-        known["texts"] = texts_of(data.take(split, rows, data.inputs))
+        known["texts"] = texts_of(inputs := data.take(split, rows, data.inputs))
+        if inputs.num_columns == 2:
+            known["pairs"] = list(zip(*(column.to_pylist() for column in inputs.columns), strict=True))
     if "slice" in readable:
         known["features"] = _stored_vectors(data, split, rows) if features is None else np.asarray(features[rows])
     if "cue" in readable:

@@ -80,7 +80,7 @@ def _looks_mislabelled(
     has_cue = cue.holds(evidence)
     if has_cue[is_favoured].mean() < 2 * has_cue[is_harmed].mean():
         return False
-    scores = _scores_of_other_words(cue.phrases[0], evidence, is_favoured, is_harmed)
+    scores = _scores_of_other_words([word for own in cue.phrases for word in own], evidence, is_favoured, is_harmed)
     overall, readings = separation(scores[is_favoured], scores[is_harmed]), [scores]
     if leaning is not None:  # the model may read what a count of words cannot
         readings.append(scores / (scores[has_cue].std() or 1) + leaning / (leaning[has_cue].std() or 1))

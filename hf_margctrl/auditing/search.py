@@ -11,7 +11,9 @@ from hf_margctrl.auditing.rivals import rival_explanation
 from hf_margctrl.cues import Cue
 from hf_margctrl.cues.columns import column_cues
 from hf_margctrl.cues.evidence import Evidence
+from hf_margctrl.cues.families import WordVectors, family_cues
 from hf_margctrl.cues.overlap import repeats
+from hf_margctrl.cues.pairs import pair_cues
 from hf_margctrl.cues.pictures import picture_cues
 from hf_margctrl.cues.ranges import range_cues
 from hf_margctrl.cues.slices import slice_cues
@@ -66,12 +68,15 @@ def search(
     seed: int = 0,
     named: Sequence[Cue] = (),
     honest: Sequence[np.ndarray] = (),
+    word_vectors: WordVectors | None = None,
 ) -> Search:
     """`named` cues are always tested. None is proposed that repeats the values of one that is `honest`."""
     is_held_out = _rank_in_class(labels, np.random.default_rng(seed)) % 2 == 1
     searched, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
     screen = Screen(labels[searched], predictions[searched])
     cues = list(_cues(evidence, searched, labels, kinds, seed))
+    if "word" in kinds and evidence.texts is not None:
+        cues += family_cues(evidence, searched, labels, predictions, word_vectors)
     parts = [part for cue in named for part in cue.alternatives(evidence, searched)]
     proposed = chain(telling_words(cues, evidence, searched, labels), _ranked(cues, screen, evidence, searched))
     allowed = (one for one in proposed if not any(repeats(one.has_cue, values, labels) for values in honest))
@@ -139,6 +144,7 @@ def _cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, kinds: Colle
     if "column" in kinds:
         yield from column_cues(evidence, rows)
     if "word" in kinds and evidence.texts is not None:
+        yield from pair_cues(evidence)
         yield from word_cues(evidence, rows, labels)
     if "length" in kinds and evidence.texts is not None:
         yield from range_cues("length", "length", evidence, rows, " words")
@@ -173,14 +179,14 @@ def telling_words(
     if not cues or evidence.texts is None:
         return
     fewest = least * np.unique(labels[rows], return_counts=True)[1].min()
-    words = (cue for cue in cues if isinstance(cue, WordCue) and not cue.is_absence)
-    common = [cue for cue in words if len(evidence.rows_with_word[cue.words[0]]) >= fewest]
+    words = (cue for cue in cues if isinstance(cue, WordCue) and not cue.is_absence and len(cue.words) == 1)
+    common = [cue for cue in words if cue.holds(evidence).sum() >= fewest]
     leads = [class_leads(cue.holds(evidence)[rows], labels[rows]) for cue in common]
-    phrases: list[str] = []
+    phrases: list[WordCue] = []
     for cue, lead in sorted(zip(common, leads, strict=True), key=lambda pair: -pair[1].max()):
-        if lead.max() >= least and not any(cue.spans(earlier) for earlier in phrases):
+        if lead.max() >= least and not any(cue.spans(one.words[0]) or one.spans(cue.words[0]) for one in phrases):
             phrase = cue.whole_phrase(evidence, evidence.mask(rows))
-            phrases.append(phrase.words[0])
+            phrases.append(phrase)
             yield Candidate(phrase, int(lead.argmax()), phrase.holds(evidence), is_telling=True)
 
 
@@ -229,7 +235,9 @@ def _is_part_of(candidate: Candidate, stronger: Candidate) -> bool:
     cue, other = candidate.cue, stronger.cue
     if cue.subject == other.subject:
         return cue.is_absence == other.is_absence
-    return isinstance(cue, WordCue) and isinstance(other, WordCue) and bool(cue.spans(other.words[0]))
+    if not (isinstance(cue, WordCue) and isinstance(other, WordCue)):
+        return False
+    return all(any(map(WordCue.of(word).spans, other.words)) for word in cue.words)
 
 
 def _restates(

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.classifiers import Inputs
 from hf_margctrl.auditing.confirm import NO_EFFECT, Confirmer, proof_by, refutes
 from hf_margctrl.auditing.data import SearchedData
 from hf_margctrl.auditing.labels import LabelMatch
+from hf_margctrl.auditing.meaning import MEANS_THE_CLASS, Meanings
 from hf_margctrl.auditing.named import cue_values
 from hf_margctrl.auditing.reading import read_evidence, rows_to_search
 from hf_margctrl.auditing.search import KINDS, UNPROVEN, Finding, search
@@ -18,8 +21,9 @@ from hf_margctrl.data.examples import ExampleOf
 from hf_margctrl.metrics.intervals import wilson_interval
 from hf_margctrl.results.records import Confirmation, Discovery, Shortcut
 from hf_margctrl.results.stored import SplitPredictions
+from hf_margctrl.settings.data import NO_MODEL
 
-MOST_EXAMPLES = 6
+MOST_EXAMPLES, MOST_NAMED = 6, 4
 
 
 @dataclass(kw_only=True)
@@ -46,6 +50,7 @@ def discover(
     honest: Sequence[Cue] = (),
     confirm: bool = True,
     seed: int = 0,
+    advisers: Advisers | None = None,
 ) -> Discovery:
     """Search among cues of these `kinds`, but none that is `honest`, and test those that are `named` in any case."""
     started, data, split, scored = time.monotonic(), audited.data, audited.split, audited.rows
@@ -55,9 +60,15 @@ def discover(
     labels, predictions = scored.labels[rows], scored.predictions[rows]
     logits = None if scored.logits is None else scored.logits[rows]
     spared = [audited.values_of(cue)[rows] for cue in honest]
-    outcome = search(evidence, labels, predictions, logits, kinds=kinds, seed=seed, named=named, honest=spared)
+    advisers = advisers or Advisers(NO_MODEL, NO_MODEL)
+    # Stored predictions are searched in a moment, and do not wait for a model unless there is something to judge.
+    vectors = advisers.word_vectors if audited.classify else None
+    options: dict[str, Any] = {"kinds": kinds, "seed": seed, "named": named, "honest": spared, "word_vectors": vectors}
+    outcome = search(evidence, labels, predictions, logits, **options)
+    meanings = Meanings(advisers.chances, evidence, labels, scored.label_names)
+    findings = [_judged(finding, meanings) for finding in outcome.findings]
     searching_ended = time.monotonic()
-    edits: list[Confirmation | None] = [None] * len(outcome.findings)
+    edits: list[Confirmation | None] = [None] * len(findings)
     if confirm and (classify := audited.classify):
         edits = Confirmer(
             classify=lambda chosen, inputs: classify(rows[chosen], inputs),
@@ -67,27 +78,41 @@ def discover(
             predictions=predictions,
             is_held_out=outcome.is_held_out,
             generator=np.random.default_rng(seed),
-        ).confirm(outcome.findings)
+        ).confirm(findings)
+    confirming_ended = time.monotonic()
     items = [
-        item
-        for finding, edited in zip(outcome.findings, edits, strict=True)
+        (finding, item)
+        for finding, edited in zip(findings, edits, strict=True)
         if (item := _describe(finding, edited, scored, rows, outcome.is_held_out)).reason != UNPROVEN
         or finding.is_named
     ]
+    pictured = [(finding, item) for finding, item in items if not item.reason and item.kind in ("slice", "cue")]
+    if pictured and (namer := advisers.namer(data, split)):
+        for finding, item in pictured[:MOST_NAMED]:
+            in_class = labels == finding.label
+            item.call(namer.name(rows[in_class & finding.has_cue], rows[in_class & ~finding.has_cue]))
     return Discovery(
         split=split,
         tried=outcome.n_tried,
         tested=outcome.n_tested,
         found_on=int((~outcome.is_held_out).sum()),
         measured_on=int(outcome.is_held_out.sum()),
-        found=[item for item in items if not item.reason],
-        weak_spots=[item for item in items if item.reason],
+        found=[item for _, item in items if not item.reason],
+        weak_spots=[item for _, item in items if item.reason],
         ignored_columns=data.ignored,
         seconds={
             "finding": round(searching_ended - started, 2),
-            "confirming": round(time.monotonic() - searching_ended, 2),
+            "confirming": round(confirming_ended - searching_ended, 2),
+            "naming": round(time.monotonic() - confirming_ended, 2),
         },
+        lacks=advisers.lacks,
     )
+
+
+def _judged(finding: Finding, meanings: Meanings) -> Finding:
+    is_open = not finding.is_named and finding.rival in (None, UNPROVEN)
+    is_evidence = is_open and meanings.is_evidence(finding.cue, finding.towards, finding.label)
+    return replace(finding, rival=MEANS_THE_CLASS) if is_evidence else finding
 
 
 def _describe(

@@ -84,11 +84,14 @@ def remove_text(row: Texts, cue: TextCue, generator: np.random.Generator) -> tup
         own, words = cue.spans(text), [match.span() for match in WORD.finditer(text)]
         others = [word for word in words if not any(start < word[1] and word[0] < end for start, end in own)]
         chosen = np.sort(generator.permutation(len(others))[: len(words) - len(others)])
-        edited[column], control[column] = _without(text, own), _without(text, [others[index] for index in chosen])
+        edited[column], control[column] = (
+            without_spans(text, own),
+            without_spans(text, [others[index] for index in chosen]),
+        )
     return edited, control
 
 
-def _without(text: str, spans: Sequence[Span]) -> str:
+def without_spans(text: str, spans: Sequence[Span]) -> str:
     for start, end in reversed(spans):
         before, after = text[:start], text[end:]
         text = before + (after.removeprefix(" ") if not before or before.endswith(" ") else after)

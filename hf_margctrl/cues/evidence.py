@@ -4,15 +4,20 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 FEWEST_ROWS = 5  # that a cue must have
 MOST_CHARACTERS_READ = 20_000  # of one text; no classifier reads further
-UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han, where each character has to stand for a word
-MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0eff"  # vowel signs, which \w leaves out
+# Where a script has no spaces, each letter has to stand for a word: kana and Han; Thai, Lao, Burmese and Khmer.
+SYLLABIC = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+UNSPACED = f"\u3040-\u30ff\u3400-\u9fff{SYLLABIC}"
+MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # vowel signs, which \w leaves out
+SYLLABIC_MARKS = "\u0e31\u0e34-\u0e3a\u0e47-\u0e4e\u0eb1\u0eb4-\u0ebc\u0ec8-\u0ecd\u102b-\u103e\u17b4-\u17d3"
 LETTERS = rf"(?:[^\W{UNSPACED}]|[{MARKS}])+"
-WORD = re.compile(rf"{LETTERS}(?:['\u2019]{LETTERS})*|\S")  # a punctuation mark or an emoji is a word too
+# A punctuation mark or an emoji is a word too.
+WORD = re.compile(rf"{LETTERS}(?:['\u2019]{LETTERS})*|[{SYLLABIC}][{SYLLABIC_MARKS}]*|\S")
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,13 @@ class Evidence:
     categories: Mapping[str, Values] = field(default_factory=dict)
     numbers: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns, with NaN for empty cells
     texts: Sequence[str] | None = None
+    pairs: Sequence[tuple[str, str]] | None = None  # where each of `texts` is made of two
     colours: np.ndarray | None = None  # rows x regions x colours: the share of the region that has the colour
     measures: Mapping[str, np.ndarray] = field(default_factory=dict)  # of images: brightness, size and the like
     features: np.ndarray | None = None
     embeddings: Callable[[str], np.ndarray] | None = None  # under the model that a concept names
     row_ids: Sequence[str] = ()
-    clusters: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # slices' work, to share it
+    shared: dict[Any, Any] = field(default_factory=dict)  # work that several cues need, under a key of their own
 
     @cached_property
     def words(self) -> list[list[str]]:

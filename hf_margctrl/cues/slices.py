@@ -30,12 +30,12 @@ class SliceCue(Cue, stored_as="slice"):
     model: str | None = None  # where that model is, if known
 
     def holds(self, evidence: Evidence) -> np.ndarray:
-        if id(self.centres) not in evidence.clusters:  # each of its clusters asks in turn
+        if id(self.centres) not in evidence.shared:  # each of its clusters asks in turn
             assert evidence.features is not None
             points = evidence.features @ self.axes - self.origin @ self.axes
             nearest = np.argmax(points @ self.centres.T - (self.centres**2).sum(axis=1) / 2, axis=1)
-            evidence.clusters[id(self.centres)] = self.centres, nearest
-        return evidence.clusters[id(self.centres)][1] == self.cluster
+            evidence.shared[id(self.centres)] = self.centres, nearest
+        return evidence.shared[id(self.centres)][1] == self.cluster
 
 
 def slice_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray, seed: int) -> Iterator[Cue]:

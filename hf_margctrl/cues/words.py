@@ -9,6 +9,7 @@ import numpy as np
 
 from hf_margctrl.cues.cue import Cue
 from hf_margctrl.cues.evidence import FEWEST_ROWS, MOST_CHARACTERS_READ, WORD, Evidence
+from hf_margctrl.cues.phrases import common_phrases
 
 MOST_WORDS = 10_000  # the commonest
 LONGEST_WORD = 40
@@ -72,7 +73,9 @@ class WordCue(TextCue, stored_as="words"):
         return "words:" + ",".join(re.sub(r"[\\,]", r"\\\g<0>", word) for word in self.words)
 
     def whole_phrase(self, evidence: Evidence, is_searched: np.ndarray) -> "WordCue":
-        """A single word with the neighbours that it nearly always has. Edited alone, it would leave them to push."""
+        """A word or phrase with the neighbours that it nearly always has. Edited alone, it would leave them to push."""
+        if len(self.phrases) > 1:
+            return self
         (phrase,) = self.phrases
         having = _rows_with(phrase, evidence)
         rows, lacking = [row for row in having if is_searched[row]], np.flatnonzero(~evidence.mask(having))
@@ -121,6 +124,11 @@ def word_cues(evidence: Evidence, rows: np.ndarray, labels: np.ndarray) -> Itera
             counts = np.bincount(labels[having[word]], minlength=len(class_sizes))
             if (counts >= np.maximum(EXPECTED_SHARE * class_sizes, FEWEST_ROWS)).any():
                 yield WordCue.of(word, is_absence=True)
+    phrases = common_phrases(evidence.words, SAME_NEIGHBOUR)
+    evidence.shared.update(phrases)
+    for phrase, found in phrases.items():
+        if FEWEST_ROWS <= is_searched[found].sum() < len(rows) and max(map(len, phrase)) <= LONGEST_WORD:
+            yield WordCue.of(" ".join(phrase))
 
 
 def _places(phrase: list[str], words: list[str]) -> list[int]:
@@ -128,6 +136,8 @@ def _places(phrase: list[str], words: list[str]) -> list[int]:
 
 
 def _rows_with(phrase: list[str], evidence: Evidence) -> list[int]:
+    if known := evidence.shared.get(tuple(phrase)):
+        return known
     rows = min((evidence.rows_with_word.get(word, []) for word in phrase), key=len)
     return rows if len(phrase) == 1 else [row for row in rows if _places(phrase, evidence.words[row])]
 

@@ -16,7 +16,7 @@ def publishable(results: Mapping[str, Any]) -> dict[str, Any]:
             return [cleaned(item, is_private) for item in value]
         if not isinstance(value, dict):
             return value
-        hidden: dict[str, Any] = {"examples": [], "rule": None, "spec": None}
+        hidden: dict[str, Any] = {"examples": [], "rule": None, "spec": None, "naming": None}
         if not names_cues and value.get("kind") in UNNAMED:
             is_private, hidden = True, hidden | dict.fromkeys(("cue", "name"), UNNAMED[value["kind"]]) | {"word": None}
         if is_private:

@@ -29,8 +29,11 @@ class ByFrequency:
     rare: float
 
     def resolve(self, class_sizes: Sequence[int]) -> list[float]:
-        mean_size = sum(class_sizes) / len(class_sizes)
-        return [self.rare if size < 0.9 * mean_size else self.common for size in class_sizes]
+        return [self.rare if is_rare else self.common for is_rare in rare_classes(class_sizes)]
+
+
+def rare_classes(class_sizes: Sequence[int]) -> list[bool]:
+    return [size < 0.9 * sum(class_sizes) / len(class_sizes) for size in class_sizes]
 
 
 def hyperparameter(
@@ -85,8 +88,11 @@ class Method:
     loss_function: str | None = None
     # It runs its own search, so it takes no margin loss and has no place in a sweep.
     tunes_itself: bool = False
+    reads_raw_inputs: bool = False  # with a second network, beside the model
     # What the commands use in place of the general presets: config fields, `balance` and TrainingArguments.
     presets: Mapping[Regime, Mapping[str, Any]] = field(default_factory=dict)
+    # A margin loss's preset for a pretrained model where some classes are rare. It applies whole, or not at all.
+    uneven_classes: Mapping[str, ByFrequency] = field(default_factory=dict)
 
     @property
     def trainer_name(self) -> str:

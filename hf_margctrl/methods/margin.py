@@ -1,4 +1,7 @@
-"""Plain training and the four margin losses."""
+"""Plain training and the four margin losses.
+
+Where classes are uneven, the presets control the margins of the common ones alone. See docs/fine-tuning.md.
+"""
 
 from hf_margctrl.methods.declaration import ByFrequency, MethodConfig, PerClass, declare, hyperparameter
 
@@ -17,20 +20,27 @@ class ERMConfig(MethodConfig):
     "spectral decoupling: a squared penalty on the margin",
     paper=f"Pezeshki et al. 2021; {PULI}",
     margin_loss="spectral_decoupling",
-    presets={"head": {"target_margin": ByFrequency(0.0, 1.0)}},
+    uneven_classes={"penalty": ByFrequency(0.02, 0.0), "target_margin": ByFrequency(-1.0, 0.0)},
 )
 class SDConfig(MethodConfig):
     """log(1 + exp(-m)) + penalty * (m - target_margin)^2"""
 
-    penalty: float = hyperparameter(0.1, "how hard margins are pulled to their target", search=[0.1], at_least=0)
+    penalty: PerClass = hyperparameter(0.1, "how hard margins are pulled to their target", search=[0.1], at_least=0)
     target_margin: PerClass = hyperparameter(0.0, "where each class's margins are pulled", search=TARGET_MARGINS)
 
 
-@declare("sigma-damp", "damps large margins with a sigmoid", title="Sigma-damp", paper=PULI, margin_loss="sigma_damp")
+@declare(
+    "sigma-damp",
+    "damps large margins with a sigmoid",
+    title="Sigma-damp",
+    paper=PULI,
+    margin_loss="sigma_damp",
+    uneven_classes={"temperature": ByFrequency(4.0, 20.0), "class_scale": ByFrequency(1.0, 1.0)},
+)
 class SigmaDampConfig(MethodConfig):
     """log(1 + exp(-m * sigmoid(-m / temperature))), or with `class_scale` the paper's class-dependent form."""
 
-    temperature: float = hyperparameter(1.0, "moves the margin at which the loss is lowest", above=0)
+    temperature: PerClass = hyperparameter(1.0, "moves the margin at which the loss is lowest", above=0)
     class_scale: PerClass | None = hyperparameter(
         None,
         "each class's steepness; when set, the loss is lowest at a margin equal to the temperature",
@@ -45,11 +55,12 @@ class SigmaDampConfig(MethodConfig):
     title="Sigma-stitch",
     paper=PULI,
     margin_loss="sigma_stitch",
+    uneven_classes={"turning_margin": ByFrequency(2.0, 20.0), "class_scale": ByFrequency(2.0, 2.0)},
 )
 class SigmaStitchConfig(MethodConfig):
     """log(1 + exp(-class_scale * min(m, 2 * turning_margin - m)))"""
 
-    turning_margin: float = hyperparameter(1.0, "the margin past which the loss rises again", above=0)
+    turning_margin: PerClass = hyperparameter(1.0, "the margin past which the loss rises again", above=0)
     class_scale: PerClass = hyperparameter(
         1.0,
         "each class's steepness",
@@ -58,9 +69,16 @@ class SigmaStitchConfig(MethodConfig):
     )
 
 
-@declare("marg-log", "a logarithmic penalty on the margin", title="Marg-log", paper=PULI, margin_loss="marg_log")
+@declare(
+    "marg-log",
+    "a logarithmic penalty on the margin",
+    title="Marg-log",
+    paper=PULI,
+    margin_loss="marg_log",
+    uneven_classes={"penalty": ByFrequency(0.1, 0.0)},
+)
 class MargLogConfig(MethodConfig):
     """log(1 + exp(-m)) + penalty * log(1 + (m - target_margin)^2)"""
 
-    penalty: float = hyperparameter(0.1, "how hard margins are pulled to their target", search=[0.1], at_least=0)
+    penalty: PerClass = hyperparameter(0.1, "how hard margins are pulled to their target", search=[0.1], at_least=0)
     target_margin: PerClass = hyperparameter(0.0, "where each class's margins are pulled", search=TARGET_MARGINS)

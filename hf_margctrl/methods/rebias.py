@@ -37,7 +37,13 @@ class BiasedBranchConfig(MethodConfig):
     )
 
 
-@declare("rebias", "makes the features independent of a biased model's, by HSIC", paper=BAHNG, presets=_PRESETS)
+@declare(
+    "rebias",
+    "makes the features independent of a biased model's, by HSIC",
+    paper=BAHNG,
+    reads_raw_inputs=True,
+    presets=_PRESETS,
+)
 class ReBiasConfig(BiasedBranchConfig, BiasedConfig):
     """The biased model steps on CE - biased_hsic_weight * HSIC, then the main model on CE + hsic_weight * HSIC."""
 
@@ -62,6 +68,7 @@ class ReBiasConfig(BiasedBranchConfig, BiasedConfig):
     "masks the logits with a biased model's prediction while training",
     paper="Cadene et al. 2019",
     module="trainers.methods.ensembles",
+    reads_raw_inputs=True,
     presets=_PRESETS,
 )
 class RUBiConfig(BiasedBranchConfig, BiasedConfig):
@@ -75,6 +82,7 @@ class RUBiConfig(BiasedBranchConfig, BiasedConfig):
     "trains in a gated ensemble with a biased model",
     paper="Clark et al. 2019",
     module="trainers.methods.ensembles",
+    reads_raw_inputs=True,
     presets=_PRESETS,
 )
 class LearnedMixinConfig(BiasedBranchConfig, BiasedConfig):
@@ -88,6 +96,7 @@ class LearnedMixinConfig(BiasedBranchConfig, BiasedConfig):
     "hex",
     "projects an image's texture out of the logits while training",
     paper="Wang et al. 2019",
+    reads_raw_inputs=True,
     presets=_PRESETS | {"text": {}},
 )
 class HEXConfig(BiasedBranchConfig):
@@ -105,4 +114,5 @@ declare(
     paper=BAHNG,
     module="trainers.methods.two_models",
     title="Biased model",
+    reads_raw_inputs=True,
 )(BiasedConfig)

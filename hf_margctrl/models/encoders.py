@@ -1,6 +1,7 @@
 """Pretrained models that put rows and descriptions of them in one space, for `concept:` shortcuts."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,16 @@ import torch
 import transformers
 from torch import nn
 
+from hf_margctrl.data.batches import in_threads
 from hf_margctrl.data.modalities import Modality
+from hf_margctrl.data.row_cache import cached_rows, content_key
 from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.frozen import cached_outputs, identity_of
 from hf_margctrl.models.inference import best_device
 from hf_margctrl.models.pretrained import explaining_failure, read_config
 
-MOST_TOKENS = 256
+MOST_TOKENS, TEXTS_AT_ONCE = 256, 8
 
 
 class Encoder(nn.Module):
@@ -36,6 +39,7 @@ class Encoder(nn.Module):
             self.processor = modality.fit(config, modality.read_processor(name, config, False), None)
         self.width = getattr(config, "projection_dim", None) or config.get_text_config().hidden_size
         self.identity = ["encoder", *identity_of(self.model)]
+        self._tokenizing = threading.Lock()
         self.eval().to(best_device())
 
     def forward(self, **inputs: torch.Tensor) -> torch.Tensor:
@@ -47,12 +51,21 @@ class Encoder(nn.Module):
     def of_rows(self, inputs: list[dict[str, Any]]) -> np.ndarray:
         return cached_outputs(self, self.identity, rows_from(self.modality, inputs, self.processor, MOST_TOKENS))
 
-    @torch.no_grad()
     def of_descriptions(self, descriptions: Sequence[str]) -> np.ndarray:
         if not self.sees:
             return self.of_rows([{"text": description} for description in descriptions])
+
+        def batches(missing: np.ndarray) -> Iterator[np.ndarray]:
+            return in_threads(lambda own: self._read([descriptions[one] for one in own]), missing, TEXTS_AT_ONCE)
+
+        keys = [content_key(description.encode()) for description in descriptions]
+        return cached_rows("descriptions", self.identity, keys, batches)[np.arange(len(keys))]
+
+    @torch.no_grad()
+    def _read(self, descriptions: list[str]) -> np.ndarray:
         # SigLIP reads its last position, and was trained with every text padded to the full length.
         length = self.model.config.text_config.max_position_embeddings
-        tokens = self.tokenizer(list(descriptions), padding="max_length", max_length=length, truncation=True)
+        with self._tokenizing:  # a tokenizer changes its own settings as it is called
+            tokens = self.tokenizer(descriptions, padding="max_length", max_length=length, truncation=True)
         vectors = self.model.get_text_features(**tokens.convert_to_tensors("pt").to(self.model.device)).pooler_output
         return nn.functional.normalize(vectors).cpu().numpy()

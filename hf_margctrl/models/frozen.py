@@ -30,7 +30,7 @@ class FrozenBackbone:
     def __init__(self, model: PreTrainedModel, fresh_modules: Collection[str], splits: Mapping[str, Rows]) -> None:
         self.model = model
         for name in set(fresh_modules) - {head_name(model)}:
-            _make_pass_through(model.get_submodule(name))
+            make_pass_through(model.get_submodule(name))
         if not head_reads_features(model, splits["train"]):
             raise InputError(
                 f"{type(model).__name__} does not get its logits from one linear layer, so --freeze_backbone cannot "
@@ -84,6 +84,11 @@ class FrozenBackbone:
         return self.model
 
 
+def cached_features(model: nn.Module, rows: Rows) -> np.ndarray:
+    with headless(model):
+        return cached_outputs(model, _identity_in_cache(model, rows) or identity_of(model), rows)
+
+
 def features_if_cached(model: nn.Module, rows: Rows) -> np.ndarray | None:
     """The features of a model whose backbone was trained on frozen here. Rows that the cache lacks are added.
 
@@ -132,7 +137,7 @@ def identity_of(model: PreTrainedModel) -> list[Any]:
 
 
 @torch.no_grad()
-def _make_pass_through(layer: nn.Module) -> None:
+def make_pass_through(layer: nn.Module) -> None:
     """A random layer before the head (DistilBERT's `pre_classifier`) would scramble features and defeat the cache."""
     if isinstance(layer, nn.Linear):
         layer.weight.copy_(PASS_THROUGH_SLOPE * torch.eye(*layer.weight.shape))

@@ -7,7 +7,7 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 
-def with_lora(model: nn.Module, fresh_modules: Collection[str], rank: int) -> Any:
+def with_lora(model: nn.Module, fresh_modules: Collection[str], rank: int, fixed: Collection[str] = ()) -> Any:
     """Adapt every pretrained linear or ungrouped convolutional layer. Fresh layers train, and are saved, whole."""
     from peft import LoraConfig, get_peft_model
 
@@ -16,6 +16,7 @@ def with_lora(model: nn.Module, fresh_modules: Collection[str], rank: int) -> An
         for name, module in model.named_modules()
         if name not in fresh_modules and isinstance(module, nn.Linear | nn.Conv2d | Conv1D)
         if getattr(module, "groups", 1) == 1
+        and not any(f"{name}.".startswith(f"{own}.") for own in fixed)
         and not isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear)
     }
     config = LoraConfig(

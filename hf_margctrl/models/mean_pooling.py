@@ -6,6 +6,7 @@ it is added to, turns that token into the normalised mean of all. So `pipeline()
 
 import copy
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,17 @@ def pool_by_mean(model: Any) -> list[str]:
         elif isinstance(module, nn.Linear):
             module.weight.copy_(GAIN * torch.eye(*module.weight.shape) * (name in kept))
             module.bias.zero_()
+            vars(module)["forward"] = partial(_times, GAIN * (name in kept), module.out_features)
     blocks.append(block)
     model.config.num_hidden_layers = len(blocks)
     return [f"{model.base_model_prefix}.pooler.dense"] if getattr(model.base_model, "pooler", None) else []
+
+
+def pooling_block(model: Any) -> str:
+    """The name of the block that `pool_by_mean` added."""
+    return f"{model.base_model_prefix}.{LAYOUTS[model.config.model_type][0]}.{model.config.num_hidden_layers - 1}"
+
+
+def _times(gain: float, width: int, inputs: torch.Tensor) -> torch.Tensor:
+    """What one of that block's layers computes, without its matrix. `restore_forward` takes this off again."""
+    return gain * inputs if gain else inputs.new_zeros(*inputs.shape[:-1], width)

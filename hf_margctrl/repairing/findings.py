@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.named import cue_values
 from hf_margctrl.auditing.pushes import Push
 from hf_margctrl.auditing.reading import read_evidence
@@ -16,7 +17,7 @@ from hf_margctrl.repairing.choice import Decision, best_erm
 from hf_margctrl.repairing.inquiry import Inquiry
 from hf_margctrl.repairing.proof import TOO_FEW, Sides
 from hf_margctrl.repairing.suspects import Suspect, agreement_of
-from hf_margctrl.results.records import NamedCue, Shortcut
+from hf_margctrl.results.records import NamedCue, Shortcut, Verdict
 
 ROWS_TO_MARK, SHARE_UNUSUAL = 40, 0.7
 LEAST_GAP, LEAST_GAP_OF_A_FAINT_CUE = 0.15, 0.3  # in the head's accuracy, between rows with a cue and against it
@@ -57,6 +58,18 @@ class Findings:
             agrees = agreement_of(values[self._pool.twins], self._pool.labels, self._own)
             found.append(self._measured(cue, ~agrees, self._own, READS_AS_EVIDENCE))
         return found
+
+    def put_into_words(self, verdict: Verdict, advisers: Advisers) -> None:
+        """Name the first inferred image cue by a description of each of its values, from the training rows."""
+        suspects, data = self._inquiry.suspects, self._leads.data
+        number = next((one for one in (*self._gone, *self._left) if not suspects[one].leads), None)
+        if number is None or not data or not (namer := advisers.namer(data, "train")):
+            return
+        rows = self._own & ~self._pool.is_validation
+        naming = namer.name_values(suspects[number].values[rows], self._pool.labels[rows])
+        for one in (*verdict.trained_out, *verdict.suspects):
+            if one.rule and one.cue == self._cues_of(number)[0]:
+                one.call(naming)
 
     def rows_to_mark(self) -> MarksCue | None:
         """With the search's guesses, where marks would settle an inferred cue: it was left in, or rests on few rows."""

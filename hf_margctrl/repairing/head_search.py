@@ -61,7 +61,7 @@ class HeadSearch:
             self._add(GIVEN, True, (), np.zeros_like(start), np.zeros_like(self._start_logits))
 
     def run(self, setting: Setting, is_late: Callable[[], bool] | None = None) -> None:
-        log_odds, weights = None, (self.pool.is_dealt == (setting.rows == "dealt")) | (setting.rows == "both")
+        log_odds, weights = None, self._is_fitted(setting)
         if setting.loss == "sd":
             # Offsets would use up the small margins that this loss allows.
             name, weights = "SD, class-balanced", weights / np.bincount(self.labels)[self.labels]
@@ -78,6 +78,14 @@ class HeadSearch:
         self.settings[name] = setting
         fitted = self.probes.fit(setting.penalty, log_odds, weights.astype(float), margin_loss, is_late)
         self._add(name, setting.loss == "erm" and not setting.cues, setting.cues, *fitted)
+
+    def on_training_rows(self, setting: Setting) -> np.ndarray:
+        """An adjusted head for a whole model to start from, which the validation rows can still judge."""
+        weights = self._is_fitted(setting) & ~self.pool.is_validation
+        return self.probes.fit(setting.penalty, self._log_odds(setting), weights.astype(float))[0]
+
+    def _is_fitted(self, setting: Setting) -> np.ndarray:
+        return (self.pool.is_dealt == (setting.rows == "dealt")) | (setting.rows == "both")
 
     def name_of(self, cues: tuple[int, ...]) -> str:
         return " and ".join(self.suspects[cue].name for cue in cues)

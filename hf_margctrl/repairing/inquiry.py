@@ -35,6 +35,7 @@ MOST_FIRST_PENALTY = 1.0
 MOST_STEPS, MOST_SHORTCUTS = 3, 3
 TELLS_AS_MUCH = 0.8  # of the label
 CLEARLY_BETTER = 0.02  # than an earlier suspect, whose values are the surer
+LOOSE_KINDS = {"column": "a column", "cue": "a colour", "word": "of the pair of texts"}
 
 Cues = tuple[int, ...]
 
@@ -54,7 +55,7 @@ class Inquiry:
             bar = DISTINCT if leads.repairs else ARBITRARY
             self.suspects.append(lead_suspect(name, range(n_joint), bar, *self._known, heads.seed))
         for lead in range(n_joint, len(leads.cues)):
-            name = f"cue {len(self.suspects) + 1} (a {'column' if leads.cues[lead].kind == 'column' else 'colour'})"
+            name = f"cue {len(self.suspects) + 1} ({LOOSE_KINDS[leads.cues[lead].kind]})"
             suspect = lead_suspect(name, [lead], KNOWN, *self._known, heads.seed)
             self.suspects.extend([] if is_honest(suspect, self.pool) else [suspect])
 
@@ -157,7 +158,7 @@ class Inquiry:
         return Setting("erm", _rounded(min(penalty, MOST_FIRST_PENALTY)), True, cues, 1.0, rows)
 
     def _screening(self, kept: Cues, cue: int) -> Iterator[Setting]:
-        first = self._first_setting((*kept, cue), self._best_setting(kept).rows if kept else "own")
+        first = self._first_setting((*kept, cue), self.best_setting(kept).rows if kept else "own")
         yield first
         if (suspect := self.suspects[cue]).is_faint:
             return
@@ -189,7 +190,7 @@ class Inquiry:
                 if score_by(judges, last) <= score_by(judges, earlier):
                     break
 
-    def _best_setting(self, cues: Cues) -> Setting:
+    def best_setting(self, cues: Cues) -> Setting:
         return self.heads.settings[self._best(cues, self._judges(cues)).name]
 
     def _judges(self, cues: Iterable[int]) -> list[Judge]:

@@ -42,6 +42,7 @@ def judge(search: Search, rows: Rows | None, chosen: SplitPredictions) -> Verdic
         )
     else:
         other = against(rows, chosen)
+    on_own_rows = other
 
     groups: Literal["given", "model-labelled", "classes"] = "given" if chosen.group_columns else "classes"
     sizes, unedited, parts = trainer.train_sizes() if chosen.group_columns else None, None, None
@@ -71,9 +72,18 @@ def judge(search: Search, rows: Rows | None, chosen: SplitPredictions) -> Verdic
     reference: Literal["erm", "given"] = "given" if leads.repairs else "erm"
     outcome = {"split": split, "groups": groups, "train_sizes": sizes, "unedited": unedited, "parts": parts}
     verdict = verdict_on(chosen, other, reference=reference, is_unchanged=is_unchanged, **outcome)  # type: ignore[arg-type]
+    if not is_unchanged:
+        search.reference_mistakes = _worst_mistakes(on_own_rows if unedited else other)
     verdict.trained_out, verdict.suspects = search.findings.trained_out(), []
     verdict.add_suspects(search.findings.suspects())
     return verdict
+
+
+def _worst_mistakes(rows: SplitPredictions) -> np.ndarray:
+    attributes, is_wrong = rows.attributes(), rows.predictions != rows.labels
+    groups = codes_of(rows.labels, attributes.disjoint().members) if attributes else codes_of(rows.labels)
+    worst = np.argmax(np.bincount(groups, is_wrong) / np.bincount(groups))
+    return np.random.default_rng(0).permutation(np.flatnonzero(is_wrong & (groups == worst)))
 
 
 def _points(search: Search, rows: Rows) -> np.ndarray:

@@ -39,6 +39,7 @@ class Leads:
     cached_features: Callable[[Rows], np.ndarray] | None = None  # the initial model's
     data: SearchedData | None = None  # by which inferred cues are put into words
     meaningful: Sequence[Cue] = ()  # leant on, but left in for reading as evidence
+    starts_fitted: bool = False  # the initial head is a plain fit, so a rival starts from an adjusted one
 
 
 def mark(

@@ -13,6 +13,7 @@ from hf_margctrl.cues import Cue
 from hf_margctrl.cues.columns import ColumnCue
 from hf_margctrl.cues.evidence import Evidence
 from hf_margctrl.cues.overlap import repeats
+from hf_margctrl.cues.pairs import pair_cues
 from hf_margctrl.cues.pictures import NEUTRALS, ColourCue, picture_cues
 from hf_margctrl.cues.words import word_cues
 
@@ -48,6 +49,9 @@ def propose(
         words = telling_words(list(word_cues(evidence, every, labels[rows])), evidence, every, labels[rows], LEAST_LEAD)
         most = MOST_WORDS + min(len(data.label_names), MOST_WORDS_FOR_CLASSES)
         editable = [candidate for _, candidate in zip(range(most), words, strict=False)]
+        telling = {cue: class_leads(cue.holds(evidence), labels[rows]).max() for cue in pair_cues(evidence)}
+        by_subject = {cue.subject: cue for cue in sorted(telling, key=telling.__getitem__)}
+        others += [cue for cue in by_subject.values() if telling[cue] >= LEAST_LEAD]
     for candidate in _colours(evidence, labels[rows]) if evidence.colours is not None else ():
         if isinstance(candidate.cue, ColourCue) and candidate.cue.is_small(evidence):
             editable.append(candidate)

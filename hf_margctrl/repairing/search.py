@@ -49,6 +49,7 @@ class Search:
 
     decision: Decision
     shortcuts: Cues = ()  # the suspects that were named or proven, by whose groups the choice is made
+    reference_mistakes = np.zeros(0, dtype=int)  # rows of the last verdict, in the reference's worst group, shuffled
 
     def __init__(self, trainer: RefitsHead, leads: Leads) -> None:
         self.trainer, self.leads, self._started = trainer, leads, time.monotonic()
@@ -208,7 +209,15 @@ class Search:
             agrees = ~np.any([suspect.is_against for suspect in suspects], axis=0)[pool.part_of_row == judged]
             validation = replace(pool.parts[judged].rows, attributes=Attributes.from_columns({CUE_COLUMN: agrees}))
         train = replace(pool.parts[trained].rows, attributes=inferred)
-        return train_recipe(self.trainer, recipe, train, validation, "worst-group")
+        start = self._initial
+        if self.leads.starts_fitted and any(trial.cues == cues for trial in self.heads.trials):
+            setting = self.inquiry.best_setting(cues)
+            if recipe.is_dealt != (setting.rows == "dealt"):
+                setting = replace(setting, rows="dealt" if recipe.is_dealt else "own")
+            start = self._with_head(self.heads.on_training_rows(setting))
+            recipe = replace(recipe, strength=setting.strength)
+        with self.using(start):
+            return train_recipe(self.trainer, recipe, train, validation, "worst-group")
 
     def _trial(self, name: str, is_erm: bool, cues: Cues) -> Trial:
         with self.using(self.trained[name].weights):
@@ -244,7 +253,10 @@ class Search:
             return self._initial
         if trial.name in self.trained:
             return self.trained[trial.name].weights
-        head, trainer = torch.as_tensor(self.heads.heads[trial.name]), self.trainer
+        return self._with_head(self.heads.heads[trial.name])
+
+    def _with_head(self, fitted: np.ndarray) -> Weights:
+        head, trainer = torch.as_tensor(fitted), self.trainer
         with self.using(self._initial):
             trainer.replace_head(head[1:] - head[:1] if len(trainer.current_head()) == 1 else head)
             return weights_of(trainer.model)

@@ -29,6 +29,7 @@ class Recipe:
     balance: str = "none"
     times_the_rate: float = 1.0
     is_dealt: bool = field(default=False, repr=False)  # a stage's key has this in its rows
+    strength: float = field(default=1.0, repr=False)  # of the adjustment; and this in its model's head
 
     @property
     def title(self) -> str:
@@ -75,7 +76,7 @@ def train_recipe(owner: GroupTrainer, recipe: Recipe, train: Rows, validation: R
         preprocess_logits_for_metrics=owner.preprocess_logits_for_metrics,
         balance=recipe.balance,
         select=select,
-        **choice.configs({}),
+        **choice.configs({"strength": recipe.strength}),
     )
     trainer.lr_drops = owner.lr_drops
     show_and_save_like(owner, trainer, recipe.title)

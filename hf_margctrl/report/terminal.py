@@ -94,6 +94,8 @@ def _print_shortcuts(shortcuts: Discovery) -> None:
 
 def _remarks(shortcuts: Discovery) -> Iterator[str]:
     for rank, found in enumerate(shortcuts.found, 1):
+        if found.naming:
+            yield f"{rank}. This name is model-labelled. As a shortcut: {found.spec}"
         if edit := found.confirmation:
             yield f"{rank}. " + "; ".join(
                 f"{trial.edit}: {trial.flipped} of {trial.n} flip (control: {trial.control.flipped})"
@@ -104,6 +106,8 @@ def _remarks(shortcuts: Discovery) -> Iterator[str]:
             f"Weak spot ({spot.reason}): {spot.label}, {spot.name}. Accuracy "
             f"{percent(spot.accuracy)} against {percent(spot.rest_accuracy)}."
         )
+    if shortcuts.lacks:
+        yield shortcuts.lacks
     if shortcuts.failed:
         return  # the warning has been given
     if not shortcuts.tried:

@@ -56,9 +56,9 @@ class RunFolder:
         return self._unfinished()["preset"] if self.can_continue else None
 
     @property
-    def may_pool_by_mean(self) -> bool:
-        """Not if the run began by reading its backbone's pooler, since its checkpoints fit only those features."""
-        return not self.can_continue or self._unfinished().get("pools_by_mean", False)
+    def stored_ways(self) -> dict[str, Any] | None:
+        """Its checkpoints fit only the model that it began with."""
+        return self._unfinished() if self.can_continue else None
 
     def refuse_if_taken(self, overwrite: bool) -> None:
         if self.can_continue:
@@ -75,12 +75,12 @@ class RunFolder:
         if stored is None and (found := [path.name for path in in_the_way if path.exists()]):
             raise InputError(f"{self.path} holds {', '.join(found)}, which this run would replace. {cure}")
 
-    def begin(self, preset: Mapping[str, Any], pools_by_mean: bool) -> None:
+    def begin(self, preset: Mapping[str, Any], ways: Mapping[str, Any]) -> None:
         try:
             if not self.can_continue:
                 self._remove_work_in_progress()
                 record = {"format_version": UNFINISHED_VERSION, "identity": self.identity, "preset": preset}
-                write_json(self.path / UNFINISHED_FILE, record | {"pools_by_mean": pools_by_mean})
+                write_json(self.path / UNFINISHED_FILE, record | dict(ways))
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise InputError(f"Cannot write to {self.path} ({error.strerror}). Choose another --output_dir.") from error
 

@@ -105,6 +105,22 @@ class Confirmation(EditTrial):
         return [self, self.reverse] if self.reverse else [self]
 
 
+class Description(Record):
+    """`separation` is the chance that it fits an image with the cue better than one without."""
+
+    text: str
+    spec: str
+    separation: float
+
+
+class Naming(Record):
+    """What a vision-language model sees in a sample of an image cue's rows. It is model-labelled."""
+
+    name: str
+    spec: str
+    descriptions: list[Description]
+
+
 class NamedCue(Record):
     """`spec` is what `--shortcut` takes for it, and `rule` is the cue as JSON."""
 
@@ -112,6 +128,7 @@ class NamedCue(Record):
     spec: str | None = None
     rule: dict[str, Any] | None = None
     word: str | None = None
+    naming: Naming | None = None
 
     @staticmethod
     def keys_for(cue: Cue) -> dict[str, Any]:
@@ -122,6 +139,12 @@ class NamedCue(Record):
     @property
     def name(self) -> str:
         return str(self["cue"])
+
+    def call(self, naming: Naming | None) -> None:
+        """A cluster goes by these words from now on. A colour keeps its exact rule as well."""
+        if naming:
+            name = f"{self.name} ({naming.name})" if self.kind == "cue" else naming.name
+            self.update(cue=name, name=name, spec=naming.spec, naming=naming)
 
     @property
     def cue(self) -> Cue:
@@ -164,6 +187,7 @@ class Discovery(Record):
     seconds: dict[str, float] | None = None
     saved_groups: dict[str, Any] | None = None
     failed: str | None = None
+    lacks: str | None = None  # what was left undone for want of a pretrained model
 
 
 class Difference(Record):

@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from hf_margctrl.settings.flags import flag
 
+NO_MODEL = "none"
+ZERO_SHOT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+
 
 @dataclass(kw_only=True)
 class TableSettings:
@@ -62,7 +65,15 @@ class ShortcutSettings:
     """Shortcuts"""
 
     shortcut: list[str] | None = flag(
-        None, "words:muslim,islam, regex:PATTERN, column:site, concept:water|land, or a stored found:runs/audit#1,3"
+        None,
+        "words:muslim,islam, regex:PATTERN, column:site, concept:water|land, pair:negation or found:runs/a#1,3",
     )
     not_shortcut: list[str] | None = flag(None, "honest evidence, in the same forms, which is never trained out")
-    concept_model: str | None = flag(None, "what scores a concept: (default: SigLIP for images, and MiniLM for text)")
+    concept_model: str | None = flag(
+        None, "scores a concept:, names image cues and relates words (default: SigLIP or MiniLM; 'none' does without)"
+    )
+    cue_names: list[str] | None = flag(None, "more descriptions to try as names of image cues, such as 'a chest drain'")
+    zero_shot_model: str | None = flag(
+        None, f"tells honest words from shortcuts (default: {ZERO_SHOT_MODEL}; 'none' does without)"
+    )
+    heat_maps: bool = flag(True, "show where the model looks in the report's examples")

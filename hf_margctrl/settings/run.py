@@ -44,5 +44,9 @@ class RunSettings(ShortcutSettings, TrainingSettings, DataSettings):
         return choose("auto")
 
     @property
+    def choices(self) -> list[Choice]:
+        return [self.choice]
+
+    @property
     def hyperparameters(self) -> dict[str, Any]:
         return parse_budget(self.budget) if self.budget else {}

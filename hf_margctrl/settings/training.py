@@ -19,6 +19,10 @@ class TrainingSettings:
 
     model: str | None = flag(None, "a transformers or timm model's Hub id, a folder, or a small network's name")
     freeze_backbone: bool = flag(False, "run the backbone once, cache its features, and train the head alone")
+    train_layers: int | None = flag(
+        None, "train the head and this many top blocks; the others run once, and are cached"
+    )
+    fit_head: bool | None = flag(None, "fit the head before fine-tuning (default: for ERM, the margin losses and auto)")
     lora: bool = flag(False, "train LoRA adapters and the head")
     lora_rank: int = flag(16, "the rank of the adapters")
     image_size: int | None = flag(None, "the side of the input images (default: the model's own)")
@@ -39,13 +43,20 @@ class TrainingSettings:
         check_flag_names(passed_on, [entry.name for entry in fields(self) if "help" in entry.metadata])
         if self.freeze_backbone and self.lora:
             raise InputError("--freeze_backbone trains the head alone, and --lora trains adapters. Choose one.")
+        if self.train_layers is not None and (self.freeze_backbone or self.lora):
+            other = "--lora" if self.lora else "--freeze_backbone"
+            raise InputError(f"--train_layers and {other} each say which weights are trained. Choose one.")
         if self.freeze_backbone and self.augment:
             raise InputError("--freeze_backbone sees each image once, so it cannot --augment. Use --lora instead.")
         if not all(0 < share <= 1 for share in self.lr_drops or []):
             raise InputError("--lr_drops takes shares of training, above 0 and at most 1, such as 0.5 0.75.")
-        for name in ("lora_rank", "image_size", "max_length", "patience"):
+        for name in ("lora_rank", "train_layers", "image_size", "max_length", "patience"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"--{name} must be at least 1, not {value}.")
+
+    @property
+    def mode(self) -> Literal["full", "frozen", "lora", "layers"]:
+        return "frozen" if self.freeze_backbone else "lora" if self.lora else "layers" if self.train_layers else "full"
 
     @property
     def plan_flags(self) -> dict[str, Any]:

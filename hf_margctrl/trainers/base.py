@@ -371,8 +371,11 @@ class GroupTrainer(HookedTrainer):
 
 
 def hold_frozen_statistics(model: nn.Module) -> None:
-    """An adapter does not store BatchNorm statistics, so those of frozen layers must not move."""
-    if hasattr(model, "peft_config"):
+    """An adapter does not store BatchNorm statistics, so those of frozen layers must not move.
+
+    Nor must they under --train_layers, whose frozen blocks give one output for a row.
+    """
+    if hasattr(model, "peft_config") or hasattr(model, "holds_frozen_statistics"):
         for module in model.modules():
             if hasattr(module, "running_mean") and not any(weight.requires_grad for weight in module.parameters()):
                 module.eval()

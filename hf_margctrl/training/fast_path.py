@@ -23,7 +23,7 @@ def fast_arguments(prepared: Prepared, rows_to_train: float) -> dict[str, Any]:
     arguments["bf16"] = torch.cuda.is_bf16_supported(including_emulation=False)
     if prepared.task.modality.has_fixed_image_shape:
         torch.backends.cudnn.benchmark = True
-        if rows_to_train >= IMAGES_THAT_REPAY_COMPILING:
+        if rows_to_train >= IMAGES_THAT_REPAY_COMPILING and not prepared.train_layers:
             arguments["torch_compile"] = True
     return arguments
 

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.classifiers import Inputs
 from hf_margctrl.auditing.concepts import encoder_of
 from hf_margctrl.auditing.data import data_of_task
@@ -61,13 +62,19 @@ def add_groups(task: Task, cues: Sequence[Cue], features_of: SliceFeatures, *, a
 
 
 def leads_for(
-    prepared: Prepared, cues: Sequence[Cue], honest: Sequence[Cue], features_of: SliceFeatures, seed: int
+    prepared: Prepared,
+    cues: Sequence[Cue],
+    honest: Sequence[Cue],
+    features_of: SliceFeatures,
+    advisers: Advisers,
+    seed: int,
 ) -> tuple[Leads, list[Shortcut]]:
     """Also what the audit found, where a repair had to look for its shortcuts."""
     task, processor, is_frozen = prepared.task, prepared.blueprint.processor, prepared.mode == "frozen"
     splits, are_named, found = {name: prepared.splits[name] for name in STANDARD_SPLITS}, bool(cues), []
     has_features = is_frozen or head_reads_features(prepared.example_model, splits["train"])
-    caches = prepared.keeps_head and not is_frozen and has_features
+    fine_tuning = prepared.fine_tuning if has_features else None
+    caches = prepared.keeps_head and not is_frozen and has_features and not fine_tuning
     frozen = prepared.frozen if caches or is_frozen else None  # so the given model runs once, for audit and search
     data = data_of_task(task)
     if any(isinstance(cue, ConceptCue) for cue in cues):
@@ -77,18 +84,20 @@ def leads_for(
         return rows_from(task.modality, inputs, processor, prepared.max_length)
 
     def as_rows(inputs: list[Inputs]) -> Rows:
-        return frozen.rows(raw_rows(inputs)) if frozen and is_frozen else raw_rows(inputs)
+        return prepared.rows(raw_rows(inputs))
 
     def features(inputs: list[Inputs]) -> np.ndarray:
         if frozen:
             return frozen.raw_features(frozen.rows(raw_rows(inputs)))
+        if fine_tuning:
+            return fine_tuning.initial_features(raw_rows(inputs))
         return predict_features(prepared.example_model.to(prepared.device), raw_rows(inputs))
 
     loose: list[Cue] = []
     meaningful: list[Cue] = []
     labels, reading = splits["train"].known_labels, Reading(features, prepared.blueprint.pretrained)
     if prepared.keeps_head and not cues:
-        found = _audit_of_training_rows(prepared, honest, seed)
+        found = _audit_of_training_rows(prepared, honest, advisers, seed)
         # A word that merely goes with mistakes is most often honest, so it waits for the user to name it.
         telling = [one.cue for one in found if one.gives_class_away]
         cues = telling or [one.cue for one in found if one.kind != "word"][:1]
@@ -103,7 +112,9 @@ def leads_for(
     marked = mark(data, splits, cues, honest, n_loose=len(loose), features_of=features_of, as_rows=as_rows, seed=seed)
     encoder_of.cache_clear()
     cached = (lambda rows: frozen.raw_features(frozen.rows(rows))) if frozen and caches else None
-    return Leads(cues, marked, len(loose), are_named, prepared.keeps_head, cached, data, meaningful), found
+    cached = fine_tuning.initial_features if fine_tuning else cached
+    repairs, starts_fitted = prepared.keeps_head, prepared.fits_head
+    return Leads(cues, marked, len(loose), are_named, repairs, cached, data, meaningful, starts_fitted), found
 
 
 def _sample_for_concepts(prepared: Prepared) -> dict[str, np.ndarray]:
@@ -113,7 +124,7 @@ def _sample_for_concepts(prepared: Prepared) -> dict[str, np.ndarray]:
     return {name: np.flatnonzero(own <= last) for name, own in keys.items()}
 
 
-def _audit_of_training_rows(prepared: Prepared, honest: Sequence[Cue], seed: int) -> list[Shortcut]:
+def _audit_of_training_rows(prepared: Prepared, honest: Sequence[Cue], advisers: Advisers, seed: int) -> list[Shortcut]:
     """Slices are left out: the search infers its own."""
     task = prepared.task
     network = Network(
@@ -121,4 +132,4 @@ def _audit_of_training_rows(prepared: Prepared, honest: Sequence[Cue], seed: int
     )
     outputs = network.outputs(task, "train", with_features=any(cue.kind == "slice" for cue in honest))
     audited = audited_from(network, task, "train", LabelMatch.same(task.label_names), *outputs)
-    return discover(audited, kinds=set(KINDS) - {"slice"}, honest=honest, seed=seed).found
+    return discover(audited, kinds=set(KINDS) - {"slice"}, honest=honest, seed=seed, advisers=advisers).found

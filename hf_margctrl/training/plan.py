@@ -60,7 +60,7 @@ def plan_run(
     """
     # A preset's drops belong to the schedule that is being replaced.
     no_drops: dict[str, Any] = {"lr_drops": []} if "lr_scheduler_type" in given else {}
-    values = COMMON_ARGUMENTS | dict(preset or preset_for(prepared, choice)) | no_drops | dict(given)
+    values = COMMON_ARGUMENTS | dict(preset or preset_for(prepared, choice, given)) | no_drops | dict(given)
     if prepared.fast_path:
         by_steps = values.get("max_steps", 0) * values["per_device_train_batch_size"]
         fast = fast_arguments(prepared, max(by_steps, 0) or values["num_train_epochs"] * sum(prepared.class_sizes))
@@ -94,8 +94,13 @@ def _check(prepared: Prepared, plan: RunPlan, classes_for_groups: bool) -> None:
             )
     configs = plan.choice.configs(plan.hyperparameters)
     method.trainer_class().check_plan(prepared.example_model, configs["method_config"], prepared.regime)
-    ConfiguredLoss(configs.get("loss_config", configs["method_config"]), prepared.task.label_names)
+    _loss_of(plan, prepared)
     make_arguments(_stock_arguments(plan) | {"output_dir": tempfile.gettempdir()})
+
+
+def _loss_of(plan: RunPlan, prepared: Prepared) -> ConfiguredLoss:
+    configs = plan.choice.configs(plan.hyperparameters)
+    return ConfiguredLoss(configs.get("loss_config", configs["method_config"]), prepared.task.label_names)
 
 
 def _stock_arguments(plan: RunPlan) -> dict[str, Any]:
@@ -113,7 +118,8 @@ def build_trainer(prepared: Prepared, plan: RunPlan, output_dir: str) -> GroupTr
         "dataloader_pin_memory": prepared.device.type == "cuda",
     }
     arguments = make_arguments(loading | _stock_arguments(plan) | {"output_dir": output_dir})
-    model = prepared.new_model(arguments.seed)
+    uses_groups = plan.choice.method.needs == "training groups"
+    model = prepared.new_model(arguments.seed, "group" if uses_groups else plan.balance, _loss_of(plan, prepared))
     if prepared.fast_path and prepared.task.modality.has_fixed_image_shape and prepared.device.type == "cuda":
         model.to(memory_format=torch.channels_last)
     trainer = plan.choice.method.trainer_class()(

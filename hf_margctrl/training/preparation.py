@@ -1,8 +1,8 @@
 """All the work that runs on one dataset and backbone share: reading, decoding, and frozen features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -18,11 +18,18 @@ from hf_margctrl.data.batches import Rows
 from hf_margctrl.data.rows import cache_inputs, rows_of
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
+from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.methods.declaration import Regime
+from hf_margctrl.methods.margin import ERMConfig
+from hf_margctrl.models.blocks import find_cut, restore_forward
 from hf_margctrl.models.building import Blueprint
 from hf_margctrl.models.frozen import FrozenBackbone
+from hf_margctrl.models.inference import head_reads_features
 from hf_margctrl.models.lora import with_lora
 from hf_margctrl.models.mean_pooling import is_mean_pooled, pool_by_mean
+from hf_margctrl.training.fine_tuning import FineTuning
+
+PRESETS_VERSION = 2
 
 
 @dataclass
@@ -32,23 +39,25 @@ class Prepared:
     task: Task
     blueprint: Blueprint
     device: torch.device
-    mode: Literal["full", "frozen", "lora"] = "full"
+    mode: Literal["full", "frozen", "lora", "layers"] = "full"
     lora_rank: int = 16
+    train_layers: int | None = None
     image_size: int | None = None
     max_length: int | None = None
     fast_path: bool = True
     keeps_head: bool = False  # the blueprint's, in place of a new one
-    pools_by_mean: bool = field(init=False)
+    fits_head: bool = False  # before fine-tuning, where the model allows it
+    reads_raw_inputs: bool = False  # so that no cache of activations can serve
+    pools_by_mean: bool = True  # where the model's makers do
+    presets: int = PRESETS_VERSION
 
     def __post_init__(self) -> None:
         _hide_bars_for_loading_and_saving()
         if not (self.blueprint.pretrained or self.keeps_head) and self.mode != "full":
             raise InputError(
                 f"The model {self.blueprint.name!r} is trained from scratch, so it has no backbone to freeze or adapt. "
-                "Leave out --freeze_backbone and --lora, or choose a pretrained --model."
+                "Leave out --freeze_backbone, --train_layers and --lora, or choose a pretrained --model."
             )
-        is_new_head = self.mode == "frozen" and not self.keeps_head
-        self.pools_by_mean = is_new_head and is_mean_pooled(self.blueprint.name, self.blueprint.config)
         processor = self.blueprint.processor
         self.task.modality.limit_length(processor, self.max_length)
         self.raw_splits = {
@@ -60,6 +69,27 @@ class Prepared:
         self.example_model, self._fresh_modules = self.blueprint.build()
         with self._explaining_misfit(), torch.no_grad():
             self.example_model.eval()(**self.raw_splits["train"].batch([0]))
+        if self.train_layers:  # refuses too many
+            find_cut(self.example_model, self.raw_splits["train"].batch([0, -1]), self.train_layers)
+        self._take_up(self.fits_head, self.pools_by_mean)
+
+    @property
+    def ways(self) -> dict[str, Any]:
+        """What a later release may do otherwise, and unfinished work therefore stores."""
+        return {"pools_by_mean": self.pools_by_mean, "fits_head": self.fits_head, "presets": self.presets}
+
+    def go_on_as(self, stored: Mapping[str, Any]) -> None:
+        """Before any long work: take up the `ways` with which a run or a sweep began."""
+        self._take_up(stored.get("fits_head", False), stored.get("pools_by_mean", False))
+        self.presets = stored.get("presets", 1)
+
+    def _take_up(self, fits_head: bool, pools_by_mean: bool) -> None:
+        """As far as they apply to this model."""
+        has_new_head, is_frozen = self.blueprint.pretrained and not self.keeps_head, self.mode == "frozen"
+        fits_head &= has_new_head and not is_frozen
+        self.fits_head = fits_head and head_reads_features(self.example_model, self.raw_splits["train"])
+        pools_by_mean &= self.fits_head or (has_new_head and is_frozen)
+        self.pools_by_mean = pools_by_mean and is_mean_pooled(self.blueprint.name, self.blueprint.config)
 
     @property
     def regime(self) -> Regime:
@@ -75,28 +105,58 @@ class Prepared:
         return FrozenBackbone(self.example_model.to(self.device), passing, self.raw_splits)
 
     @cached_property
+    def fine_tuning(self) -> FineTuning | None:
+        """None where each run builds its model afresh."""
+        if not (self.fits_head or self.train_layers):
+            return None
+        return FineTuning(
+            self.example_model.to(self.device),
+            self._fresh_modules,
+            self.raw_splits,
+            fits_head=self.fits_head,
+            pools_by_mean=self.pools_by_mean,
+            n_blocks=self.train_layers,
+            may_cache=self.fast_path and not self.reads_raw_inputs,
+        )
+
+    @cached_property
     def splits(self) -> dict[str, Rows]:
         """What the models of `new_model` take."""
         if self.mode == "frozen":
             return self.frozen.splits
+        if self.fine_tuning and self.fine_tuning.caches:
+            return self.fine_tuning.splits
         for rows in self.raw_splits.values() if self.fast_path else ():
             cache_inputs(rows, self.device)
         return self.raw_splits
 
-    def new_model(self, seed: int) -> nn.Module:
-        """The model to train: with a frozen backbone, its head alone."""
-        frozen = self.frozen if self.mode == "frozen" else None
+    def rows(self, raw: Rows) -> Rows:
+        """Any rows, in the form of `splits`."""
+        if self.mode == "frozen":
+            return self.frozen.rows(raw)
+        return self.fine_tuning.rows(raw) if self.fine_tuning else raw
+
+    def new_model(self, seed: int, balance: str = "none", loss: ConfiguredLoss | None = None) -> nn.Module:
+        """The model to train: with a frozen backbone, its head alone. A head is fitted first by the run's own loss."""
+        frozen, fine_tuning = self.frozen if self.mode == "frozen" else None, self.fine_tuning
         set_seed(seed)
         if frozen:
             return frozen.own_head() if self.keeps_head else frozen.new_head()
+        if fine_tuning:
+            model = fine_tuning.new_model(self.lora_rank if self.mode == "lora" else None)
+            if self.fits_head:
+                fine_tuning.fit_head(model, balance, loss or ConfiguredLoss(ERMConfig(), None))
+            return model
         model, fresh_modules = self.blueprint.build()
         return with_lora(model, fresh_modules, self.lora_rank) if self.mode == "lora" else model
 
     def whole_model(self, trained: Any) -> nn.Module:
         """A trained model as users load it: joined to its frozen backbone, or with its adapters merged."""
         if self.mode == "frozen":
-            return self.frozen.with_head(trained)
-        return trained.merge_and_unload() if self.mode == "lora" else trained
+            trained = self.frozen.with_head(trained)
+        model = trained.merge_and_unload() if self.mode == "lora" else trained
+        restore_forward(model)
+        return model
 
     def describe(self) -> dict[str, Any]:
         """The `model` and `dataset` entries of `results.json`."""
@@ -105,6 +165,7 @@ class Prepared:
             "name": blueprint.hub_id or Path(blueprint.name).resolve().name,
             "hub_id": blueprint.hub_id,
             "mode": self.mode,
+            **({"train_layers": self.train_layers} if self.train_layers else {}),
             "pipeline_tag": self.task.modality.pipeline_tag if blueprint.pretrained else None,
         }
         return {"model": model, "dataset": self.task.describe()}

@@ -1,13 +1,14 @@
 """The commands' defaults, suited to what is trained. `results.json` records those that a run used."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import nn
 
 from hf_margctrl.methods.choice import Choice
-from hf_margctrl.methods.declaration import ByFrequency
+from hf_margctrl.methods.declaration import ByFrequency, rare_classes
 from hf_margctrl.training.preparation import Prepared
 
 REGIME_PRESETS: dict[str, dict[str, Any]] = {
@@ -60,6 +61,18 @@ REGIME_PRESETS: dict[str, dict[str, Any]] = {
         "balance": "none",
     },
 }
+# A fitted head leaves the body less to learn.
+AFTER_A_FITTED_HEAD: dict[str, dict[str, Any]] = {"image": {"num_train_epochs": 5}, "text": {}}
+TOP_BLOCKS: dict[str, dict[str, Any]] = {
+    "image": {
+        "augment": False,
+        "num_train_epochs": 1,
+        "per_device_train_batch_size": 32,
+        "eval_strategy": "steps",
+        "eval_steps": 0.25,
+    },
+    "text": {},
+}
 # A small dataset gets more epochs, so that it has at least this many steps.
 FEWEST_STEPS = {"head": 600, "image": 100, "text": 150, "scratch": 1500}
 # A repair starts from a model that knows the task, and should move it no further than it must.
@@ -71,13 +84,16 @@ LORA_LEARNING_RATE = 5e-4
 SEVERE_IMBALANCE = 5
 
 
-def preset_for(prepared: Prepared, choice: Choice) -> dict[str, Any]:
-    """TrainingArguments, `balance`, `augment` and hyperparameters, in one mapping."""
+def preset_for(prepared: Prepared, choice: Choice, given: Collection[str] = ()) -> dict[str, Any]:
+    """TrainingArguments, `balance`, `augment` and hyperparameters, in one mapping. The user sets those `given`."""
     regime = prepared.regime
     preset = dict(REGIME_PRESETS[regime])
     if regime in ("image", "text"):
         preset["learning_rate"] = _fine_tuning_rate(prepared)
+        preset |= AFTER_A_FITTED_HEAD[regime] if prepared.fits_head else {}
+        preset |= TOP_BLOCKS[regime] if prepared.train_layers else {}
     sizes = [size for size in prepared.class_sizes if size]
+    preset |= _margins(prepared, choice, sizes, given)
     if max(sizes) > SEVERE_IMBALANCE * min(sizes):
         preset["balance"] = "class"
     steps_per_epoch = math.ceil(sum(sizes) / preset["per_device_train_batch_size"])
@@ -93,6 +109,15 @@ def preset_for(prepared: Prepared, choice: Choice) -> dict[str, Any]:
         name: value.resolve(prepared.class_sizes) if isinstance(value, ByFrequency) else value
         for name, value in preset.items()
     }
+
+
+def _margins(prepared: Prepared, choice: Choice, sizes: list[int], given: Collection[str]) -> dict[str, Any]:
+    """Class-dependent margins also move the threshold to the rare classes' side, as balancing would."""
+    loss, is_alone = choice.loss, choice.method is choice.loss
+    is_suited = prepared.presets > 1 and prepared.regime != "scratch" and is_alone and any(rare_classes(sizes))
+    if is_suited and loss.uneven_classes and not loss.hyperparameters.keys() & given:
+        return {**loss.uneven_classes, "balance": "none"}
+    return {"target_margin": ByFrequency(0.0, 1.0)} if loss.name == "sd" and prepared.regime == "head" else {}
 
 
 def _fine_tuning_rate(prepared: Prepared) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.data import data_of_task
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.auditing.shortcuts import Audited, discover
@@ -52,11 +53,13 @@ def score_run(trainer: Any, prepared: Prepared, select: str, *, tune_threshold: 
     return Scored(calibration, predictions, verdict, held_out_rows(trainer, prepared, outputs) if with_features else {})
 
 
-def find_shortcuts(network: Network, task: Task, held_out: dict[str, HeldOut], honest: Sequence[Cue] = ()) -> Discovery:
+def find_shortcuts(
+    network: Network, task: Task, held_out: dict[str, HeldOut], honest: Sequence[Cue], advisers: Advisers
+) -> Discovery:
     """Search the rows of a finished run, which this never fails."""
     name = "all" if len(held_out) == len(task.splits) else " and ".join(held_out)
     try:
-        return discover(_audited(network, task, name, held_out), honest=honest)
+        return discover(_audited(network, task, name, held_out), honest=honest, advisers=advisers)
     except Exception as error:
         logger.warning("The search for shortcuts failed (%s). Try `hf-margctrl audit`.", printable(repr(error)))
         counts: dict[str, Any] = dict.fromkeys(("tried", "tested", "found_on", "measured_on"), 0)

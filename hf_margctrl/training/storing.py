@@ -1,5 +1,8 @@
 """Writing a finished run into its folder."""
 
+from collections.abc import Sequence
+
+from hf_margctrl.auditing.attribution import Looker
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.cues.marks import MarksCue
 from hf_margctrl.data.examples import examples_from
@@ -10,6 +13,7 @@ from hf_margctrl.models.saving import save_classifier
 from hf_margctrl.report.curves import CURVES_FILE, plot_curves
 from hf_margctrl.report.marks import MARKS_FILE, write_rows_to_mark
 from hf_margctrl.report.page import REPORT_FILE, write_report
+from hf_margctrl.report.page.example import Change
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.records import Results
 from hf_margctrl.results.stored import (
@@ -29,7 +33,9 @@ def store_run(
     task: Task,
     to_mark: MarksCue | None,
     card_examples: bool,
+    changes: Sequence[Change] | None,
 ) -> None:
+    """With None for `changes`, the report has no heat maps at all."""
     folder.remove_replaced_run()
     files, example_of = save_classifier(network.model, network.processor, folder.path), examples_from(task)
     files += [PREDICTIONS_FILE, CARD_FILE, RESULTS_FILE, REPORT_FILE]
@@ -43,6 +49,7 @@ def store_run(
         files.append(CURVES_FILE)
     results.files = files
     results.point_specs_at(folder.path)
-    write_report(folder.path, results, predictions, example_of)
+    look_at = None if changes is None else Looker(network, task, task.label_names)
+    write_report(folder.path, results, predictions, example_of, look_at, changes or ())
     examples = choose_examples(results, predictions, example_of) if card_examples else None
     write_results(folder.path, write_card(folder.path, results, examples))

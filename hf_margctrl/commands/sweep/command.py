@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,9 @@ from hf_margctrl.commands.sweep.runner import Runner
 from hf_margctrl.commands.sweep.space import Space, given_spaces, trial_parameters
 from hf_margctrl.commands.sweep.study import (
     SharedStudy,
-    began_with_the_pooler,
     claim_folder,
     open_storage,
+    stored_ways,
     study_identity,
 )
 from hf_margctrl.commands.sweep.trials import Record, Run, Trial, digest, shared_flags
@@ -56,7 +57,9 @@ def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float)
         keep_freed_memory()
     prepared = prepare(settings, join_processes(given).device, task)
     search = _plan_search(settings, prepared, given, spaces)
-    prepared.pools_by_mean &= not began_with_the_pooler(folder, study_identity(settings, prepared, search.rules))
+    if ways := stored_ways(folder, study_identity(settings, prepared, search.rules)):
+        prepared.go_on_as(ways)
+        search = _plan_search(settings, prepared, given, spaces)
     identity = study_identity(settings, prepared, search.rules)
     claim_folder(folder, identity, settings.overwrite_output_dir)
     study = SharedStudy(open_storage(settings.storage, folder), digest(identity), search.rules)
@@ -113,6 +116,8 @@ def _plan_search(
     for name in settings.report_by:
         if name not in searched:
             raise unknown("setting in --report_by:", name, searched)
+    if prepared.regime in ("image", "text"):  # `train` has the default of one method, and a sweep that of all
+        settings = replace(settings, fit_head=prepared.fits_head)
     return Search(settings, rules, trials)
 
 

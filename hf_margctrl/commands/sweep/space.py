@@ -119,6 +119,9 @@ def trial_parameters(
         candidates = list(islice(_draws(space), MOST_DRAWS_PER_TRIAL * budget if len(lists) == len(space) else budget))
         # The first trial is what `train` does unasked, so that a small budget cannot lose to the defaults.
         candidates[0] |= {name: defaults[name] for name in space if name not in own}
+        if preset_for(prepared, choice, own) != preset_for(prepared, choice, choice.hyperparameters):
+            # Naming one of the loss's hyperparameters would turn its class-dependent preset off.
+            candidates[0] = {name: value for name, value in candidates[0].items() if name not in choice.hyperparameters}
     resolved = [
         {name: v.resolve(prepared.class_sizes) if isinstance(v, ByFrequency) else v for name, v in candidate.items()}
         for candidate in candidates

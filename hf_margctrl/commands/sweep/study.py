@@ -26,6 +26,7 @@ from hf_margctrl.settings.training import PLAN_FLAGS
 from hf_margctrl.training.preparation import Prepared
 
 STUDY_FORMAT = 1
+FIRST_WAYS = {"pools_by_mean": False, "fits_head": False, "presets": 1}
 IDENTITY_FILE = "study.json"
 JOURNAL_FILE = "journal.log"
 HEARTBEAT_SECONDS, SILENT_SECONDS_UNTIL_DEAD = 30, 300
@@ -41,13 +42,14 @@ def study_identity(settings: SweepSettings, prepared: Prepared, rules: Sequence[
         "data": data_digest(prepared.raw_splits.values()),
         "select": list(rules),
         "format_version": STUDY_FORMAT,
-        **({"pools_by_mean": True} if prepared.pools_by_mean else {}),
+        **{name: value for name, value in prepared.ways.items() if value != FIRST_WAYS[name]},
     }
 
 
-def began_with_the_pooler(folder: Path, identity: Mapping[str, Any]) -> bool:
-    """Such a sweep goes on with it, so that its trials stay comparable."""
-    return _stored_identity(folder) == {name: value for name, value in identity.items() if name != "pools_by_mean"}
+def stored_ways(folder: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
+    """If the folder holds this same sweep. It goes on as it began, so that its trials stay comparable."""
+    stored = _stored_identity(folder)
+    return stored if isinstance(stored, dict) and stored | FIRST_WAYS == dict(identity) | FIRST_WAYS else None
 
 
 def _stored_identity(folder: Path) -> Any:

@@ -2,7 +2,8 @@
 
 import base64
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import jinja2
 from hf_margctrl.data.examples import ExampleOf
 from hf_margctrl.files import atomic_path
 from hf_margctrl.report import wording
-from hf_margctrl.report.page.example import excerpt
+from hf_margctrl.report.page.example import Change, LookAt, excerpt
 from hf_margctrl.report.page.groups import group_charts
 from hf_margctrl.report.page.histograms import margin_histograms
 from hf_margctrl.report.page.lines import training_curves
@@ -48,19 +49,26 @@ def write_report(
     results: Mapping[str, Any],
     predictions: Mapping[str, SplitPredictions],
     example_of: ExampleOf | None = None,
+    look_at: LookAt | None = None,
+    changes: Sequence[Change] = (),
 ) -> None:
     """Write the page of a `train`, `audit` or `compare` run.
 
-    `predictions` is by split, or for `compare` by run. `example_of(row_id)` gives a row's text or thumbnail.
+    `predictions` is by split, or for `compare` by run. `example_of(row_id)` gives a row's text or thumbnail, and
+    `look_at` what the model goes by in it.
     """
-    page = render_report(Results.of(results), predictions, example_of)
+    page = render_report(Results.of(results), predictions, example_of, look_at, changes)
     _set_aside_if_not_ours(folder / REPORT_FILE)
     with atomic_path(folder / REPORT_FILE) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")  # a file's name may not be valid Unicode
 
 
 def render_report(
-    results: Results, predictions: Mapping[str, SplitPredictions], example_of: ExampleOf | None = None
+    results: Results,
+    predictions: Mapping[str, SplitPredictions],
+    example_of: ExampleOf | None = None,
+    look_at: LookAt | None = None,
+    changes: Sequence[Change] = (),
 ) -> str:
     models = scored_models(results, predictions)
     return TEMPLATES.get_template("report.html.jinja").render(
@@ -74,6 +82,8 @@ def render_report(
         mistakes=worst_group_mistakes(models[0]) if example_of else [],
         label_errors=label_errors(models),
         example_of=example_of or (lambda row_id: None),
+        look_at=cache(look_at or (lambda row_id, word: None)),
+        changes=changes,
     )
 
 

@@ -1,0 +1,36 @@
+"""The head that fine-tuning starts from. A random one would first distort the features (Kumar et al. 2022)."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from hf_margctrl.auditing.search import sample_rows
+from hf_margctrl.data.batches import Rows
+from hf_margctrl.heads.probes import Probes
+from hf_margctrl.losses.configured import ConfiguredLoss
+from hf_margctrl.metrics.groups import Groups
+from hf_margctrl.models.heads import Head
+
+MOST_ROWS = 10_000
+PENALTIES = (0.3, 3e-2, 3e-3)
+
+
+def fitted_head(
+    rows: Rows, features_of: Callable[[Rows], np.ndarray], like: Head, balance: str, loss: ConfiguredLoss
+) -> torch.Tensor:
+    """(classes, width + 1), with the penalty that gives these rows the least loss when they are held out."""
+    labels = cells = rows.known_labels
+    if balance == "group" and rows.attributes:
+        cells = Groups.of(labels, rows.attributes.disjoint()).numbers
+    sampled = sample_rows(cells, MOST_ROWS)
+    weights = 1 / np.bincount(cells[sampled])[cells[sampled]]
+    if balance == "none":
+        weights *= np.bincount(cells)[cells[sampled]]
+    labels = labels[sampled]
+    probes = Probes(
+        features_of(rows.select(sampled)), labels, len(like.weight), like.bias is not None, 0, like.weight.device
+    )
+    fits = [probes.fit(penalty, row_weights=weights, margin_loss=loss) for penalty in PENALTIES]
+    losses = [weights @ loss(torch.as_tensor(logits), torch.as_tensor(labels)).numpy() for _, logits in fits]
+    return torch.as_tensor(fits[int(np.argmin(losses))][0], dtype=torch.float32)
