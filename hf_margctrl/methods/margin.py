@@ -35,7 +35,7 @@ class SDConfig(MethodConfig):
     title="Sigma-damp",
     paper=PULI,
     margin_loss="sigma_damp",
-    uneven_classes={"temperature": ByFrequency(4.0, 20.0), "class_scale": ByFrequency(1.0, 1.0)},
+    uneven_classes={"temperature": ByFrequency(3.0, 20.0), "class_scale": ByFrequency(1.0, 1.0)},
 )
 class SigmaDampConfig(MethodConfig):
     """log(1 + exp(-m * sigmoid(-m / temperature))), or with `class_scale` the paper's class-dependent form."""

@@ -71,10 +71,11 @@ TOP_BLOCKS: dict[str, dict[str, Any]] = {
         "eval_strategy": "steps",
         "eval_steps": 0.25,
     },
-    "text": {},
+    "text": {"num_train_epochs": 2, "eval_steps": 0.25},
 }
 # A small dataset gets more epochs, so that it has at least this many steps.
 FEWEST_STEPS = {"head": 600, "image": 100, "text": 150, "scratch": 1500}
+FEWEST_STEPS_AFTER_A_FIT = 75
 # A repair starts from a model that knows the task, and should move it no further than it must.
 REPAIR_EPOCHS, FEWEST_REPAIR_STEPS = {"text": 2, "image": 3}, 60
 # Behind BatchNorm only a step's size relative to the weights matters, and checkpoints differ tenfold in weight scale.
@@ -97,7 +98,8 @@ def preset_for(prepared: Prepared, choice: Choice, given: Collection[str] = ()) 
     if max(sizes) > SEVERE_IMBALANCE * min(sizes):
         preset["balance"] = "class"
     steps_per_epoch = math.ceil(sum(sizes) / preset["per_device_train_batch_size"])
-    preset["num_train_epochs"] = max(preset["num_train_epochs"], math.ceil(FEWEST_STEPS[regime] / steps_per_epoch))
+    fewest = FEWEST_STEPS_AFTER_A_FIT if prepared.fits_head else FEWEST_STEPS[regime]
+    preset["num_train_epochs"] = max(preset["num_train_epochs"], math.ceil(fewest / steps_per_epoch))
     if network := prepared.blueprint.network:
         preset |= network.presets
     if prepared.keeps_head and regime in REPAIR_EPOCHS:

@@ -50,4 +50,6 @@ if __name__ == "__main__":
     given = parser.parse_args()
     for backbone, mode in product(given.backbones, given.modes):
         for fit_head in [None] if mode == "frozen" else [True, False]:
-            print(backbone, mode, f"{fit_head=}:", measure(given.data_root, backbone, mode, fit_head=fit_head), flush=True)
+            print(
+                backbone, mode, f"{fit_head=}:", measure(given.data_root, backbone, mode, fit_head=fit_head), flush=True
+            )

@@ -42,7 +42,7 @@ def run(task: Task, method: str, seed: int, part: str, shows_groups: bool) -> di
     is_validation = np.random.default_rng(seed).permutation(len(rows)) < len(rows) // 5
     splits = {"train": rows[~is_validation], "validation": rows[is_validation], "test": scored}
     data = DatasetDict({name: Dataset.from_pandas(own, preserve_index=False) for name, own in splits.items()})
-    flags |= {"group_columns": ["group"]} if shows_groups else {"discover": False}
+    flags |= {"discover": False, "heat_maps": False} | ({"group_columns": ["group"]} if shows_groups else {})
     started = time.monotonic()
     result = mc.train(data, seed=seed, disable_tqdm=True, **task.flags, **flags)
     ours, verdict = result.splits["test"], result.verdict
@@ -54,7 +54,7 @@ def run(task: Task, method: str, seed: int, part: str, shows_groups: bool) -> di
     }
     if verdict:
         record |= {"erm_worst": verdict.erm.worst_accuracy, "erm_accuracy": verdict.erm.accuracy}
-        record |= {"outcome": verdict.outcome, "text": verdict.text}
+        record |= {"outcome": verdict.outcome, "text": verdict.text, "chosen": result.record["auto"]["chosen"]}
         record |= {key: [one["name"] for one in verdict.get(key, [])] for key in ("trained_out", "suspects")}
     return record
 

@@ -7,6 +7,7 @@ default, and score `--rows final` once. `--controls` runs the tasks that have no
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -17,13 +18,17 @@ OURS = {"auto": "`auto`", "named": "named", "marked": "40 marked"}
 
 
 def records_of(options: argparse.Namespace) -> pd.DataFrame:
-    records = []
+    records, layers = [], f"_top{options.train_layers}" if options.train_layers else ""
     for seed in options.seeds or range(20 if options.controls else 3):
         for name in options.tasks or (CONTROLS if options.controls else TASKS):
             task = make_task(name, options.data_root, seed)
+            if options.train_layers:
+                task = replace(
+                    task, flags=task.flags | {"freeze_backbone": False, "train_layers": options.train_layers}
+                )
             for method in ["auto"] if options.controls else options.methods:
                 if method != "dealt" or task.dealt is not None:
-                    path = options.output_dir / f"{options.rows}_{name}_{method}_{seed}.json"
+                    path = options.output_dir / f"{options.rows}_{name}{layers}_{method}_{seed}.json"
                     record = stored_or_run(path, task, method, seed, options.rows, not options.controls)
                     records.append({"task": name, "method": method, "seed": seed} | record)
     return pd.DataFrame(records)
@@ -44,6 +49,14 @@ def suite_table(records: pd.DataFrame) -> list[list[str]]:
     return [*lines, ["share of the gap", "", *(f"**{share:.0%}**" for share in shares.mean()), ""]]
 
 
+def auto_table(records: pd.DataFrame) -> list[list[str]]:
+    lines = [["task", "ERM", "`auto`", "minutes"]]
+    for task, runs in records[records["method"] == "auto"].groupby("task", sort=False):
+        scores = (f"{100 * runs[key].mean():.1f} ± {100 * runs[key].std():.1f}" for key in ("erm_worst", "worst"))
+        lines.append([task, *scores, f"{runs['seconds'].max() / 60:.0f}"])
+    return lines
+
+
 def controls_table(records: pd.DataFrame) -> list[list[str]]:
     lines = [["control", 'says "better"', "changes the model", "mean loss in accuracy"]]
     for task, runs in records.groupby("task", sort=False):
@@ -60,12 +73,14 @@ def main() -> None:
     parser.add_argument("--controls", action="store_true")
     parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *CONTROLS])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--train_layers", type=int, help="fine-tune so many top blocks, not the head alone")
     parser.add_argument("--seeds", type=int, nargs="+", help="default: 3 seeds, and 20 for the controls")
     options = parser.parse_args()
     options.output_dir.mkdir(parents=True, exist_ok=True)
     records = records_of(options)
-    if options.controls or ("auto" in options.methods and set(ORACLES) & set(options.methods)):
-        header, *lines = (controls_table if options.controls else suite_table)(records)
+    has_oracle = set(ORACLES) & set(options.methods)
+    if options.controls or "auto" in options.methods:
+        header, *lines = (controls_table if options.controls else suite_table if has_oracle else auto_table)(records)
         print(*(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines]), sep="\n")
 
 
