@@ -128,7 +128,7 @@ def _heated(pixels: np.ndarray, maps: Sequence[np.ndarray]) -> bytes:
         own.size * np.asarray(Image.fromarray(own).resize(image.size, Image.Resampling.BILINEAR)) for own in maps
     )
     heat = gaussian_filter(heat, THUMBNAIL_SIDE / 32)
-    opacity = MOST_OPACITY * heat.clip(0) / (np.abs(heat).max() or 1)
+    opacity = MOST_OPACITY * (heat / (np.quantile(np.abs(heat), 0.98) or 1)).clip(0, 1)
     image.paste(HEAT, mask=Image.fromarray((255 * opacity).astype(np.uint8)))
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=80)

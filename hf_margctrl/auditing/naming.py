@@ -13,9 +13,9 @@ from hf_margctrl.cues.concepts import ConceptCue
 from hf_margctrl.cues.vocabulary import DESCRIPTIONS
 from hf_margctrl.results.records import Description, Naming
 
-IMAGES_OF_A_SIDE, FEWEST_OF_A_SIDE = 16, 8
-# With 16 images a side, the best of the descriptions reaches about 0.8 by chance.
-LEAST_SEPARATION = 0.85
+IMAGES_OF_A_SIDE, FEWEST_OF_A_SIDE = 24, 8
+# With so many, the best of the descriptions reaches about 0.75 by chance. With fewer it must pass a higher bar.
+LEAST_SEPARATION, STANDARD_ERRORS = 0.8, 3.2
 MOST_LISTED, MOST_IN_A_NAME = 5, 2
 NEARLY_AS_GOOD = 0.7  # of the best description's score, for another to be in the name
 MOST_VALUES_NAMED = 4
@@ -98,7 +98,8 @@ class Namer:
         """By how much likelier a description is on one side, where it is so for nearly every pair of images."""
         separations = np.array([separation(*own) for own in zip(high.T, low.T, strict=True)])
         scores, texts = (high.mean(axis=0) - low.mean(axis=0)) * (2 * separations - 1), list(self._kinds)
-        best = [one for one in np.argsort(-scores) if separations[one] >= LEAST_SEPARATION][:MOST_LISTED]
+        bar = max(LEAST_SEPARATION, 0.5 + STANDARD_ERRORS * np.sqrt((2 * len(high) + 1) / 12) / len(high))
+        best = [one for one in np.argsort(-scores) if separations[one] >= bar][:MOST_LISTED]
         return [
             (
                 Description(text=texts[one], spec=ConceptCue.of(texts[one]).spec, separation=float(separations[one])),

@@ -8,7 +8,7 @@ def _listed(text: str) -> tuple[str, ...]:
 # By what they describe. An image cue is named by descriptions of one of these kinds.
 DESCRIPTIONS = {
     "scenery": _listed("""
-        water, the sea, a lake, a river, a beach, a harbour, a marsh, underwater, a swimming pool, a waterfall,
+        water, the sea, a lake, a river, a beach, a harbour, a marsh, underwater, a pond, a waterfall,
         a forest, trees, bamboo, a jungle, leaves, branches, grass, a meadow, a field of crops, a garden, flowers,
         a desert, sand, mud, rocks, mountains, snow, ice, a cave, the sky, clouds, a farm, a zoo, a park,
         a city street, a motorway, a car park, a railway, an airport, a building site, a stadium, a village,

@@ -50,7 +50,7 @@ def noisy_labels(folder: Path, data: Path, seed: int, generator: np.random.Gener
 
 
 def fallible_words(folder: Path, data: Path, seed: int, generator: np.random.Generator) -> dict[str, Any]:
-    """Three words each give the class four times in five. Such honest evidence looks just like a shortcut."""
+    """Three words each give the class four times in five. Only their meaning tells them from shortcuts."""
     labels = generator.integers(2, size=N_ROWS)
     said = labels[:, None] ^ (generator.random((N_ROWS, 3)) < 0.2)
     texts = [
