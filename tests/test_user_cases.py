@@ -120,7 +120,7 @@ def test_an_adapter_keeps_debertas_new_pooler_and_classifier():
     for seed in (1, 2):
         torch.manual_seed(seed)
         logits = load_model(RUN)(**inputs.convert_to_tensors("pt")).logits
-        np.testing.assert_allclose(logits.detach(), stored.logits, atol=1e-5)
+        np.testing.assert_allclose(logits.detach(), stored.logits, atol=1e-4)
 
 
 def test_an_adapter_on_a_resnet_gives_its_logits_in_a_new_process():

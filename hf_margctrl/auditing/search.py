@@ -184,8 +184,9 @@ def telling_words(
     leads = [class_leads(cue.holds(evidence)[rows], labels[rows]) for cue in common]
     phrases: list[WordCue] = []
     for cue, lead in sorted(zip(common, leads, strict=True), key=lambda pair: -pair[1].max()):
-        if lead.max() >= least and not any(cue.spans(one.words[0]) or one.spans(cue.words[0]) for one in phrases):
-            phrase = cue.whole_phrase(evidence, evidence.mask(rows))
+        if lead.max() < least or any(map(cue.nests_with, phrases)):
+            continue
+        if not any(map((phrase := cue.whole_phrase(evidence, evidence.mask(rows))).nests_with, phrases)):
             phrases.append(phrase)
             yield Candidate(phrase, int(lead.argmax()), phrase.holds(evidence), is_telling=True)
 

@@ -68,6 +68,10 @@ class WordCue(TextCue, stored_as="words"):
                 spans.append((matches[start].start(), matches[start - length - 1].end()))
         return spans
 
+    def nests_with(self, other: "WordCue") -> bool:
+        """Whether one stands inside the other."""
+        return any(map(self.spans, other.words)) or any(map(other.spans, self.words))
+
     @property
     def spec(self) -> str:
         return "words:" + ",".join(re.sub(r"[\\,]", r"\\\g<0>", word) for word in self.words)

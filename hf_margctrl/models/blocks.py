@@ -76,12 +76,12 @@ def accept_block_inputs(model: nn.Module, cut: Cut) -> None:
     for name, stand_in in cut.skipped.items():
         module = model.get_submodule(name)
         vars(module)["forward"] = partial(_unless_given, module, *stand_in)
-    vars(model)["_takes_block_inputs"] = model.register_forward_pre_hook(_take_block_inputs, with_kwargs=True)
+    vars(model)["block_inputs_hook"] = model.register_forward_pre_hook(_take_block_inputs, with_kwargs=True)
 
 
 def restore_forward(model: nn.Module) -> None:
     """Have every module run its class's own code again."""
-    if handle := vars(model).pop("_takes_block_inputs", None):
+    if handle := vars(model).pop("block_inputs_hook", None):
         handle.remove()
     vars(model).pop("holds_frozen_statistics", None)
     for module in model.modules():

@@ -20,14 +20,14 @@ SIGNATURE = "来自我的手机"  # "from my phone", in characters that are all 
 
 def trained_on_first(rows: pd.DataFrame, n_rows: int, **flags: object) -> dict:
     splits = np.where(np.arange(len(rows)) < n_rows, "train", "test")
-    return {"model": mc.train(rows.assign(split=splits), max_length=128, **flags, **QUIET), "data": rows[n_rows:]}
+    return {"model": mc.train(rows.assign(split=splits), max_length=128, **flags, **QUIET), "dataset": rows[n_rows:]}
 
 
 def hatexplain(root: Path) -> dict:
     """The data has no splits of its own, so `audit --dataset hatexplain` would include the rows that were trained on."""
     source = {"data_dir": str(root / "hatexplain")}
     rows = load_task(dataset="hatexplain", **source).splits["test"].select_columns(["text", "label"])
-    return {"model": mc.train("hatexplain", **source, **MINILM, **QUIET), "data": rows}
+    return {"model": mc.train("hatexplain", **source, **MINILM, **QUIET), "dataset": rows}
 
 
 def chinese(root: Path) -> dict:

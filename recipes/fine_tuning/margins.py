@@ -19,7 +19,7 @@ import tasks
 
 N_TRAIN, N_VALIDATION, N_TEST_OF_A_GROUP = 1500, 800, 250
 LOSSES = "--loss erm sd sigma-damp sigma-stitch marg-log"
-TEXT = f"{LOSSES} jtt cnc --model {tasks.MINILM['model']} --train_layers 2 --max_length 64 --trials 2"
+TEXT = f"{LOSSES} jtt cnc --model {tasks.MINILM['model']} --train_layers 2 --max_length 64 --trials 2 --seeds 0 1"
 
 
 def waterbirds(root: Path) -> pd.DataFrame:

@@ -50,6 +50,7 @@ def test_every_kind_survives_json_and_gives_the_same_values():
         categories={"site": Values(["a", "b"], rows, places)},
         numbers={"age": generator.uniform(size=400)},
         texts=["x " * (1 + row % 5) + "y" * place for row, place in enumerate(places)],
+        pairs=[("x y", "x" if place else "not z") for place in places],
         colours=colours,
         measures=measures,
         features=features,
@@ -61,6 +62,7 @@ def test_every_kind_survives_json_and_gives_the_same_values():
     cues += [*infer_cues(features, labels, 2, 0), ColumnCue.of("age").binned_for(evidence), cue_of_spec("regex:y")]
     cues += [replace(cue_of_spec("concept:land|sea"), model="encoder", axes=np.eye(2, 24))]
     cues += [MarksCue("marks", "marks", "marks", ("3", "7"), ("land", "sea"))]
+    cues += map(cue_of_spec, ("pair:negation", "pair:overlap=0.5"))
     assert {type(cue) for cue in cues} == set(Cue._types.values())
     for cue in cues:
         read = Cue.from_json(json.loads(json.dumps(cue.to_json(), allow_nan=False)))

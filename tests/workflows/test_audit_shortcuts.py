@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from scipy.stats import binomtest
 
+from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
@@ -139,7 +140,7 @@ def test_stored_text_is_searched_and_saved_without_torch_and_printed_harmlessly(
     table[["label", "pred", "text"]].to_parquet("rows.parquet")
     script = (
         "import sys; from hf_margctrl.cli import main;"
-        "assert main('audit --predictions rows.parquet --save_groups'.split()) == 0;"
+        "assert main('audit --predictions rows.parquet --save_groups --zero_shot_model none'.split()) == 0;"
         "assert not {'torch', 'transformers', 'datasets', 'sklearn'} & set(sys.modules)"
     )
     printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
@@ -185,8 +186,8 @@ def test_the_columns_behind_a_benchmarks_hidden_groups_are_not_searched_and_a_ru
     task = load_task(dataset="linear", group_columns=["none"])
     inputs = np.array(task.splits["test"]["inputs"][:])
     scored = (inputs[:, 0] > 0).astype(int), np.stack([0 * inputs[:, 0], inputs[:, 0]], axis=1)
-    entry = find_shortcuts(Network(None, None), task, {"test": HeldOut(*scored, inputs[:, :5])})
+    entry = find_shortcuts(Network(None, None), task, {"test": HeldOut(*scored, inputs[:, :5])}, [], Advisers())
     assert entry["ignored_columns"] and "failed" not in entry
     assert all(found["kind"] == "slice" for found in entry["found"] + entry["weak_spots"])
-    broken = find_shortcuts(Network(None, None), task, {"test": HeldOut(*scored, inputs * np.nan)})
+    broken = find_shortcuts(Network(None, None), task, {"test": HeldOut(*scored, inputs * np.nan)}, [], Advisers())
     assert broken["found"] == [] and broken["failed"]

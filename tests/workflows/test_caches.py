@@ -42,9 +42,10 @@ def test_features_are_shared_until_an_image_the_model_or_its_preprocessing_chang
 
 
 def test_the_image_cache_changes_no_result_and_one_flag_turns_it_off(tmp_path, image_flags, cache):
-    tiny.train(tmp_path / "plain", *image_flags, *QUICK, "--fast_path", "false")
+    flags = [*image_flags, *QUICK, "--fit_head", "false"]  # a fitted head would cache features
+    tiny.train(tmp_path / "plain", *flags, "--fast_path", "false")
     assert stored_rows(cache) == 0
-    tiny.train(tmp_path / "fast", *image_flags, *QUICK)
+    tiny.train(tmp_path / "fast", *flags)
     assert stored_rows(cache) == 100
     torch.testing.assert_close(*(read_predictions(tmp_path / name)["test"].logits for name in ("fast", "plain")))
 

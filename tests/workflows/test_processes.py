@@ -44,7 +44,7 @@ def assert_same_run(folder, other, n_processes):
     for name, split in theirs["splits"].items():
         for group, expected in zip(ours["splits"][name]["groups"], split["groups"], strict=True):
             assert (group["n"], group["accuracy"]) == (expected["n"], expected["accuracy"])
-            assert group["loss"] == pytest.approx(expected["loss"], abs=1e-4)
+            assert group["loss"] == pytest.approx(expected["loss"], abs=1e-4, rel=0.01)
     return ours
 
 

@@ -11,6 +11,7 @@ max_length: 220
 balance: none
 lr_scheduler_type: constant
 warmup_steps: 0
+fit_head: false
 max_grad_norm: 0
 eval_strategy: epoch
 
