@@ -2,25 +2,28 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hf_margctrl.api.objects import classifier_of, is_name, is_network, name_for, take_cues
-from hf_margctrl.api.results import AuditResult, Result, model_in, scratch_unless
+from hf_margctrl.api.results import AuditResult, Result, lasting_events_folder, model_in, scratch_unless
 from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.attribution import Looker
 from hf_margctrl.auditing.data import SearchedData, data_of_task
+from hf_margctrl.auditing.each_label import discover_in
 from hf_margctrl.auditing.labels import check_map
-from hf_margctrl.auditing.model import run_over
+from hf_margctrl.auditing.model import run_over, saved_thresholds
 from hf_margctrl.auditing.named import fitted_to, group_columns_for
 from hf_margctrl.auditing.saved_groups import save_groups
-from hf_margctrl.auditing.scoring import apply_gate, scores_of
+from hf_margctrl.auditing.scoring import apply_gate, apply_gates, scores_of
 from hf_margctrl.auditing.search import KINDS
-from hf_margctrl.auditing.shortcuts import Audited, discover
+from hf_margctrl.auditing.shortcuts import Audited
 from hf_margctrl.auditing.stored import rows_of_run, rows_of_table, run_folder_at
 from hf_margctrl.auditing.table import as_one_table
+from hf_margctrl.auditing.thresholds import positive_label_of, thresholds_for
 from hf_margctrl.cues import Cue
 from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.data.task import Task
@@ -42,10 +45,6 @@ logger = logging.getLogger(__name__)
 
 UNKNOWN_MODEL = {"hub_id": None, "pipeline_tag": None}
 UNKNOWN_DATASET: dict[str, Any] = {"hub_id": None, "kind": None, "notes": [], "warnings": [], "skipped_rows": {}}
-TABLE_FLAGS = (
-    *("split", "label_column", "label_names", "label_map", "prediction_column", "split_column"),
-    *("group_columns", "group_bins", "text_column", "image_column"),
-)
 
 
 def run_audit(
@@ -63,30 +62,44 @@ def run_audit(
         from hf_margctrl.hub.model_index import add_to_card, check_card
 
         check_card(settings.model_card)
+    if settings.report_to:
+        from hf_margctrl.trainers.support.trackers import new_trackers, send_to_trackers
+
+        new_trackers(settings.report_to)
     classifier = look_at = None
     if predictions is None:
         task, split = _read_task(model, data, settings)
         has_groups = bool(task.group_columns)
+        positive = positive_label_of(
+            settings, task.label_names, is_multi_label=task.is_multi_label, is_needed=bool(settings.gate)
+        )
         searched, cues, honest = _plan_search(data_of_task(task), cues, honest, settings)
         kinds = _kinds(settings, has_groups)
         wants_slices = "slice" in {*kinds, *(cue.kind for cue in [*cues, *honest])} & set(task.modality.cue_kinds)
         classifier = classifier_of(model, processor, settings.max_length, settings.trust_remote_code)
-        audited = run_over(classifier, task, split, settings.label_map, wants_slices)
-        if settings.heat_maps and audited.match:
+        read: Callable[..., Audited] = partial(
+            run_over, classifier, task, label_map=settings.label_map, positive_label=positive
+        )
+        audited = read(split, with_features=wants_slices)
+        saved = saved_thresholds(classifier, audited.match) if audited.match else {}
+        if settings.heat_maps and audited.match and not task.is_multi_label:
             classes = [task.label_names[own] if own >= 0 else "another class" for own in audited.match.targets]
             look_at = Looker(classifier, task, classes)
         described = {"model": {"name": classifier.name, "hub_id": classifier.hub_id}, "dataset": task.describe()}
     else:
-        audited, described = _read_predictions(predictions, settings)
+        read, described = _reader_of_predictions(predictions, settings)
+        audited, saved = read(settings.split), {}
         searched, cues, honest = _plan_search(audited.data, cues, honest, settings)
         kinds = _kinds(settings, bool(audited.rows.group_columns))
     audited.data = searched
+    audited.rows = audited.rows.at(thresholds_for(settings, audited.rows, lambda: read("validation").rows, saved))
     if cues and not audited.rows.group_columns:
         audited.rows.group_columns = group_columns_for(cues, [audited.values_of(cue) for cue in cues])
 
     rows = audited.rows
     grouping = {
-        "label_names": list(rows.label_names),
+        "label_names": list(rows.label_names[1::2] if rows.is_multi_label else rows.label_names),
+        "multi_label": rows.is_multi_label,
         "group_columns": list(rows.group_columns),
         "group_mode": rows.group_mode,
     }
@@ -100,21 +113,26 @@ def run_audit(
             "splits": {audited.split: scores_of(audited)},
         }
     )
+    if settings.target_fpr is not None and audited.split == "validation":
+        results.splits["validation"].warnings.append("The threshold was chosen on these rows, which flatters it.")
     if kinds or cues:
         options: dict[str, Any] = {
             "confirm": settings.confirm,
             "seed": settings.split_seed,
             "advisers": Advisers.of(settings),
         }
-        results.shortcuts = discover(audited, kinds=kinds, named=cues, honest=honest, **options)
+        results.shortcuts = discover_in(audited, kinds=kinds, named=cues, honest=honest, **options)
     with scratch_unless(folder) as place:
         _store(place, results, audited, look_at, settings.save_groups, started)
     result = AuditResult(place, is_scratch=folder is None, classifier=classifier)
     if settings.model_card:
         add_to_card(settings.model_card, results)
         logger.info("The scores are in the model-index of %s", settings.model_card)
+    if settings.report_to:
+        send_to_trackers(settings.report_to, results, folder / "runs" if folder else lasting_events_folder("audit"))
     if settings.fail_under is not None:
         apply_gate(results.splits[audited.split], settings.fail_under, result)
+    apply_gates(results.splits[audited.split], settings.gates, result)
     return result
 
 
@@ -150,30 +168,38 @@ def _read_task(model: Any, data: Any, settings: AuditSettings) -> tuple[Task, st
             f"The {split} split has no {', '.join(task.group_columns)}. Choose another --split, or pass "
             "--group_columns none."
         )
+    if settings.target_fpr is not None and "validation" not in task.splits:
+        raise InputError("--target_fpr chooses on a validation split. Give --validation_file too, or a --threshold.")
     check_map(settings.label_map, task.label_names)
     return task, split
 
 
-def _read_predictions(source: Any, settings: AuditSettings) -> tuple[Audited, dict[str, Any]]:
-    path = Path(source).expanduser() if is_name(source) else None
-    if path and (run := run_folder_at(path)):
+def _reader_of_predictions(source: Any, settings: AuditSettings) -> tuple[Callable[..., Audited], dict[str, Any]]:
+    """A function from a split's name to its rows, and what the first that it reads says of the model and the data."""
+    path, described = Path(source).expanduser() if is_name(source) else None, dict[str, Any]()
+    if run := path and run_folder_at(path):
         if settings.label_map:
             raise InputError(f"The predictions in {run} are stored as the data's own classes. Leave out --label_map.")
-        audited = rows_of_run(run, settings.split, settings.group_columns, settings.group_bins)
         stored = read_results(run) if (run / RESULTS_FILE).exists() else {}
-        described = {key: stored.get(key) or {"name": run.resolve().name} for key in ("model", "dataset")}
+        described |= {key: stored.get(key) or {"name": run.resolve().name} for key in ("model", "dataset")}
+    elif path:
+        table = read_table(path, **settings.table_keywords())
     else:
-        if path:
-            table = read_table(path, **settings.table_keywords())
-        else:
-            from hf_margctrl.data.read.objects import read_object
+        from hf_margctrl.data.read.objects import read_object
 
-            table = as_one_table(read_object(source))
-        columns = {name: getattr(settings, name) for name in TABLE_FLAGS}
-        audited, column, notes = rows_of_table(table, path.parent if path else Path(), **columns)
-        described = {"model": {"name": column}, "dataset": {"name": path.name if path else name_for(source), **notes}}
-    audited.rows = replace(audited.rows, group_mode=settings.group_mode or audited.rows.group_mode)
-    return audited, described
+        table = as_one_table(read_object(source))
+
+    def read(split: str | None) -> Audited:
+        if run:
+            audited = rows_of_run(run, split, settings)
+        else:
+            audited, name, notes = rows_of_table(table, path.parent if path else Path(), split, settings)
+            described.setdefault("model", {"name": name})
+            described.setdefault("dataset", {"name": path.name if path else name_for(source), **notes})
+        audited.rows = replace(audited.rows, group_mode=settings.group_mode or audited.rows.group_mode)
+        return audited
+
+    return read, described
 
 
 def _plan_search(

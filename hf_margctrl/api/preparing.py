@@ -32,7 +32,7 @@ def prepare(
             repaired.name, given.config, repaired.processor, model=given, source=repaired.hub_id
         )
     else:
-        options = {"image_size": settings.image_size, "trust_remote_code": settings.trust_remote_code}
+        options = {name: getattr(settings, name) for name in ("image_size", "max_length", "trust_remote_code")}
         blueprint = blueprint_for(task, model or settings.model, **options)
     methods = [choice.method for choice in settings.choices]
     # The others rest on what a model gets wrong early on, or on rows that its head has not seen.

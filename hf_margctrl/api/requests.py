@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hf_margctrl.api.objects import is_name, is_network, name_for, take_cues
-from hf_margctrl.api.results import RepairResult, TrainResult, model_in, scratch_unless
+from hf_margctrl.api.results import RepairResult, TrainResult, lasting_events_folder, model_in, scratch_unless
 from hf_margctrl.auditing.data import data_of_task
 from hf_margctrl.auditing.labels import check_map
 from hf_margctrl.auditing.named import fitted_to
+from hf_margctrl.auditing.thresholds import positive_label_of
 from hf_margctrl.cues import Cue
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.metrics.cells import ANSWERS
 from hf_margctrl.results.folder import NewFolderIn, refuse_finished
 from hf_margctrl.settings.keywords import settings_from
 from hf_margctrl.settings.repair import RepairSettings
@@ -35,6 +37,7 @@ class Request:
     honest: list[Cue]
     is_typed: bool  # everything was given by name, so a command can repeat it
     started: float
+    events_folder: Path | None  # for trackers, where the run has no folder that lasts
 
 
 def run_request(
@@ -51,12 +54,19 @@ def run_request(
     settings = settings_from(RepairSettings, flags) if made is RepairResult else settings_from(TrainSettings, flags)
     _refuse_early(settings, model, place)
     task = load_task(**settings.data_keywords(dataset=data))
-    _check_class_names(settings, task.label_names)
+    _check_class_names(settings, task)
     cues, honest = fitted_to(data_of_task(task), cues, honest, settings.concept_model)
     is_typed = are_typed and is_name(model) and is_name(data)
     objects = {"model": model, "processor": processor, "data": data}
     request = Request(
-        settings=settings, **objects, task=task, cues=cues, honest=honest, is_typed=is_typed, started=started
+        settings=settings,
+        **objects,
+        task=task,
+        cues=cues,
+        honest=honest,
+        is_typed=is_typed,
+        started=started,
+        events_folder=lasting_events_folder(settings.command) if place is None else None,
     )
 
     from hf_margctrl.api.training import run_training
@@ -90,8 +100,10 @@ def _refuse_early(settings: TrainSettings | RepairSettings, model: Any, place: P
         )
 
 
-def _check_class_names(settings: TrainSettings | RepairSettings, label_names: list[str]) -> None:
-    check_map(getattr(settings, "label_map", None), label_names)
+def _check_class_names(settings: TrainSettings | RepairSettings, task: Task) -> None:
+    check_map(getattr(settings, "label_map", None), task.label_names)
+    positive_label_of(settings, task.label_names, is_multi_label=task.is_multi_label)
+    label_names = ANSWERS if task.is_multi_label else task.label_names
     for name, value in settings.hyperparameters.items():
         for label in value if isinstance(value, Mapping) else ():
             if label not in label_names:

@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,6 +18,7 @@ from hf_margctrl.files import scratch_folder, write_json
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.records import Results, Shortcut, SplitScores, Verdict
 from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, read_predictions, read_results
+from hf_margctrl.settings.thresholds import ThresholdSettings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,10 +82,10 @@ class Result:
         return self._classifier
 
     def predict(self, rows: Any, **flags: Any) -> "pd.DataFrame":
-        """Each row's `prediction`, and `probability_CLASS` for each class.
+        """Each row's `prediction`, and `probability_CLASS` for each class. Several labels are joined by commas.
 
         `rows` is any data that `audit` takes, with no need of labels, or a list of texts, image paths or images.
-        `flags` name its columns where they are not evident, as in `text_column="body"`.
+        `flags` name its columns where they are not evident, as in `text_column="body"`, or set a `threshold`.
         """
         from hf_margctrl.api.predicting import predict
         from hf_margctrl.data.loading import load_inputs
@@ -93,8 +95,11 @@ class Result:
             raise InputError(f"There is no file or folder {rows[:60]!r}. To predict one text, put it in a list.")
         trained_on = self.record.get("dataset", {})
         kind = trained_on.get("kind") or getattr(self.classifier, "kind", "")
+        settings = ThresholdSettings(**{name: flags.pop(name, None) for name in ("positive_label", "threshold")})
+        settings.check_thresholds()
         task = load_inputs(rows, kind, preferred=trained_on.get("input_names"), **flags)
-        return predict(self.classifier, task, rows.index if hasattr(rows, "iloc") and "split" not in flags else None)
+        index = rows.index if hasattr(rows, "iloc") and "split" not in flags else None
+        return predict(self.classifier, task, settings, index)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the folder that the command would have written. `overwrite` replaces a run that is there."""
@@ -192,6 +197,11 @@ def model_in(model: Any, processor: Any) -> tuple[Any, Any]:
     if model.record.kind == "train":
         return model.folder, processor
     return model.model, processor or model.processing_class
+
+
+def lasting_events_folder(command: str) -> Path:
+    """A scratch folder goes with its result, so what a tracker was asked to write goes where TensorBoard looks."""
+    return Path("runs", f"{command}-{datetime.now():%Y-%m-%d-%H%M%S}")
 
 
 @contextmanager

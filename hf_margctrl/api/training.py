@@ -1,8 +1,6 @@
 """The course of `train` and `repair`: prepare, train, select, calibrate, score, store."""
 
-import dataclasses
 import logging
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,28 +11,27 @@ from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import chosen_flags, command_line, data_digest, resolved_settings
 from hf_margctrl.api.requests import Request
 from hf_margctrl.auditing.advisers import Advisers
-from hf_margctrl.auditing.labels import match_labels
+from hf_margctrl.auditing.labels import LabelMatch, match_labels
 from hf_margctrl.auditing.networks import Network
-from hf_margctrl.cues.concepts import ConceptCue
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.errors import InputError
 from hf_margctrl.hub.upload import Destination, open_repository, require_token
 from hf_margctrl.models.given import saved_copy
-from hf_margctrl.models.heads import find_head
+from hf_margctrl.models.heads import SEVERAL_LABELS, find_head
 from hf_margctrl.report.terminal import printable
 from hf_margctrl.results.folder import NewFolderIn, RunFolder
-from hf_margctrl.results.records import Results
 from hf_margctrl.settings.repair import RepairSettings
 from hf_margctrl.trainers.support.checkpoints import last_whole_checkpoint
 from hf_margctrl.trainers.support.pushing import destination_of
+from hf_margctrl.trainers.support.trackers import Trackers, send_to_trackers
 from hf_margctrl.training.arguments import given_arguments, join_processes
-from hf_margctrl.training.changes import changes_of
-from hf_margctrl.training.leads import add_groups, leads_for, slice_features
-from hf_margctrl.training.plan import build_trainer, plan_run
+from hf_margctrl.training.conclusion import conclude
+from hf_margctrl.training.each_label import fit_each_label
+from hf_margctrl.training.fitting import Wishes, fit
+from hf_margctrl.training.leads import add_groups, slice_features
+from hf_margctrl.training.plan import plan_run
 from hf_margctrl.training.preparation import Prepared
 from hf_margctrl.training.presets import preset_for
-from hf_margctrl.training.scores import find_shortcuts, score_run
-from hf_margctrl.training.storing import store_run
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +55,7 @@ def _run(
     pushes = given.get("push_to_hub") and processes.is_main_process
     if pushes:
         require_token(given.get("hub_token"))
-    repaired, described = _given_classifier(request) if isinstance(settings, RepairSettings) else (None, {})
+    repaired, match = _given_classifier(request) if isinstance(settings, RepairSettings) else (None, None)
     task, features_of = request.task, slice_features(request.task, repaired, settings.trust_remote_code)
     if not searches_itself:
         add_groups(task, cues, features_of, are_needed=True)
@@ -83,77 +80,56 @@ def _run(
         folder.begin(preset, prepared.ways)
     processes.wait_for_everyone()
 
-    advisers, seed = Advisers.of(settings), plan.arguments["seed"]
-    leads, suspects = leads_for(prepared, cues, honest, features_of, advisers, seed) if searches_itself else (None, [])
-    trainer: Any = build_trainer(prepared, plan, str(folder.path))
-    trainer.pushes_model_in_progress = prepared.mode != "frozen"
-    if leads:
-        trainer.leads = leads
-    if plan.select != "last":
-        trainer.keep_best_weights(patience=settings.patience)
-    training_started = time.monotonic()
-    trainer.train(resume_from_checkpoint=_checkpoint_to_resume(given, folder))
-    training_seconds = time.monotonic() - training_started
-
     discovers = task.attributes("test") is None if settings.discover is None else settings.discover
-    scored = score_run(trainer, prepared, plan.select, tune_threshold=tune_threshold, with_features=discovers)
-    network = None
-    if processes.is_main_process:
-        if leads and not task.group_columns:
-            settled = leads.cues[: len(leads.cues) - leads.n_loose]
-            if not any(isinstance(cue, ConceptCue) for cue in settled):  # it was scored on a sample alone
-                add_groups(task, settled, features_of, are_needed=False)
-            for name, rows in scored.predictions.items():
-                rows.group_columns = task.groups(name)
-        results = Results.of(
-            trainer.describe_run()
-            | prepared.describe()
-            | described
-            | {
-                "settings": resolved_settings(settings, plan) | {"processes": processes.num_processes},
-                "command": command_line(settings, given) if request.is_typed else None,
-                "hub": destination and destination.record(),
-                "calibration": dataclasses.asdict(scored.calibration),
-                "seconds": {
-                    "training": round(training_seconds, 2),
-                    "total": round(time.monotonic() - request.started, 2),
-                },
-                "splits": {name: rows.summary(trainer.train_sizes()) for name, rows in scored.predictions.items()},
-            }
-        )
-        results["model"] |= {"replaced_head": bool(replaces_head)} | ({"mode": "adapter"} if adapter_only else {})
-        if "fitted_on" in results.get("method_details", {}):
-            results.splits["validation"].warnings.append("The head was fitted on these rows, so they score too high.")
-        changes = None
-        if settings.heat_maps:
-            changes = changes_of(trainer, prepared, scored.verdict) if scored.verdict else []
-        model = trainer.model if adapter_only else prepared.whole_model(trainer.model)
-        network = Network(model, prepared.blueprint.processor, results["model"]["name"], None, prepared.max_length)
-        if discovers:
-            results.shortcuts = find_shortcuts(network, task, scored.held_out, honest, advisers)
-        if verdict := scored.verdict:
-            verdict.add_suspects([*(results.shortcuts.found if results.shortcuts else []), *suspects])
-            if settings.discover is not False:
-                trainer.search.findings.put_into_words(verdict, advisers)
-            results.verdict = verdict
-        to_mark = trainer.search.findings.rows_to_mark() if searches_itself else None
-        store_run(folder, results, scored.predictions, network, task, to_mark, settings.card_examples, changes)
-        folder.finish(keep_checkpoints="save_strategy" in plan.arguments)
+    wishes = Wishes(
+        cues=cues,
+        honest=honest,
+        features_of=features_of,
+        advisers=Advisers.of(settings),
+        patience=settings.patience,
+        tune_threshold=tune_threshold,
+        with_features=discovers and not task.is_multi_label,
+        resume_from=_checkpoint_to_resume(given, folder),
+        events_folder=request.events_folder,
+    )
+    if task.is_multi_label and settings.choice.method.several_labels == "in turn":
+        fitted = fit_each_label(prepared, plan, folder.path, wishes, match or LabelMatch.same(task.label_names))
+    else:
+        fitted = fit(prepared, plan, folder.path, wishes)
+    if not processes.is_main_process:
+        return folder.path, destination, None
+
+    described = prepared.describe() | ({"label_map": match.pairs()} if match else {})
+    described["model"] |= {"replaced_head": bool(replaces_head)} | ({"mode": "adapter"} if adapter_only else {})
+    described |= {
+        "settings": resolved_settings(settings, plan) | {"processes": processes.num_processes},
+        "command": command_line(settings, given) if request.is_typed else None,
+        "hub": destination and destination.record(),
+    }
+    network, results = conclude(prepared, fitted, wishes, settings, described, folder, request.started, discovers)
+    folder.finish(keep_checkpoints="save_strategy" in plan.arguments)
+    if fitted.trainer:
+        Trackers.of(fitted.trainer).send(results)
+    elif "report_to" in given:
+        send_to_trackers(given["report_to"], results, request.events_folder or folder.path / "runs")
     return folder.path, destination, network
 
 
-def _given_classifier(request: Request) -> tuple[Network, dict[str, Any]]:
+def _given_classifier(request: Request) -> tuple[Network, LabelMatch]:
     """Also puts the task's classes in the classifier's order."""
     settings = request.settings
     network = Network.load(request.model, request.processor, settings.max_length, settings.trust_remote_code)
     match = match_labels(
         network.class_names(request.task), request.task.label_names, getattr(settings, "label_map", None)
     )
-    if (names := match.data_names_in_model_order()) != request.task.label_names:
+    if request.task.is_multi_label:
+        match.model_columns()  # refuses a label that the model lacks
+        network.model.config.problem_type = SEVERAL_LABELS
+    elif (names := match.data_names_in_model_order()) != request.task.label_names:
         request.task = load_task(**settings.data_keywords(dataset=request.data, label_names=names))
     logger.info(printable(f"Labels (model -> data): {match.describe()}"))
-    request.task.warnings += match.warnings()
-    return network, {"label_map": match.pairs()}
+    request.task.warnings += match.warnings(request.task.is_multi_label)
+    return network, match
 
 
 def _identity(request: Request, prepared: Prepared, given: Mapping[str, Any], n_processes: int) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What an audit needs of a classifier, whatever it is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +21,13 @@ class Classifier(Protocol):
 
     @property
     def hub_id(self) -> str | None: ...
+
+    @property
+    def is_multi_label(self) -> bool: ...
+
+    @property
+    def thresholds(self) -> Mapping[str, float]:
+        """Those that it was saved with, by its own classes."""
 
     def class_names(self, task: Task) -> Sequence[str]:
         """Its classes. It refuses a task that it cannot read."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from hf_margctrl.data.columns import find_column
 from hf_margctrl.data.modalities import MODALITIES, Modality
+from hf_margctrl.data.read.stacking import with_column
 from hf_margctrl.data.task import Task
 
 
@@ -28,6 +29,15 @@ class SearchedData:
     def ignoring(self, names: Sequence[str] | None) -> "SearchedData":
         more = [find_column(self.columns, name, "column in --ignore_columns") for name in names or []]
         return replace(self, ignored=list(dict.fromkeys([*self.ignored, *more])))
+
+    def relabelled(self, split: str, rows: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> "SearchedData":
+        """These rows of one split alone, with these classes."""
+
+        def take(_: str, chosen: np.ndarray, columns: Sequence[str]) -> pa.Table:
+            table = self.take(split, rows[chosen], columns)
+            return with_column(table, "label", pa.array(labels[chosen])) if "label" in columns else table
+
+        return replace(self, take=take, sizes={split: len(rows)}, label_names=names)
 
     def joined(self, name: str, splits: Sequence[str]) -> "SearchedData":
         """With one more split, which holds the rows of these in their order, and the columns that they all have."""

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from hf_margctrl.auditing.classifiers import Inputs
-from hf_margctrl.data.modalities.decoding import open_image
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.logits import per_class
@@ -33,10 +32,13 @@ class Function:
             )
         self.columns = list(getattr(model, "feature_names_in_", []))
         self._names = [str(name) for name in getattr(model, "classes_", [])]
+        self.is_multi_label, self.thresholds = False, dict[str, float]()
         self._gives_scores = not hasattr(model, "predict_proba") and hasattr(model, "decision_function")
         self._takes_frames: bool | None = None
 
     def class_names(self, task: Task) -> list[str]:
+        if task.is_multi_label and not self.is_multi_label:  # an estimator's classes are then the answers
+            self.is_multi_label, self._names = True, []
         if not self._names:
             split = next(iter(task.splits))
             n_classes = self._logits(task, split, np.arange(min(ROWS_TRIED, len(task.splits[split])))).shape[1]
@@ -85,6 +87,8 @@ class Function:
         values = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer)
         if self._gives_scores:
             return per_class(values)
+        if self.is_multi_label:
+            return self._log_odds(values, n_rows)
         if values.ndim == 1 and self._names and set(values.astype(str)) <= set(self._names):
             values = values.astype(str)[:, None] == np.array(self._names)  # an estimator that only names a class
         if values.dtype.kind in "biuf" and values.ndim in (1, 2) and len(values) == n_rows:
@@ -97,12 +101,27 @@ class Function:
             f"returned {values.dtype} values of the shape {values.shape}. Apply a softmax to logits."
         )
 
+    def _log_odds(self, values: np.ndarray, n_rows: int) -> np.ndarray:
+        values = values[..., 1].T if values.ndim == 3 else values  # scikit-learn's two columns for each label
+        if (
+            values.dtype.kind not in "biuf"
+            or values.ndim != 2
+            or len(values) != n_rows
+            or np.ptp(np.append(values, [0, 1])) != 1
+        ):
+            raise InputError(
+                f"{self.name} must return, for each of the {n_rows} rows, a probability for each label. It returned "
+                f"{values.dtype} values of the shape {values.shape}. Apply a sigmoid to logits."
+            )
+        values = values.astype(np.float64)
+        return np.log(values.clip(SMALLEST_PROBABILITY)) - np.log((1 - values).clip(SMALLEST_PROBABILITY))
+
 
 def _inputs_alone(task: Task, split: str, rows: np.ndarray, edited: list[Inputs] | None) -> Any:
-    """A list of texts, of pairs or of PIL images, or an array of vectors."""
+    """A list of texts, of pairs, of PIL images or of sounds as a pipeline takes them, or an array of vectors."""
     columns = [name for name in task.modality.columns if name in task.splits[split].column_names]
     own = edited or task.splits[split].select_columns(columns).with_format("arrow")[rows].to_pylist()
     values: list[Any] = [tuple(row.values()) if len(row) > 1 else next(iter(row.values())) for row in own]
     if isinstance(values[0], dict):
-        return [open_image(file["bytes"] or file["path"]) for file in values]
+        return [task.modality.opened(file) for file in values]
     return np.array(values) if isinstance(values[0], list) else values

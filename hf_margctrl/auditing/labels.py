@@ -9,6 +9,7 @@ import numpy as np
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.values import value_keys
 from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.metrics.thresholds import log_odds_of
 
 NO_CLASS = -1
 UNNAMED = re.compile(r"(?:label[_ ]?)?([0-9]+)", re.IGNORECASE)
@@ -39,6 +40,21 @@ class LabelMatch:
         one_to_one = sorted(self.targets.tolist()) == list(range(len(self.data_names)))
         return logits[:, np.argsort(self.targets)] if one_to_one else None
 
+    def model_columns(self) -> np.ndarray:
+        """For several labels: the model's output for each of the data's."""
+        counts = np.bincount(self.targets[self.targets != NO_CLASS], minlength=len(self.data_names))
+        if unpaired := [name for name, count in zip(self.data_names, counts, strict=True) if count != 1]:
+            raise InputError(
+                f"The label {listing(unpaired, 5)} is not exactly one of the model's: {listing(self.model_names, 10)}. "
+                "Pair them with --label_map, or take it out of the data."
+            )
+        return np.argsort(self.targets, kind="stable")[-len(self.data_names) :]
+
+    def log_odds(self, logits: np.ndarray, positive: int | None) -> np.ndarray | None:
+        """Of one of the data's classes, which several of the model's may mean."""
+        is_positive = self.targets == positive
+        return log_odds_of(logits, is_positive) if 0 < is_positive.sum() < len(is_positive) else None
+
     def data_names_in_model_order(self) -> list[str]:
         """A class that the data lacks keeps the model's name. Each of the data's must be exactly one of the model's."""
         counts = np.bincount(self.targets[self.targets != NO_CLASS], minlength=len(self.data_names))
@@ -49,13 +65,15 @@ class LabelMatch:
             )
         return [self.pairs().get(name, name) for name in self.model_names]
 
-    def warnings(self) -> list[str]:
+    def warnings(self, is_multi_label: bool = False) -> list[str]:
         warnings = []
         if self.by_position:
             warnings.append(
                 f"The label names could not be matched, so they were paired by position ({self.describe()}). If that "
                 "is wrong, give --label_map."
             )
+        if is_multi_label:  # a label that the data lacks is simply not scored
+            return warnings
         if spare := [name for name, target in zip(self.model_names, self.targets, strict=True) if target == NO_CLASS]:
             warnings.append(f"The data has no class {listing(spare, 5)}. Predicting one of these counts as a mistake.")
         if lacking := [self.data_names[i] for i in np.setdiff1d(np.arange(len(self.data_names)), self.targets)]:
@@ -130,7 +148,10 @@ def _read_map(
         source, separator, target = entry.partition("=")
         if not separator:
             raise InputError(f"Cannot read --label_map {entry}. Give each pair as MODEL_CLASS=DATA_CLASS.")
-        source_index, target_index = _find(source, model_names, by_id=complete), _find(target, data_names, by_id=True)
+        source_index, target_index = (
+            find_class(source, model_names, by_id=complete),
+            find_class(target, data_names, by_id=True),
+        )
         if target_index == NO_CLASS:
             raise unknown("class of the data in --label_map", target, data_names)
         if source_index == NO_CLASS:
@@ -141,7 +162,7 @@ def _read_map(
     return pairs
 
 
-def _find(wanted: str, names: Sequence[str], *, by_id: bool) -> int:
+def find_class(wanted: str, names: Sequence[str], *, by_id: bool) -> int:
     index = int(_by_name([wanted], names)[0])
     is_id = by_id and wanted.isdecimal() and int(wanted) < len(names) and not all(map(str.isdecimal, names))
     return int(wanted) if index == NO_CLASS and is_id else index

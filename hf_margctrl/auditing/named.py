@@ -90,7 +90,8 @@ def _check_rows(data: SearchedData, cue: MarksCue) -> None:
         table = data.take(split, np.arange(size), ["row_id", "label"])
         labels |= dict(zip(table["row_id"].to_pylist(), table["label"].to_pylist(), strict=True))
     for row_id, label in zip_longest(cue.row_ids, cue.labels):
-        if row_id not in labels or (label and tidy(data.label_names[labels[row_id]]).lower() != label.lower()):
+        has_class = label and isinstance(labels.get(row_id), int)  # several labels have none to compare
+        if row_id not in labels or (has_class and tidy(data.label_names[labels[row_id]]).lower() != label.lower()):
             raise InputError(
                 f"The shortcut ({cue.name}) marks a row {row_id!r} that this data lacks, or gives another class. "
                 "Use the data that the rows were taken from, in the same order."

@@ -18,7 +18,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.frozen import features_if_cached
 from hf_margctrl.models.given import copy_of_given, name_of
-from hf_margctrl.models.heads import class_names_of
+from hf_margctrl.models.heads import ONE_CLASS, THRESHOLDS, class_names_of, has_several_labels
 from hf_margctrl.models.inference import best_device, head_reads_features, logits_from, predict_features, predict_logits
 from hf_margctrl.models.loading import load_model, load_processor
 from hf_margctrl.models.networks import networks_of
@@ -55,6 +55,14 @@ class Network:
     def kind(self) -> str:
         return kind_of(self.model.config)
 
+    @property
+    def is_multi_label(self) -> bool:
+        return has_several_labels(self.model)
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return getattr(self.model.config, THRESHOLDS, None) or {}
+
     def class_names(self, task: Task) -> list[str]:
         config = self.model.config
         if self.kind != task.kind:
@@ -63,10 +71,19 @@ class Network:
                 "input. Choose another --dataset or --model."
             )
         problem = getattr(config, "problem_type", None)
-        if problem == "regression" or (problem == "multi_label_classification" and config.num_labels > 1):
+        if problem == "regression":
             raise InputError(
-                f"The model {self.name!r} was made for {problem.replace('_', ' ')}, and does not pick one class. Turn "
-                "its outputs into classes yourself, and audit those with --predictions."
+                f"The model {self.name!r} was made for regression, and does not pick one class. Turn its outputs into "
+                "classes yourself, and audit those with --predictions."
+            )
+        if self.is_multi_label and not task.is_multi_label and task.is_labelled:
+            raise InputError(
+                f"The model {self.name!r} was made for multi label classification, and does not pick one class. Pass "
+                "--multi_label, with each row's labels in one column or a column for each in --label_column."
+            )
+        if task.is_multi_label and (problem == ONE_CLASS or config.num_labels == 1):
+            raise InputError(
+                f"The model {self.name!r} picks one class, but the rows have several labels. Give one each."
             )
         return class_names_of(self.model) or []
 

@@ -1,7 +1,6 @@
 """Reading some rows' columns, texts and images into the arrays that `discovery` works on."""
 
 import logging
-import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -17,6 +16,7 @@ from hf_margctrl.auditing.data import SearchedData
 from hf_margctrl.auditing.search import sample_rows
 from hf_margctrl.cues.evidence import MOST_CHARACTERS_READ, Evidence, Values
 from hf_margctrl.cues.pictures import SIDE, measure_images
+from hf_margctrl.data.columns import ID_NAME
 from hf_margctrl.data.modalities.decoding import open_reduced
 from hf_margctrl.data.values import Column, as_text, holds_lists, numbers, to_numpy
 from hf_margctrl.errors import InputError
@@ -32,7 +32,6 @@ FEWEST_ROWS_SAMPLED = 2000
 
 IMAGES_AT_ONCE = 256
 CELLS_PROBED = 100
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$|^unnamed)|[a-z](Id|ID)$")
 
 
 def rows_to_search(data: SearchedData, split: str, labels: np.ndarray, seed: int) -> np.ndarray:

@@ -38,7 +38,7 @@ def save_groups(path: Path, data: SearchedData, cues: Sequence[Cue], features_of
     return {
         "file": path.name,
         "columns": {name: cue.name for name, cue in columns.items()},
-        "flags": [data.modality.flag, *data.inputs] if data.modality.flag else [],
+        "flags": [data.modality.flag, *data.inputs] if data.modality.flag and data.inputs else [],
     }
 
 

@@ -18,9 +18,9 @@ from hf_margctrl.auditing.reading import read_evidence, rows_to_search
 from hf_margctrl.auditing.search import KINDS, UNPROVEN, Finding, search
 from hf_margctrl.cues import Cue
 from hf_margctrl.data.examples import ExampleOf
-from hf_margctrl.metrics.intervals import wilson_interval
+from hf_margctrl.metrics.intervals import interval_of
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Confirmation, Discovery, Shortcut
-from hf_margctrl.results.stored import SplitPredictions
 from hf_margctrl.settings.data import NO_MODEL
 
 MOST_EXAMPLES, MOST_NAMED = 6, 4
@@ -36,10 +36,17 @@ class Audited:
     match: LabelMatch | None = None
     example_of: ExampleOf | None = None
     features_of: Callable[[str], np.ndarray | None] = lambda split: None
-    classify: Callable[[np.ndarray, list[Inputs]], np.ndarray] | None = None  # the split's rows, with other inputs
+    # The classes of some of the split's rows, given other inputs. With several labels, the log-odds of each.
+    classify: Callable[[np.ndarray, list[Inputs]], np.ndarray] | None = None
+    cell_rows: np.ndarray | None = None  # with several labels, the row of `data` behind each entry of `rows`
+
+    def rows_behind(self, entries: np.ndarray) -> np.ndarray:
+        return entries if self.cell_rows is None else self.cell_rows[entries]
 
     def values_of(self, cue: Cue) -> np.ndarray:
-        return cue_values(self.data, cue, self.split, lambda _, split: self.features_of(split))
+        return cue_values(self.data, cue, self.split, lambda _, split: self.features_of(split))[
+            self.rows_behind(np.arange(len(self.rows.labels)))
+        ]
 
 
 def discover(
@@ -51,6 +58,8 @@ def discover(
     confirm: bool = True,
     seed: int = 0,
     advisers: Advisers | None = None,
+    n_searches: int = 1,
+    most: int | None = None,
 ) -> Discovery:
     """Search among cues of these `kinds`, but none that is `honest`, and test those that are `named` in any case."""
     started, data, split, scored = time.monotonic(), audited.data, audited.split, audited.rows
@@ -64,9 +73,14 @@ def discover(
     # Stored predictions are searched in a moment, and do not wait for a model unless there is something to judge.
     vectors = advisers.word_vectors if audited.classify else None
     options: dict[str, Any] = {"kinds": kinds, "seed": seed, "named": named, "honest": spared, "word_vectors": vectors}
-    outcome = search(evidence, labels, predictions, logits, **options)
+    owners = None if scored.owners is None else scored.owners[rows]
+    outcome = search(evidence, labels, predictions, logits, **options, owners=owners, n_searches=n_searches)
     meanings = Meanings(advisers.chances, evidence, labels, scored.label_names)
-    findings = [_judged(finding, meanings) for finding in outcome.findings]
+    findings = [
+        _judged(finding, meanings)
+        for rank, finding in enumerate(outcome.findings)
+        if rank < (most or np.inf) or finding.is_named
+    ]
     searching_ended = time.monotonic()
     edits: list[Confirmation | None] = [None] * len(findings)
     if confirm and (classify := audited.classify):
@@ -135,7 +149,9 @@ def _describe(
         towards=scored.label_names[finding.towards],
         n=len(cued),
         accuracy=float(n_right / len(cued)),
-        interval=[float(end) for end in wilson_interval(n_right, np.array(len(cued)))],
+        interval=interval_of(
+            scored.predictions[cued] == finding.label, None if scored.owners is None else scored.owners[cued]
+        ),
         rest_accuracy=float((scored.predictions[rest] == finding.label).mean()),
         p_value=p_value,
         examples=scored.row_ids.take(examples).to_pylist(),

@@ -96,7 +96,7 @@ def _inputs(
         if chosen:
             raise
         return "table", []
-    return kind, names
+    return kind, names if MODALITIES[kind].columns else []
 
 
 def _is_model_output(name: str, column: Column, label_names: Sequence[str]) -> bool:

@@ -17,7 +17,7 @@ from hf_margctrl import __version__
 from hf_margctrl.cli.stops import explain_stop, release_quietly
 from hf_margctrl.compat import close_progress_bars
 from hf_margctrl.errors import GateFailed, InputError, TrainingDiverged, unknown
-from hf_margctrl.settings.flags import assignments, without_none
+from hf_margctrl.settings.flags import assignments, with_lone_values, without_none
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,7 +119,7 @@ def parse_settings(name: str, arguments: Sequence[str]) -> Any:
         values[PASSED_ON] = others
     elif others:
         raise unknown("flag", others[0], [f"--{flag}" for flag in own_flags])
-    return settings_class(**values)
+    return settings_class(**with_lone_values(settings_class, values))
 
 
 def _choose_command(arguments: list[str]) -> Command:
@@ -162,7 +162,7 @@ def _argument_options(key: str, annotation: Any) -> dict[str, Any]:
     annotation = without_none(annotation)
     if typing.get_origin(annotation) is list:
         # Other lists are replaced when repeated, so that a flag overrides a --config file.
-        repeated = {"action": "extend"} if key in ("hp", "shortcut", "not_shortcut") else {}
+        repeated = {"action": "extend"} if key in ("hp", "shortcut", "not_shortcut", "gate") else {}
         return {**_argument_options("", typing.get_args(annotation)[0]), "nargs": "+", **repeated}
     if typing.get_origin(annotation) is Literal:
         return {"choices": typing.get_args(annotation)}

@@ -12,7 +12,17 @@ from hf_margctrl.results.records import Discovery, Shortcut
 from hf_margctrl.settings.data import DataSettings
 from hf_margctrl.settings.flags import as_flags, changed_flags
 
-CARRIED_OVER = ("label_map", "max_length", "freeze_backbone", "train_layers", "lora", "not_shortcut", "concept_model")
+CARRIED_OVER = (
+    "label_map",
+    "max_length",
+    "freeze_backbone",
+    "train_layers",
+    "lora",
+    "not_shortcut",
+    "concept_model",
+    "positive_label",
+    "threshold",
+)
 
 
 def print_how_to_repair(suspects: Sequence[Shortcut], model: object, settings: DataSettings) -> None:

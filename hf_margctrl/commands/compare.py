@@ -11,15 +11,9 @@ from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.report.page import REPORT_FILE, write_report
 from hf_margctrl.report.terminal import print_comparison
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import ComparedRun, Results, SplitScores
-from hf_margctrl.results.stored import (
-    RESULTS_FILE,
-    SplitPredictions,
-    read_predictions,
-    read_results,
-    refuse_finished_run,
-    write_results,
-)
+from hf_margctrl.results.stored import RESULTS_FILE, read_predictions, read_results, refuse_finished_run, write_results
 from hf_margctrl.settings.compare import CompareSettings
 
 logger = logging.getLogger(__name__)
@@ -86,7 +80,9 @@ def _on_shared_rows(runs: list[StoredRun]) -> tuple[list[StoredRun], list[str]]:
             own.rows.labels, cut[0].rows.labels
         )
         is_whole = run.rows.fingerprint() == first.rows.fingerprint()
-        if not is_whole and not (has_made_splits and is_same_data and len(shared) >= LEAST_SHARED * fewest):
+        if not is_whole and not (
+            not run.rows.is_multi_label and has_made_splits and is_same_data and len(shared) >= LEAST_SHARED * fewest
+        ):
             ours, theirs = (f"{one.name} ({one.split}, {len(one.rows.labels):,} rows)" for one in (first, run))
             raise InputError(
                 f"{ours} and {theirs} did not score the same rows with the same labels. Give both runs the same data "

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_margctrl.api.objects import classifier_of
-from hf_margctrl.api.predicting import PREDICTION, PROBABILITY, predict as predict_rows
-from hf_margctrl.data.loading import load_inputs
+from hf_margctrl.api.predicting import PREDICTION, predict as predict_rows
+from hf_margctrl.auditing.stored_columns import PROBABILITY
+from hf_margctrl.data.loading import UNLABELLED_FLAGS, load_inputs
+from hf_margctrl.data.prepare.inputs import INPUT_FLAGS
 from hf_margctrl.data.read.source import UNSPLIT
 from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.errors import InputError
@@ -20,17 +22,18 @@ from hf_margctrl.report.wording import never_a_formula
 from hf_margctrl.results.stored import read_results
 from hf_margctrl.settings.flags import changed_flags
 from hf_margctrl.settings.predict import PredictSettings
+from hf_margctrl.settings.thresholds import ThresholdSettings
 
 if TYPE_CHECKING:
     from hf_margctrl.auditing.networks import Network
 
 logger = logging.getLogger(__name__)
 
-NOT_OF_THE_DATA = ("model", "dataset", "output_file", "overwrite_output_file", "max_length", "trust_remote_code")
-
 
 def predict(settings: PredictSettings) -> None:
     path, trained_on = Path(str(settings.output_file)).expanduser(), {}
+    deciding = ThresholdSettings(positive_label=settings.positive_label, threshold=settings.threshold)
+    deciding.check_thresholds()
     if path.exists() and not settings.overwrite_output_file and not _holds_predictions(path):
         raise InputError(
             f"{path} exists, and would be lost. Choose another --output_file, or pass --overwrite_output_file."
@@ -38,16 +41,16 @@ def predict(settings: PredictSettings) -> None:
     with suppress(InputError):
         trained_on = read_results(Path(str(settings.model)).expanduser()).get("dataset", {})
     flags = {
-        name: value for name, value in changed_flags(settings, PredictSettings).items() if name not in NOT_OF_THE_DATA
+        name: value for name, value in changed_flags(settings, PredictSettings).items() if name in UNLABELLED_FLAGS
     }
     with atomic_path(path) as temporary:
         temporary.touch()  # a place that cannot be written is found before the long work
         load = cache(lambda: classifier_of(settings.model, None, settings.max_length, settings.trust_remote_code))
         # Where the kind of input is known without the model, a wrong column is reported before that is loaded.
-        named = "text" if settings.text_column else "image" if settings.image_column else None
+        named = next((kind for kind, name in INPUT_FLAGS.items() if name in flags), None)
         kind = trained_on.get("kind") or named or cast("Network", load()).kind
         task = load_inputs(settings.dataset, kind, preferred=trained_on.get("input_names"), **flags)
-        predicted = predict_rows(load(), task)
+        predicted = predict_rows(load(), task, deciding)
         table = task.original(UNSPLIT)
         table = table.rename_columns([f"source_{name}" if name in predicted else name for name in table.column_names])
         for name in predicted:
@@ -68,7 +71,7 @@ def _write(table: pa.Table, path: Path) -> None:
     if (suffix := path.suffix.lower()) == ".parquet":
         pq.write_table(table, path)
         return
-    # A text file can name an image, but not hold it.
+    # A text file can name an image or a sound, but not hold it.
     columns = [own.flatten()[own.type.get_field_index("path")] if _holds_files(own) else own for own in table.columns]
     frame = pa.table(columns, table.column_names).to_pandas()
     if suffix == ".jsonl":

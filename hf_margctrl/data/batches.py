@@ -11,6 +11,8 @@ import torch
 from hf_margctrl.data.row_cache import content_key
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.attributes import Attributes
+from hf_margctrl.metrics.cells import MISSING_CELL, cell_classes, cells_of
+from hf_margctrl.metrics.groups import GroupKey, group_sizes
 
 Tensors = dict[str, Any]
 Done = TypeVar("Done")
@@ -23,6 +25,7 @@ class Inputs:
     """A split's model inputs, made in two steps so that the second can run on the training device."""
 
     lengths: np.ndarray | None = None  # of each row, where batches of similar rows are cheaper
+    is_changed_by_padding = False  # so that a row is scored alone, and gets one answer wherever it stands
 
     def fetch(self, positions: np.ndarray) -> Tensors:
         """Gather a batch on the host, perhaps in a loader process. It uses no randomness."""
@@ -57,13 +60,17 @@ class VectorInputs(Inputs):
 
 @dataclass(eq=False)
 class Rows(torch.utils.data.Dataset):
-    """Row `i` has `labels[i]`, the attributes of row `i`, and the inputs at `positions[i]`."""
+    """Row `i` has `labels[i]`, the attributes of row `i`, and the inputs at `positions[i]`.
+
+    With several labels a row, `labels` is a matrix of cells.
+    """
 
     inputs: Inputs
     positions: np.ndarray
     labels: np.ndarray | None = None
     attributes: Attributes | None = None
     label_names: Sequence[str] | None = None
+    owners: np.ndarray | None = None  # equal for rows that belong together, such as a patient's
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -88,7 +95,25 @@ class Rows(torch.utils.data.Dataset):
             positions=self.positions[rows],
             labels=None if self.labels is None else self.labels[rows],
             attributes=self.attributes and self.attributes.take(rows),
+            owners=None if self.owners is None else self.owners[rows],
         )
+
+    def of_label(self, label: int) -> "Rows":
+        """The rows whose cell for one of several labels is filled, with that as their class."""
+        own = self.select(np.flatnonzero(self.known_labels[:, label] != MISSING_CELL))
+        return replace(own, labels=own.known_labels[:, label], label_names=None)
+
+    def as_cells(self) -> "Rows":
+        """With several labels a row, one entry for each filled cell. Otherwise the rows themselves."""
+        if self.labels is None or self.labels.ndim == 1:
+            return self
+        rows, classes = cells_of(self.labels)
+        names = self.label_names and cell_classes(self.label_names)
+        return replace(replace(self, labels=None).select(rows), labels=classes, label_names=names)
+
+    def group_sizes(self) -> dict[GroupKey, int]:
+        cells = self.as_cells()
+        return group_sizes(cells.known_labels, cells.label_names or [], cells.attributes)
 
     @property
     def known_labels(self) -> np.ndarray:

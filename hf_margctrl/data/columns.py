@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 from hf_margctrl.errors import InputError, unknown
 
 LABEL_COLUMNS = ("label", "labels", "class", "target", "y", "gold_label", "label_gold", "true_label", "y_true")
 MORE_LABEL_COLUMNS = ("category", "sentiment", "class_name", "label_name", "ground_truth")
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$|^unnamed)|[a-z](Id|ID)$")
 
 
 def column_key(name: str) -> str:
@@ -61,7 +63,18 @@ def find_label_column(columns: Sequence[str], wanted: str | None) -> str:
     raise InputError(f"No column is evidently the label. Name one with --label_column: {listing(columns)}.")
 
 
+def find_label_columns(columns: Sequence[str], wanted: Sequence[str | None] | None) -> list[str]:
+    return list(dict.fromkeys(find_label_column(columns, name) for name in wanted or [None]))
+
+
 def listing(names: Sequence[object], most: int = 20) -> str:
     """Names for a message, cut short."""
     shown = ", ".join(str(name)[:60] for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def listed(names: Any) -> list[str] | None:
+    """In Python one name may stand alone, and a DataFrame's columns and classes need not be named by strings."""
+    if names is None or (isinstance(names, str) and not names):
+        return None
+    return [str(name) for name in ([names] if isinstance(names, str | int) else names)]

@@ -26,6 +26,9 @@ def examples_from(task: Task) -> ExampleOf:
     def example_of(row_id: str) -> Example | None:
         if not (place := place_of(task, row_id)):
             return None
+        if not task.modality.columns:
+            (cells,) = task.original(place[0], [place[1]]).select(task.input_names).to_pylist()
+            return Example(text="; ".join(f"{name}: {cell}" for name, cell in cells.items() if cell is not None))
         return task.modality.example(task.splits[place[0]].with_format("arrow")[place[1]].to_pylist()[0])
 
     return example_of

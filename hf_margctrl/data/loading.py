@@ -8,9 +8,11 @@ from typing import Any
 
 from hf_margctrl.data.benchmarks import BENCHMARKS, DEFAULT_BENCHMARK
 from hf_margctrl.data.benchmarks.shared import Request
+from hf_margctrl.data.columns import listed
 from hf_margctrl.data.modalities import MODALITIES
-from hf_margctrl.data.options import Options, listed
+from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare.assembly import assemble
+from hf_margctrl.data.prepare.inputs import INPUT_FLAGS
 from hf_margctrl.data.prepare.unlabelled import UnlabelledOptions, assemble_inputs
 from hf_margctrl.data.read.folders import read_folder
 from hf_margctrl.data.read.source import UNSPLIT, Source
@@ -20,7 +22,7 @@ from hf_margctrl.data.task import Task
 from hf_margctrl.errors import DataTooLarge, InputError, unknown
 
 UNLABELLED_FLAGS = {
-    *("dataset_config", "revision", "data_dir", "text_column", "image_column", "feature_columns"),
+    *("dataset_config", "revision", "data_dir", *INPUT_FLAGS.values()),
     *("split", "split_column", "split_seed", "encoding", "delimiter", "header_row", "sheet"),
 }
 
@@ -47,7 +49,6 @@ def load_task(dataset: Any = None, **flags: Any) -> Task:
         source = read_files(files, next(iter(files.values()))[0].name, options)
     else:
         source = _read(DEFAULT_BENCHMARK if dataset is None and not files else dataset, options)
-    source.label_column = source.label_column if options.label_column in (None, "") else str(options.label_column)
     source.split_column = options.split_column or source.split_column
     source.group_mode = options.group_mode or source.group_mode
     try:

@@ -14,9 +14,9 @@ from hf_margctrl.data.task import Task
 
 def rows_of(task: Task, split: str, processor: Any, *, max_length: int | None = None) -> Rows:
     """`processor` is the model's tokenizer or image processor."""
-    labels = np.array(task.splits[split].with_format("arrow")["label"][:], dtype=np.int64)
-    inputs = task.modality.batches(task.splits[split], processor, max_length)
-    return Rows(inputs, np.arange(len(labels)), labels, task.attributes(split), task.label_names)
+    labels, rows = task.labels(split), task.splits[split] if task.modality.columns else task.original(split)
+    inputs = task.modality.batches(rows, processor, max_length)
+    return Rows(inputs, np.arange(len(labels)), labels, task.attributes(split), task.label_names, task.owners(split))
 
 
 def rows_from(modality: Modality, inputs: list[dict[str, Any]], processor: Any, max_length: int | None = None) -> Rows:

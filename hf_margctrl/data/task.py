@@ -1,6 +1,6 @@
 """What every loader returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -23,7 +23,9 @@ class Task:
 
     Each split has `row_id` (a string, unique in the task), `label` (an index into `label_names`), the group columns
     as strings, the source's other columns, and its inputs: `image` (a `datasets.Image`), `text` and perhaps
-    `text_pair`, `inputs` (a vector of floats) or `video` (a path). A `table` has no such column.
+    `text_pair`, `audio`, `inputs` (a vector of floats) or `video` (a path). A `table` has no such column.
+
+    With several labels a row, `label` has a cell for each of `label_names`.
     """
 
     splits: "DatasetDict"
@@ -43,6 +45,23 @@ class Task:
     given: pa.Table | None = field(default=None, repr=False)  # every row, as the user has it
     positions: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # of each split's rows in `given`
     added_groups: dict[str, dict[str, pa.Array]] = field(default_factory=dict, repr=False)  # by split
+    is_labelled: bool = True
+    split_by: str | None = None
+    owner_codes: np.ndarray | None = field(default=None, repr=False)  # of the rows of `given`
+    of_label: Callable[[int], "Task"] | None = field(default=None, repr=False)  # each of several, as two classes
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.of_label is not None
+
+    def labels(self, split: str) -> np.ndarray:
+        column = self.splits[split].select_columns("label").with_format("arrow")[:]["label"].combine_chunks()
+        if self.is_multi_label:
+            return np.array(column.flatten(), dtype=np.int64).reshape(len(column), -1)
+        return np.array(column, dtype=np.int64)
+
+    def owners(self, split: str) -> np.ndarray | None:
+        return None if self.owner_codes is None else self.owner_codes[self.positions[split]]
 
     @property
     def modality(self) -> Modality:
@@ -72,4 +91,5 @@ class Task:
     def describe(self) -> dict[str, Any]:
         """The `dataset` entry of `results.json`."""
         names = ("name", "hub_id", "kind", "input_names", "label_names", "group_columns", "group_mode", "notes")
-        return {name: getattr(self, name) for name in (*names, "warnings", "skipped_rows")}
+        described = {name: getattr(self, name) for name in (*names, "warnings", "skipped_rows")}
+        return described | {"multi_label": self.is_multi_label, "split_by": self.split_by}

@@ -9,8 +9,8 @@ from hf_margctrl.files import atomic_path
 from hf_margctrl.report.page.example import excerpt
 from hf_margctrl.report.page.mistakes import worst_group_mistakes
 from hf_margctrl.report.page.scored import scored_models
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Results
-from hf_margctrl.results.stored import SplitPredictions
 
 MOST_SHORTCUTS_LISTED = 5
 EXAMPLES_OF_EACH = 3

@@ -18,7 +18,9 @@ from hf_margctrl.hub.card_examples import MOST_SHORTCUTS_LISTED, with_examples
 from hf_margctrl.hub.metadata import card_metadata
 from hf_margctrl.hub.privacy import publishable
 from hf_margctrl.metrics.groups import group_name
+from hf_margctrl.report.rates import rate_tables
 from hf_margctrl.report.terminal import AVERAGE_TITLES, percent, printable
+from hf_margctrl.results.records import SplitScores
 
 CARD_FILE = "README.md"
 MOST_GROUPS_LISTED = 50
@@ -39,16 +41,18 @@ def write_card(
 
 
 @cache
-def _template() -> jinja2.Template:
+def markdown_templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hf_margctrl.hub", ""),
-        finalize=_as_text,
+        finalize=as_markdown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "group_name": group_name, "listed": _listed, "shown": _shown}
-    return environment.get_template("model_card.md.jinja")
+    environment.filters["rate_tables"] = lambda scores: rate_tables(SplitScores.of(scores))
+    environment.globals["averages"] = AVERAGE_TITLES
+    return environment
 
 
 def render_card(results: Mapping[str, Any]) -> str:
@@ -56,21 +60,24 @@ def render_card(results: Mapping[str, Any]) -> str:
     own_name = results.get("card", {}).get("model_name") or (repo_id and repo_id.rpartition("/")[2])
     title = " ".join((own_name or f"{Path(results['model']['name']).name}-{results['method']}").split())
     command = results.get("command")
-    body = _template().render(
-        run=publishable(results),
-        title=title,
-        averages=AVERAGE_TITLES,
-        plots=[Markup(quote(name)) for name in results.get("files", []) if name.endswith(PLOT_SUFFIXES)],
-        usage=_code_block("python", _usage(results, repo_id or "path/to/this/folder")),
-        command=command and _code_block("bash", command),
-        most_shortcuts=MOST_SHORTCUTS_LISTED,
-        small_group=SMALL_GROUP,
-        training_settings=_main_settings(results.get("settings", {})),
+    body = (
+        markdown_templates()
+        .get_template("model_card.md.jinja")
+        .render(
+            run=publishable(results),
+            title=title,
+            plots=[Markup(quote(name)) for name in results.get("files", []) if name.endswith(PLOT_SUFFIXES)],
+            usage=_code_block("python", _usage(results, repo_id or "path/to/this/folder")),
+            command=command and _code_block("bash", command),
+            most_shortcuts=MOST_SHORTCUTS_LISTED,
+            small_group=SMALL_GROUP,
+            training_settings=_main_settings(results.get("settings", {})),
+        )
     )
     return f"---\n{CardData(**card_metadata(results, title)).to_yaml()}\n---\n\n{body}"
 
 
-def _as_text(value: Any) -> str:
+def as_markdown(value: Any) -> str:
     """Every value that the template prints passes through here, so that no label or column name becomes markup."""
     if isinstance(value, Markup):
         return value
@@ -87,12 +94,17 @@ def _usage(results: Mapping[str, Any], source: str) -> str:
     model, max_length = results["model"], results.get("settings", {}).get("max_length")
     if model["pipeline_tag"] and model["mode"] != "adapter":
         text = '"Some text.", truncation=True' + (f", max_length={max_length}" if max_length else "")
-        example = text if model["pipeline_tag"] == "text-classification" else '"picture.jpg"'
+        examples = {"text-classification": text, "audio-classification": '"sound.wav"'}
+        example = examples.get(model["pipeline_tag"], '"picture.jpg"')
+        if results["dataset"].get("multi_label"):
+            example += f', function_to_apply="sigmoid", top_k={len(results["dataset"]["label_names"])}'
         return (
             "from transformers import pipeline\n\n"
             f'classify = pipeline("{model["pipeline_tag"]}", model="{source}")\n'
             f"classify({example})"
         )
+    if results["dataset"].get("kind") == "table":
+        return 'import hf_margctrl\n\nhf_margctrl.load_result("path/to/this/folder").predict("new_rows.csv")'
     return f'import hf_margctrl\n\nmodel = hf_margctrl.load_model("{source}")'
 
 

@@ -34,6 +34,10 @@ class ConfiguredLoss:
                 arguments[name] = self.arguments[name][labels]
         return self.function(margins_of(logits, labels), **arguments)
 
+    def of_cells(self, logits: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
+        """For several labels a row, (rows, labels) throughout. An empty cell has no loss."""
+        return self(logits.unsqueeze(-1), answers.clamp(min=0)) * (answers >= 0)
+
 
 def _by_class(field: dataclasses.Field, value: Any, label_names: Sequence[str] | None) -> Any:
     if isinstance(value, Mapping):

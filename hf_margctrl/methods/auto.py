@@ -14,6 +14,7 @@ MINUTES_IN = {"s": 1 / 60, "m": 1.0, "min": 1.0, "h": 60.0}
     paper="this project",
     module="repairing.trainer",
     tunes_itself=True,
+    several_labels="in turn",
 )
 class AutoConfig(MethodConfig):
     """Each round gives ERM one trial and its rivals one. By default a head gets 26 rounds, and a whole model 1."""

@@ -63,6 +63,7 @@ class SUBGConfig(MethodConfig):
     "moves weight to the groups with the highest loss",
     paper="Sagawa et al. 2020",
     needs="training groups",
+    several_labels="together",
     presets=own_sampling(head=CAUTIOUS_HEAD | {"size_adjustment": 2.0}),
 )
 class GroupDROConfig(MethodConfig):
@@ -87,6 +88,7 @@ class GroupDROConfig(MethodConfig):
     title="Logit adjustment",
     paper="Menon et al. 2021; Liu et al. 2023",
     needs="training groups",
+    several_labels="together",
     presets=own_sampling(head=CAUTIOUS_HEAD),
 )
 class LogitAdjustmentConfig(MethodConfig):

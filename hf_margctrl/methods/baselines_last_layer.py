@@ -8,6 +8,7 @@ from hf_margctrl.methods.declaration import MethodConfig, declare, hyperparamete
     "fits the last layer again on balanced samples of the validation split",
     paper="Kirichenko et al. 2023",
     needs="validation groups",
+    several_labels="in turn",
     # Behind a frozen backbone the refit replaces all that training has learnt.
     presets={"head": {"num_train_epochs": 1, "eval_strategy": "epoch"}},
 )

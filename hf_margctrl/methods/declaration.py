@@ -88,6 +88,8 @@ class Method:
     loss_function: str | None = None
     # It runs its own search, so it takes no margin loss and has no place in a sweep.
     tunes_itself: bool = False
+    # How it takes several labels a row: in one loss over them all, by a head for each label in turn, or not at all.
+    several_labels: Literal["together", "in turn"] | None = None
     reads_raw_inputs: bool = False  # with a second network, beside the model
     # What the commands use in place of the general presets: config fields, `balance` and TrainingArguments.
     presets: Mapping[Regime, Mapping[str, Any]] = field(default_factory=dict)
@@ -121,6 +123,7 @@ def declare(
     """
     module = module or f"trainers.methods.{'margin' if margin_loss else name.replace('-', '_')}"
     details["loss_function"] = f"hf_margctrl.losses.margin:{margin_loss}" if margin_loss else None
+    details.setdefault("several_labels", "together" if margin_loss else None)
 
     def register(config: Config) -> Config:
         if "__dataclass_fields__" not in vars(config):

@@ -127,7 +127,8 @@ def _complete_array(name: str, values: Any) -> pa.Array:
     if count := pc.sum(missing).as_py():
         raise InputError(
             f"The group column {name!r} has {count} missing row{'s' if count > 1 else ''} (the first is at index "
-            f"{pc.index(missing, True).as_py()}). Fill in a value such as 'unknown', or remove those rows."
+            f"{pc.index(missing, True).as_py()}). Fill in a value such as 'unknown' (--fill_groups unknown), or remove "
+            "those rows."
         )
     return values
 

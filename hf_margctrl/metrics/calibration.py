@@ -1,5 +1,6 @@
 """Turning shrunken logits back into probabilities, and judging the result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.groups import Groups
 from hf_margctrl.metrics.logits import log_probabilities, per_class
+from hf_margctrl.metrics.ranking import share_beaten
 
 CALIBRATION_BINS = 15
 LOG_TEMPERATURE_RANGE = (-7.0, 7.0)
@@ -15,13 +17,23 @@ THRESHOLD_CANDIDATES = 401
 
 @dataclass(frozen=True)
 class Calibration:
-    """Calibrated logits are `(logits + offsets) / temperature`, with one offset for each class."""
+    """Calibrated logits are `(logits + offsets) / temperature`, with one offset for each class.
 
-    temperature: float
+    Several labels have a temperature each.
+    """
+
+    temperature: float | list[float]
     offsets: list[float]
 
+    @classmethod
+    def of_labels(cls, parts: Sequence["Calibration"]) -> "Calibration":
+        """From that of each label's two classes."""
+        return cls(
+            np.ravel([own.temperature for own in parts]).tolist(), [own.offsets[1] - own.offsets[0] for own in parts]
+        )
+
     def apply(self, logits: np.ndarray) -> np.ndarray:
-        return (per_class(logits) + np.array(self.offsets)) / self.temperature
+        return (per_class(logits) + np.array(self.offsets)) / np.array(self.temperature)
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -82,6 +94,4 @@ def probability_scores(logits: np.ndarray, labels: np.ndarray) -> dict[str, floa
 
 
 def _auroc(scores: np.ndarray, positive: np.ndarray) -> float:
-    negatives = np.sort(scores[~positive])
-    beaten = np.searchsorted(negatives, scores[positive]) + np.searchsorted(negatives, scores[positive], side="right")
-    return float(beaten.mean() / (2 * len(negatives)))
+    return float(share_beaten(scores[positive], np.sort(scores[~positive])).mean())

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from hf_margctrl.metrics.attributes import Attributes
-from hf_margctrl.metrics.intervals import wilson_interval
+from hf_margctrl.metrics.intervals import effective_size, exact_interval, wilson_interval
 from hf_margctrl.metrics.logits import margins, per_class
 
 # Each selection rule, and the entry of the table that it maximises.
@@ -56,6 +56,12 @@ class Groups:
     def means(self, values: np.ndarray) -> np.ndarray:
         return self.sums(values) / self.sizes
 
+    def effective_sizes(self, values: np.ndarray, owners: np.ndarray | None) -> np.ndarray:
+        if owners is None or not len(self.ids):
+            return self.sizes
+        members = np.split(self.rows[np.argsort(self.groups, kind="stable")], self.sizes.cumsum()[:-1])
+        return np.array([effective_size(values[rows], owners[rows]) for rows in members])
+
 
 def selection_scores(correct: np.ndarray, labels: np.ndarray, attributes: Attributes | None) -> dict[str, np.ndarray]:
     """By selection rule, the score of each line of `correct` (classifiers, rows)."""
@@ -64,6 +70,16 @@ def selection_scores(correct: np.ndarray, labels: np.ndarray, attributes: Attrib
     if attributes and len(attributes.rows):
         scores["worst-group"] = Groups.of(labels, attributes).means(correct).min(axis=-1)
     return scores
+
+
+def label_means(correct: np.ndarray, classes: np.ndarray, attributes: Attributes | None) -> dict[str, float]:
+    """For the cells of several labels, the mean over labels of the worst score. The rarest alone would be all noise."""
+    means = {}
+    for rule, own in {"worst-class": None, **({"worst-group": attributes} if attributes else {})}.items():
+        if len((groups := Groups.of(classes, own)).ids):
+            starts = np.unique(groups.ids // (2 * len(own.cells) if own else 2), return_index=True)[1]
+            means[f"mean_{SELECTION_METRICS[rule]}"] = float(np.minimum.reduceat(groups.means(correct), starts).mean())
+    return means
 
 
 def group_key(group: Mapping[str, Any]) -> GroupKey:
@@ -89,8 +105,10 @@ def group_table(
     predictions: np.ndarray | None = None,
     attributes: Attributes | None = None,
     train_sizes: Mapping[GroupKey, int] | None = None,
+    row_margins: np.ndarray | None = None,
+    owners: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """Score one split from `logits`, or from `predictions` alone (then without losses and margins).
+    """Score one split from `logits`, or from `predictions` (then with losses and margins only if those are given).
 
     Without `attributes` the groups are the classes and `worst_group_accuracy` is None. A group with no rows is listed
     with an accuracy of None, and takes no part in any minimum or average.
@@ -101,13 +119,15 @@ def group_table(
         predictions = per_class(logits).argmax(axis=1)
     correct = predictions == labels
     row_values = {"accuracy": correct}
-    if logits is not None:
-        row_margins = margins(logits, labels)
+    row_margins = row_margins if logits is None else margins(logits, labels)
+    if row_margins is not None:
         row_values |= {"loss": np.logaddexp(0, -row_margins), "margin": row_margins}
 
-    classes = _entries(Groups.of(labels), label_names, [{}], row_values)
+    classes = _entries(Groups.of(labels), label_names, [{}], row_values, owners)
     groups = (
-        _entries(Groups.of(labels, attributes), label_names, attributes.cells, row_values) if attributes else classes
+        _entries(Groups.of(labels, attributes), label_names, attributes.cells, row_values, owners)
+        if attributes
+        else classes
     )
     class_accuracies = [entry["accuracy"] for entry in classes if entry["n"]]
     scored = [group for group in groups if group["n"]] if attributes else []
@@ -129,14 +149,22 @@ def group_table(
 
 
 def _entries(
-    groups: Groups, label_names: Sequence[str], cells: list[dict[str, str]], row_values: dict[str, np.ndarray]
+    groups: Groups,
+    label_names: Sequence[str],
+    cells: list[dict[str, str]],
+    row_values: dict[str, np.ndarray],
+    owners: np.ndarray | None,
 ) -> list[dict[str, Any]]:
-    empty = {"n": 0} | dict.fromkeys([*row_values, "interval"])
+    empty = {"n": 0} | dict.fromkeys([*row_values, "interval", "exact_interval"])
     entries: list[dict[str, Any]] = [
         {"label": name, "attributes": cell, **empty} for name in label_names for cell in cells
     ]
     columns = {"n": groups.sizes} | {name: groups.means(values) for name, values in row_values.items()}
-    columns["interval"] = np.column_stack(wilson_interval(np.rint(columns["accuracy"] * groups.sizes), groups.sizes))
+    accuracy, sizes = columns["accuracy"], groups.effective_sizes(row_values["accuracy"], owners)
+    columns["exact_interval"] = np.column_stack(exact_interval(accuracy, sizes))
+    columns["interval"] = columns["exact_interval"]
+    if owners is None:
+        columns["interval"] = np.column_stack(wilson_interval(np.rint(accuracy * sizes), sizes))
     for name, column in columns.items():
         for group, value in zip(groups.ids, column.tolist(), strict=True):
             entries[group][name] = value

@@ -10,7 +10,7 @@ from torch import nn
 
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.heads import find_head, head_name
+from hf_margctrl.models.heads import ONE_CLASS, SEVERAL_LABELS, find_head, head_name
 from hf_margctrl.models.networks import NETWORKS, Network, label_maps, networks_of
 from hf_margctrl.models.pretrained import kind_of, read_classifier, read_config, read_processor
 
@@ -56,7 +56,9 @@ class Blueprint:
             head.weight.normal_(std=HEAD_SCALE)
             if head.bias is not None:
                 head.bias.zero_()
-        return model, sorted({name.rpartition(".")[0] for name in fresh_weights} | {head_name(model)})
+        fresh = {name.rpartition(".")[0] for name in fresh_weights} | {head_name(model)}
+        # A loose weight, such as the mix of a speech model's layers, must not make its whole parent count as new.
+        return model, sorted(name for name in fresh if not list(model.get_submodule(name).children()))
 
 
 @dataclass(kw_only=True)
@@ -82,23 +84,33 @@ class GivenClassifier(Blueprint):
 
 
 def blueprint_for(
-    task: Task, name: str | None, *, image_size: int | None = None, trust_remote_code: bool = False
+    task: Task,
+    name: str | None,
+    *,
+    image_size: int | None = None,
+    max_length: int | None = None,
+    trust_remote_code: bool = False,
 ) -> Blueprint:
     name = name or task.default_model or task.modality.default_model
+    problem = {"problem_type": SEVERAL_LABELS if task.is_multi_label else ONE_CLASS}
     if name in NETWORKS:
         _check_kind(name, NETWORKS[name].kind, task)
-        return Blueprint(name, NETWORKS[name].make_config(task), NETWORKS[name].make_processor(task, image_size))
+        processor = NETWORKS[name].make_processor(task, image_size)
+        config = NETWORKS[name].make_config(task, processor)
+        config.update(problem if task.is_multi_label else {})
+        return Blueprint(name, config, processor)
     name = _timm_hub_id(name) or name
     config = read_config(name, trust_remote_code)
     _check_kind(name, kind_of(config), task)
-    config.update(label_maps(task.label_names) | {"problem_type": "single_label_classification"})
+    config.update(label_maps(task.label_names) | problem)
     processor = task.modality.fit(config, read_processor(name, config, trust_remote_code), image_size)
+    task.modality.fit_length(config, processor, task.splits["train"], max_length)
     return Blueprint(name, config, processor, trust_remote_code)
 
 
 def _check_kind(name: str, kind: str, task: Task) -> None:
-    if kind != task.kind:
-        fitting = [key for key, network in NETWORKS.items() if network.kind == task.kind]
+    fitting = [key for key, network in NETWORKS.items() if network.kind == (task.modality.encoded_as or task.kind)]
+    if kind != task.kind and name not in fitting:
         choices = ", ".join(dict.fromkeys([task.modality.default_model, *fitting]))
         raise InputError(
             f"The model {name!r} takes {kind} input, but the dataset {task.name!r} holds {task.kind} input. "

@@ -14,7 +14,17 @@ from transformers import PreTrainedModel
 from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.data.row_cache import cached_rows, folder_for
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.heads import find_head, head_name, head_of, headless, set_head
+from hf_margctrl.models.heads import (
+    ONE_CLASS,
+    SEVERAL_LABELS,
+    THRESHOLDS,
+    find_head,
+    has_several_labels,
+    head_name,
+    head_of,
+    headless,
+    set_head,
+)
 from hf_margctrl.models.inference import cheapest_order, head_reads_features, logit_batches
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 
@@ -44,6 +54,7 @@ class FrozenBackbone:
         self._centre = mean * has_bias
         self._scale = _spread(features, mean) or 1.0
         names = {"id2label": model.config.id2label, "class_names": getattr(model.config, "class_names", None)}
+        names |= {"problem_type": SEVERAL_LABELS} if has_several_labels(model) else {}
         self._config = VectorConfig(len(self._centre), train_bias=has_bias, **names)
         self.splits = {
             name: self._standardised(rows, features) if name == "train" else self.rows(rows)
@@ -132,7 +143,11 @@ def identity_of(model: PreTrainedModel) -> list[Any]:
     digest = xxhash.xxh3_128()
     for tensor in model.state_dict().values():
         digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
-    config = {key: value for key, value in model.config.to_diff_dict().items() if key not in UNIMPORTANT_CONFIG}
+    config = {
+        key: value for key, value in model.config.to_diff_dict().items() if key not in (*UNIMPORTANT_CONFIG, THRESHOLDS)
+    }
+    if config.get("problem_type") == SEVERAL_LABELS:  # the features are the same either way
+        config["problem_type"] = ONE_CLASS
     return [type(model).__name__, digest.hexdigest(), config]
 
 

@@ -20,16 +20,16 @@ from hf_margctrl.models.saving import save_classifier
 def copy_of_given(model: Any, processor: Any, trust_remote_code: bool = False) -> tuple[Any, Any]:
     """A model or a pipeline as `load_model` and `load_processor` would give it: merged, in float32, for evaluation."""
     if isinstance(model, Pipeline):
-        model, processor = model.model, processor or model.tokenizer or model.image_processor
+        model, processor = model.model, processor or model.tokenizer or model.image_processor or model.feature_extractor
     model = copy.deepcopy(model)
     model = (model.merge_and_unload() if hasattr(model, "merge_and_unload") else model).float().eval()
     modality = MODALITIES[kind_of(model.config)]
     if processor is not None:
         return model, copy.deepcopy(processor)
     if not modality.auto_class:
-        return model, None
+        return model, modality.read_processor("", model.config, False) if modality.encoded_as else None
     if not model.name_or_path and model.config.model_type != "timm_wrapper":
-        raise InputError("Give the model's tokenizer or image processor as processing_class.")
+        raise InputError("Give the model's tokenizer, image processor or feature extractor as processing_class.")
     return model, load_processor(model.name_or_path, model, trust_remote_code=trust_remote_code)
 
 

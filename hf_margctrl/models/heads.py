@@ -11,6 +11,8 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.calibration import Calibration
 
 Head = nn.Linear | nn.Conv2d
+ONE_CLASS, SEVERAL_LABELS = "single_label_classification", "multi_label_classification"  # a config's problem types
+THRESHOLDS = "decision_thresholds"  # in a config: by class or label, the probability from which it is predicted
 
 
 def logits_of(outputs: Any) -> torch.Tensor:
@@ -29,6 +31,11 @@ def class_names_of(model: nn.Module) -> list[str] | None:
     if len(id2label) == 1:
         return getattr(config, "class_names", None) or ["LABEL_0", "LABEL_1"]
     return [str(id2label[key]) for key in sorted(id2label, key=int)]
+
+
+def has_several_labels(model: nn.Module) -> bool:
+    config = getattr(model, "config", None)
+    return config is not None and getattr(config, "problem_type", None) == SEVERAL_LABELS and config.num_labels > 1
 
 
 def head_name(model: nn.Module) -> str:
@@ -119,4 +126,5 @@ def fold_calibration(model: nn.Module, calibration: Calibration) -> None:
     if head.weight.shape[0] == 1:
         offsets = offsets[1:] - offsets[:1]
     bias = offsets if head.bias is None else head.bias + offsets
-    set_head(model, head.weight / calibration.temperature, bias / calibration.temperature)
+    temperatures = torch.tensor(calibration.temperature, device=head.weight.device)
+    set_head(model, head.weight.flatten(1) / temperatures.view(-1, 1), bias / temperatures)

@@ -72,6 +72,8 @@ def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterato
     def run(batch: np.ndarray) -> Sequence[torch.Tensor]:
         return torch.tensor(batch), forward(model, rows.batch(batch, device))[0].cpu()
 
+    if rows.inputs.is_changed_by_padding:
+        return in_threads(run, order, 1)
     if device.type != "cpu":
         return in_threads(run, order, GPU_BATCH, most_threads=4)
     return in_threads(run, order, CPU_IMAGE_BATCH if rows.inputs.lengths is None else CPU_TEXT_BATCH)

@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import AutoConfig, ResNetConfig, ResNetForImageClassification
 
+from hf_margctrl.data.modalities.table_encoding import TableEncoding
 from hf_margctrl.data.modalities.video_batches import ClipProcessor
 from hf_margctrl.data.task import InputKind, Task
 from hf_margctrl.models.bag_of_words import BagOfWordsClassifier, word_tokenizer
@@ -64,13 +65,21 @@ class Network:
     # By method name: what differs when that method trains it.
     method_presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
-    def make_config(self, task: Task) -> Any:
+    def make_config(self, task: Task, processor: Any) -> Any:
         names = task.label_names
         if self.model_class is not VectorClassifier:
             return self.model_class.config_class(**label_maps(names), **self.shape)
-        id2label = {0: names[1]} if len(names) == 2 else dict(enumerate(names))  # one logit, as in the paper
-        input_size = len(task.splits["train"][0]["inputs"])
-        return VectorConfig(input_size, class_names=names, id2label=id2label, **self.shape)
+        is_one_logit = len(names) == 2 and not task.is_multi_label  # as in the paper
+        shape = {
+            "class_names": names,
+            "id2label": {0: names[1]} if is_one_logit else dict(enumerate(names)),
+            **self.shape,
+        }
+        if task.is_multi_label or processor:  # only the paper's task is centred
+            shape["train_bias"] = True
+        if processor:
+            return VectorConfig(processor.width, table_encoding=processor.columns, **shape)
+        return VectorConfig(len(task.splits["train"][0]["inputs"]), **shape)
 
 
 def label_maps(names: Sequence[str]) -> dict[str, Any]:
@@ -110,14 +119,18 @@ def _video_network(presets: Presets, clips: Mapping[str, int], **shape: Any) -> 
     return Network("video", VideoResNetClassifier, shape, processor, *presets)
 
 
+def _encoding_of(task: Task, image_size: int | None) -> TableEncoding | None:
+    return TableEncoding.fitted(task.original("train").select(task.input_names)) if task.modality.encoded_as else None
+
+
 def _words_of(task: Task, image_size: int | None) -> Any:
     train = task.splits["train"]
     return word_tokenizer(text for name in ("text", "text_pair") if name in train.features for text in train[name][:])
 
 
 NETWORKS = {
-    "linear": Network("vector", VectorClassifier, {"hidden_size": 0, "train_bias": False}),
-    "mlp": Network("vector", VectorClassifier, {"hidden_size": 200, "train_bias": True}),
+    "linear": Network("vector", VectorClassifier, {"hidden_size": 0, "train_bias": False}, _encoding_of),
+    "mlp": Network("vector", VectorClassifier, {"hidden_size": 200, "train_bias": True}, _encoding_of),
     "convnet": _convnet(28, MNIST),
     "convnet-1x1": _convnet(28, MNIST, kernel_size=1),
     "convnet-small": _convnet(14, REDUCED_MNIST, kernel_size=5, channels=[16, 32, 32, 64]),

@@ -9,7 +9,11 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 
 
 def with_loss(logits: torch.Tensor, labels: torch.Tensor | None) -> SequenceClassifierOutput:
-    """A single logit is that of the second of two classes."""
+    """A single logit is that of the second of two classes. A matrix of labels has an answer for each logit."""
+    if labels is not None and labels.ndim == 2 and labels.shape[1] > 1:
+        return SequenceClassifierOutput(
+            nn.functional.binary_cross_entropy_with_logits(logits, labels.to(logits)), logits
+        )
     per_class = nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
     return SequenceClassifierOutput(None if labels is None else nn.functional.cross_entropy(per_class, labels), logits)
 

@@ -47,7 +47,7 @@ def _cause_and_cure(name: str, error: BaseException) -> str:
         )
     if not Path(name).is_dir() and ("connect" in text.lower() or statuses - {None}):
         return "the Hub cannot be reached, and the model is not cached. Try again later, or give --model a folder."
-    return f"{text.splitlines()[0]} Choose a transformers or timm model for image or text classification."
+    return f"{text.splitlines()[0]} Choose a transformers or timm model for image, text or audio classification."
 
 
 def read_config(name: str, trust_remote_code: bool = False, **options: Any) -> Any:
@@ -57,9 +57,8 @@ def read_config(name: str, trust_remote_code: bool = False, **options: Any) -> A
 
 def kind_of(config: Any) -> str:
     """The kind of input that a model with this config classifies."""
-    if networks := networks_of(config):
-        return networks[0].kind
-    return next((kind for kind, modality in MODALITIES.items() if modality.is_read_by(config)), "image")
+    usual = next((network.kind for network in networks_of(config)), "image")
+    return next((kind for kind, modality in MODALITIES.items() if modality.is_read_by(config)), usual)
 
 
 def read_classifier(name: str, config: Any, trust_remote_code: bool = False, **options: Any) -> tuple[Any, list[str]]:

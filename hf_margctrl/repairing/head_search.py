@@ -48,7 +48,9 @@ class HeadSearch:
         device: torch.device | None = None,
     ) -> None:
         self.pool, self.labels, self.n_classes, self.seed = pool, pool.labels, n_classes, seed
-        self.probes = Probes(features, self.labels, n_classes, fit_bias, seed, device or torch.device("cpu"))
+        self.probes = Probes(
+            features, self.labels, n_classes, fit_bias, seed, device or torch.device("cpu"), pool.owners
+        )
         self.probes.folds = self.probes.folds[~pool.is_dealt][pool.twins]
         self.suspects: list[Suspect] = []
         self.trials: list[Trial] = []

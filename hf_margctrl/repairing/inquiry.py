@@ -35,7 +35,7 @@ MOST_FIRST_PENALTY = 1.0
 MOST_STEPS, MOST_SHORTCUTS = 3, 3
 TELLS_AS_MUCH = 0.8  # of the label
 CLEARLY_BETTER = 0.02  # than an earlier suspect, whose values are the surer
-LOOSE_KINDS = {"column": "a column", "cue": "a colour", "word": "of the pair of texts"}
+LOOSE_KINDS = {"cue": "a colour", "word": "of the pair of texts"}
 
 Cues = tuple[int, ...]
 
@@ -55,7 +55,8 @@ class Inquiry:
             bar = DISTINCT if leads.repairs else ARBITRARY
             self.suspects.append(lead_suspect(name, range(n_joint), bar, *self._known, heads.seed))
         for lead in range(n_joint, len(leads.cues)):
-            name = f"cue {len(self.suspects) + 1} ({LOOSE_KINDS[leads.cues[lead].kind]})"
+            cue = leads.cues[lead]
+            name = cue.name if cue.kind == "column" else f"cue {len(self.suspects) + 1} ({LOOSE_KINDS[cue.kind]})"
             suspect = lead_suspect(name, [lead], KNOWN, *self._known, heads.seed)
             self.suspects.extend([] if is_honest(suspect, self.pool) else [suspect])
 
@@ -142,6 +143,8 @@ class Inquiry:
 
     def _infer(self, kept: Cues) -> list[int]:
         """Add what the features suggest besides these cues, and return its numbers."""
+        if self.leads.data and self.leads.data.modality.encoded_as:
+            return []  # a table's features are its columns, which are tried by name
         edited = [0] * (self.pool.train.dealt is not None)  # dealt at random, it would still be the clearest cluster
         n_before, known = len(self.suspects), [self.suspects[cue] for cue in dict.fromkeys([*edited, *kept])]
         self.suspects += inferred_suspects(*self._known, self.heads.seed, kept=known, first_number=n_before + 1)

@@ -18,8 +18,8 @@ from hf_margctrl.repairing.leads import Marked
 from hf_margctrl.repairing.parts import coherent_parts
 from hf_margctrl.repairing.search import CUE_COLUMN, Search
 from hf_margctrl.repairing.verdict import verdict_on
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Verdict
-from hf_margctrl.results.stored import SplitPredictions
 
 
 def judge(search: Search, rows: Rows | None, chosen: SplitPredictions) -> Verdict:

@@ -28,6 +28,11 @@ class Pool:
         return np.concatenate([part.rows.known_labels for part in self.parts])
 
     @property
+    def owners(self) -> np.ndarray | None:
+        own = [split.rows.owners for split in (self.train, self.validation)]
+        return None if own[0] is None else np.concatenate(own)[self.twins]  # type: ignore[arg-type]
+
+    @property
     def is_dealt(self) -> np.ndarray:
         return (self.part_of_row % 2 == 0) & (self.train.dealt is not None)
 

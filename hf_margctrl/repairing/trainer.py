@@ -11,9 +11,10 @@ from hf_margctrl.repairing.choice import Decision
 from hf_margctrl.repairing.judging import judge
 from hf_margctrl.repairing.leads import Leads
 from hf_margctrl.repairing.search import Search
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Verdict
-from hf_margctrl.results.stored import SplitPredictions
 from hf_margctrl.trainers.methods.last_layer import RefitsHead
+from hf_margctrl.trainers.support.trackers import Trackers
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ class AutoTrainer(RefitsHead):
             raise InputError("Auto tunes itself, so it cannot be a trial of a search. Call train().")
         started = time.monotonic()
         self.before_training(resuming=False)
+        self.state.log_history, trackers = [], Trackers.of(self)
+        trackers.begin(self.model)
         search = Search(self, self.leads)
         search.run()
         self.search, chosen = search, search.decision.chosen
@@ -52,16 +55,23 @@ class AutoTrainer(RefitsHead):
         self.held_out_scores[self.select] = float(self.scores(search.on_validation(chosen)[None])[0])
         self.refit_choices[self.select] = {}
         logger.info("Chose: %s. %s", chosen.name, search.decision.reason)
-        return TrainOutput(self.state.global_step, float("nan"), {"train_runtime": time.monotonic() - started})
+        for number, (tried, score) in enumerate(search.decision.scores.items(), 1):
+            self.state.log_history.append(
+                {"trial": tried.name, "score": score, "chosen": tried is chosen, "step": number}
+            )
+            trackers.log({"trial_score": score, "trial": tried.name}, number)
+        metrics = {"train_runtime": time.monotonic() - started}
+        self.log(metrics | {self.selection_metric: self.held_out_scores[self.select]})
+        return TrainOutput(self.state.global_step, float("nan"), metrics)
 
     def verdict(self, dataset: Any = None, scored: SplitPredictions | None = None) -> Verdict:
         """The model against the best ERM on a test set, whose `scored` rows may be at hand. None means validation."""
         if self.search is None:
             raise InputError("There is no verdict before training. Call train() first.")
         rows = None if dataset is None else self.rows_of(dataset, need_labels=True)
-        return judge(
-            self.search, rows, scored or self.split_predictions(self.validation_rows if rows is None else rows)
-        )
+        scored = scored or self.split_predictions(self.validation_rows if rows is None else rows)
+        Trackers.of(self).log_verdict(verdict := judge(self.search, rows, scored))
+        return verdict
 
     def describe_run(self) -> dict[str, Any]:
         described = super().describe_run()

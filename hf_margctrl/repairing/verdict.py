@@ -11,8 +11,8 @@ from hf_margctrl.repairing.choice import Judge
 from hf_margctrl.repairing.proof import sure_losses
 from hf_margctrl.report.terminal import percent
 from hf_margctrl.report.wording import REFERENCES, headline_of
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Outcome, Verdict
-from hf_margctrl.results.stored import SplitPredictions
 
 WORTH_SAYING = 0.01
 MOST_CLASSES_SHOWN, EXAMPLES_OF_EACH = 3, 6

@@ -16,6 +16,7 @@ from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.support.companion import copy_of, optimiser_like
 from hf_margctrl.trainers.support.selection import changing_tensors
 from hf_margctrl.trainers.support.stages import show_and_save_like, stored_or_trained
+from hf_margctrl.trainers.support.trackers import PassesLogsOn, is_tracker
 
 WEIGHT_PREFIX = "weight:"
 TIMES_THE_RATE = (1.0, 3.0, 0.3)
@@ -59,7 +60,9 @@ def rounds_of_recipes(balance: str, has_cue: bool, can_deal: bool, repairs: bool
 def train_recipe(owner: GroupTrainer, recipe: Recipe, train: Rows, validation: Rows, select: str) -> Trained:
     """Train a copy of the owner's model with the owner's arguments, and keep its best weights by `select`."""
     arguments = copy.copy(owner.args)
-    vars(arguments).update(push_to_hub=False, learning_rate=owner.args.learning_rate * recipe.times_the_rate)
+    vars(arguments).update(
+        push_to_hub=False, report_to=[], learning_rate=owner.args.learning_rate * recipe.times_the_rate
+    )
     if arguments.metric_for_best_model and arguments.load_best_model_at_end:
         arguments.metric_for_best_model = "loss"  # which makes the trainer follow `select`
     optimiser = owner.optimizer_cls_and_kwargs or (owner.optimizer and optimiser_like(owner.optimizer))
@@ -81,6 +84,7 @@ def train_recipe(owner: GroupTrainer, recipe: Recipe, train: Rows, validation: R
     trainer.lr_drops = owner.lr_drops
     show_and_save_like(owner, trainer, recipe.title)
     _share_users_callbacks(owner, trainer)
+    trainer.add_callback(PassesLogsOn(owner, recipe.title))
     patience = getattr(owner.checkpointed.get("best"), "patience", None)
     trainer.keep_best_weights(patience=patience)
     groups = [rows.attributes and rows.attributes.members.tolist() for rows in (train, validation)]
@@ -117,7 +121,7 @@ def _read(trainer: GroupTrainer) -> dict[str, np.ndarray]:
 def _share_users_callbacks(owner: GroupTrainer, trainer: GroupTrainer) -> None:
     present = {type(callback) for callback in trainer.callback_handler.callbacks}
     for callback in owner.callback_handler.callbacks:
-        is_ours = type(callback).__module__.startswith("hf_margctrl.")
+        is_ours = type(callback).__module__.startswith("hf_margctrl.") or is_tracker(callback)
         if not is_ours and type(callback) not in present | {DefaultFlowCallback, PrinterCallback, ProgressCallback}:
             # Transformers' own, such as early stopping, count as they go, so each trial needs a new one.
             is_stock = type(callback).__module__.startswith("transformers.")

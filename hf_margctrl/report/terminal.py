@@ -8,6 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hf_margctrl.metrics.measures import GAPS
+from hf_margctrl.report.rates import RateTable, rate_tables
+from hf_margctrl.results.rates import Estimate
 from hf_margctrl.results.records import ComparedRun, Difference, Discovery, Results, SplitScores
 
 MOST_GROUPS_SHOWN = 24
@@ -70,7 +73,7 @@ def _print_split(name: str, split: SplitScores) -> None:
     for group in groups:
         cells = ["empty"]
         if group.n:
-            cells = [percent(group.accuracy), span(group.interval), *(f"{group[key]:.2f}" for key in extras)]
+            cells = [percent(group.accuracy), span(group.shown_interval), *(f"{group[key]:.2f}" for key in extras)]
         style = "bold red" if group == split.worst_group else None
         table.add_row(Text(printable(group.name)), f"{group.n:,}", *cells, style=style)
     known = [f"{title} {percent(split[key])}" for key, title in AVERAGE_TITLES.items() if split.get(key) is not None]
@@ -78,8 +81,25 @@ def _print_split(name: str, split: SplitScores) -> None:
     if worst := split.worst_group:
         lines.append(f"Worst group: {worst.name} ({worst.n:,} rows)")
     if split.auroc is not None:
-        lines.append(f"AUROC {split.auroc:.3f}, calibration error {split.calibration_error:.3f}")
+        lines.append(
+            f"{'Mean ' * ('labels' in split)}AUROC {split.auroc:.3f}, calibration error {split.calibration_error:.3f}"
+        )
     show(table, *lines, *(f"Warning: {warning}" for warning in split.warnings), "")
+    for rates in rate_tables(split)[:1]:
+        _print_rates(rates)
+
+
+def _print_rates(rates: RateTable) -> None:
+    def with_interval(estimate: Estimate | None) -> str:
+        return f"{percent(estimate.value)} ({span(estimate.interval)})" if estimate else "-"
+
+    ranks = ["AUROC"] * ("auroc" in rates.measures)
+    table = table_of(rates.title, [rates.unit], ["false positives", "false negatives", *ranks], collapse_padding=True)
+    for name, row in rates.rows:
+        errors = map(with_interval, (row.false_positive_rate, row.false_negative_rate))
+        table.add_row(Text(printable(name)), *errors, *(f"{row.auroc.value:.3f}" if row.auroc else "-" for _ in ranks))
+    gaps = [f"Equalised-odds gap: {with_interval(gap)}" for title, gap in rates.gaps if title == GAPS["equalised_odds"]]
+    show(table, *gaps, *[""] * bool(gaps))
 
 
 def _print_shortcuts(shortcuts: Discovery) -> None:

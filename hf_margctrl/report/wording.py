@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hf_margctrl.report.terminal import percent
-from hf_margctrl.results.records import Verdict
+from hf_margctrl.results.records import NamedCue, Verdict
 
 REFERENCES = {"erm": "ERM", "given": "the given model"}
 HEADLINES = {
@@ -22,11 +22,15 @@ def headline_of(outcome: str, unit: str, reference: str) -> str:
 
 
 def cue_lists(verdict: Verdict) -> list[str]:
-    lines = [f"Trained out: {'; '.join(cue.name for cue in verdict.trained_out)}."] if verdict.trained_out else []
+    lines = [f"Trained out: {'; '.join(map(_with_label, verdict.trained_out))}."] if verdict.trained_out else []
     return lines + [
-        f"Suspected, and not trained out: {one.name}{f' ({one.why_left})' if one.why_left else ''}."
+        f"Suspected, and not trained out: {_with_label(one)}{f' ({one.why_left})' if one.why_left else ''}."
         for one in verdict.suspects
     ]
+
+
+def _with_label(cue: NamedCue) -> str:
+    return cue.name + (f", for {cue.of_label}" if cue.of_label else "")
 
 
 def share(value: float) -> str:

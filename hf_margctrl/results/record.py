@@ -53,5 +53,5 @@ def _reader_for(annotation: Any) -> Callable[[Any], Any] | None:
     if not (read := _reader_for(arguments[-1])):
         return None
     if origin is dict:
-        return lambda stored: {key: read(value) for key, value in stored.items()}
+        return lambda stored: {key: None if value is None else read(value) for key, value in stored.items()}
     return lambda stored: [read(item) for item in stored]

@@ -7,6 +7,7 @@ from hf_margctrl.cues import Cue
 from hf_margctrl.cues.words import WordCue
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.groups import group_name
+from hf_margctrl.results.rates import Rates
 from hf_margctrl.results.record import Record
 
 if TYPE_CHECKING:
@@ -18,15 +19,23 @@ NOT_CLEARED = "This does not clear the model: it may lean on a suspect that was 
 
 
 class Group(Record):
-    """A class crossed with attribute values. One without rows has no scores."""
+    """A class crossed with attribute values. One without rows has no scores.
+
+    `interval` is Wilson's. `exact_interval` also holds for a small group, and is the one that is shown.
+    """
 
     label: str
     attributes: dict[str, str]
     n: int
     accuracy: float
     interval: list[float]
+    exact_interval: list[float] | None = None
     loss: float | None = None
     margin: float | None = None
+
+    @property
+    def shown_interval(self) -> list[float]:
+        return self.exact_interval or self.interval
 
     @property
     def name(self) -> str:
@@ -74,6 +83,12 @@ class SplitScores(Record):
     auroc: float | None = None
     calibration_error: float | None = None
     fingerprint: str | None = None
+    rates: Rates | None = None  # where there is a positive label
+
+    @property
+    def labels(self) -> "dict[str, SplitScores]":
+        """With several labels a row, the scores of each as a task of two classes."""
+        return {name: SplitScores.of(own) for name, own in self.get("labels", {}).items()}
 
     @property
     def unit(self) -> str:
@@ -129,6 +144,7 @@ class NamedCue(Record):
     rule: dict[str, Any] | None = None
     word: str | None = None
     naming: Naming | None = None
+    of_label: str | None = None  # which of several labels it is a cue for
 
     @staticmethod
     def keys_for(cue: Cue) -> dict[str, Any]:
@@ -222,13 +238,16 @@ class Verdict(Record):
     trained_out: Sequence[NamedCue] = ()
     suspects: Sequence[Shortcut] = ()
     rows_to_mark: str | None = None  # a table in the run's folder, whose marks would settle an inferred cue
+    of_label: str | None = None  # which of several labels these figures are of
 
     def add_suspects(self, found: Iterable[Shortcut]) -> None:
         """Each once, and none that was trained out. The text then says that there are some, but names no word."""
-        by_subject: dict[str, Shortcut] = {}
+        by_subject: dict[tuple[str, str | None], Shortcut] = {}
         for one in (*self.suspects, *found):
-            by_subject.setdefault(one.cue.subject, Shortcut.of({**one, "why_left": one.why_left or WAITS_FOR_A_NAME}))
-        gone = {one.cue.subject for one in self.trained_out}
+            by_subject.setdefault(
+                (one.cue.subject, one.of_label), Shortcut.of({**one, "why_left": one.why_left or WAITS_FOR_A_NAME})
+            )
+        gone = {(one.cue.subject, one.of_label) for one in self.trained_out}
         self.suspects = [one for subject, one in by_subject.items() if subject not in gone]
         if self.suspects and NOT_CLEARED not in self.text:
             self.text += f" {NOT_CLEARED}"

@@ -1,8 +1,7 @@
 """What a run leaves in its folder: `results.json` and each row's predictions."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,99 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.prepare.splits import split_name
-from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.files import atomic_path, write_json
-from hf_margctrl.metrics.attributes import Attributes, GroupMode
-from hf_margctrl.metrics.calibration import probability_scores
-from hf_margctrl.metrics.groups import GroupKey, group_table
-from hf_margctrl.results.records import Difference, Results, SplitScores
+from hf_margctrl.results.predictions import SplitPredictions
+from hf_margctrl.results.records import Results
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.parquet"
 RECORDED_PACKAGES = ("hf-margctrl", "torch", "transformers", "datasets", "timm", "peft")
-
-
-@dataclass(kw_only=True)
-class SplitPredictions:
-    """One split's rows. `labels` and `predictions` index `label_names`; `logits` has a column for each class."""
-
-    row_ids: pa.Array
-    labels: np.ndarray
-    predictions: np.ndarray
-    logits: np.ndarray | None
-    label_names: Sequence[str]
-    group_columns: Mapping[str, pa.Array]
-    group_mode: GroupMode = "intersection"
-
-    def attributes(self) -> Attributes | None:
-        return Attributes.from_columns(self.group_columns, self.group_mode) if self.group_columns else None
-
-    def fingerprint(self) -> str:
-        """Equal for two runs that scored the same rows with the same labels, in the same order."""
-        digest = xxhash.xxh3_128("\0".join(self.row_ids.to_pylist()).encode())
-        digest.update("\0".join(self.label_names).encode())
-        digest.update(self.labels.astype("<i8").tobytes())
-        return digest.hexdigest()
-
-    def of_ids(self, row_ids: pa.Array, label_names: Sequence[str]) -> "SplitPredictions":
-        """These rows, with the classes numbered as in `label_names`. One that is not among them becomes -1."""
-        rows = pa.compute.index_in(row_ids, self.row_ids).to_numpy()
-        numbers = np.array([*(label_names.index(name) if name in label_names else -1 for name in self.label_names), -1])
-        return replace(
-            self,
-            row_ids=row_ids,
-            labels=numbers[self.labels[rows]],
-            predictions=numbers[self.predictions[rows]],
-            logits=None if self.logits is None else self.logits[rows][:, np.argsort(numbers[:-1])],
-            label_names=label_names,
-            group_columns={name: column.take(rows) for name, column in self.group_columns.items()},
-        )
-
-    def difference_from(self, reference: "SplitPredictions") -> Difference:
-        """In worst-group accuracy on the same rows, by these rows' groups, or by class where they have none."""
-        from hf_margctrl.metrics.paired import worst_group_difference  # late: an audit never needs scipy's part
-
-        attributes = self.attributes()
-        found = worst_group_difference(
-            correct=self.predictions == self.labels,
-            reference_correct=reference.predictions == reference.labels,
-            labels=self.labels,
-            attributes=attributes if attributes and len(attributes.rows) else None,
-        )
-        return Difference(value=found.value, interval=list(found.interval))
-
-    def summary(self, train_sizes: Mapping[GroupKey, int] | None = None) -> SplitScores:
-        """This split's entry in `results.json`."""
-        table = group_table(
-            labels=self.labels,
-            label_names=self.label_names,
-            logits=self.logits,
-            predictions=self.predictions,
-            attributes=self.attributes(),
-            train_sizes=train_sizes,
-        )
-        scores = {} if self.logits is None else probability_scores(self.logits, self.labels)
-        return SplitScores.of({"fingerprint": self.fingerprint(), **scores, **table})
-
-
-def predictions_of(task: Task, split: str, logits: np.ndarray) -> SplitPredictions:
-    """`logits` has a column for each of the task's classes."""
-    table = task.splits[split].select_columns(["row_id", "label"]).with_format("arrow")[:]
-    return SplitPredictions(
-        row_ids=table["row_id"].combine_chunks(),
-        labels=table["label"].to_numpy().astype(np.int64),
-        predictions=logits.argmax(axis=1),
-        logits=logits,
-        label_names=task.label_names,
-        group_columns=task.groups(split),
-        group_mode=task.group_mode,
-    )
 
 
 def choose_split(available: Collection[str], wanted: str | None) -> str:
@@ -156,6 +74,7 @@ def write_predictions(folder: Path, splits: Mapping[str, SplitPredictions]) -> N
         "format_version": FORMAT_VERSION,
         "label_names": list(first.label_names),
         "group_mode": first.group_mode,
+        **{name: getattr(first, name) for name in DESCRIBED},
         "fingerprints": {name: split.fingerprint() for name, split in splits.items()},
     }
     table = pa.concat_tables([_as_table(name, split) for name, split in splits.items()], promote_options="default")
@@ -177,6 +96,8 @@ def read_predictions(folder: Path) -> dict[str, SplitPredictions]:
 
 
 OWN_COLUMNS = ("split", "row_id", "label", "prediction", "logits")
+EXTRA_COLUMNS = {"owners": "hf_margctrl:owner", "log_odds": "hf_margctrl:log_odds"}
+DESCRIBED = ("positive_label", "thresholds", "is_multi_label")
 
 
 def _as_table(name: str, split: SplitPredictions) -> pa.Table:
@@ -191,6 +112,7 @@ def _as_table(name: str, split: SplitPredictions) -> pa.Table:
     if split.logits is not None:
         values = pa.array(split.logits.astype(np.float32).ravel())
         columns["logits"] = pa.FixedSizeListArray.from_arrays(values, split.logits.shape[1])
+    columns |= {column: own for key, column in EXTRA_COLUMNS.items() if (own := getattr(split, key)) is not None}
     for column, attribute in split.group_columns.items():
         columns[f"group:{column}" if column in OWN_COLUMNS or column.startswith("group:") else column] = attribute
     return pa.table(columns)
@@ -213,9 +135,11 @@ def _from_table(table: pa.Table, description: dict[str, Any]) -> SplitPrediction
         group_columns={
             column.removeprefix("group:"): table[column].combine_chunks()
             for column in table.column_names
-            if column not in OWN_COLUMNS and table[column].null_count < len(table)
+            if column not in (*OWN_COLUMNS, *EXTRA_COLUMNS.values()) and table[column].null_count < len(table)
         },
         group_mode=description["group_mode"],
+        **{key: table[column].to_numpy() for key, column in EXTRA_COLUMNS.items() if column in table.column_names},
+        **{name: description[name] for name in DESCRIBED if name in description},
     )
 
 

@@ -1,18 +1,21 @@
 """The flags of `hf-margctrl audit`."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.metrics.measures import GAPS, MEASURES
 from hf_margctrl.settings.data import DataSettings, ShortcutSettings
 from hf_margctrl.settings.flags import flag
+from hf_margctrl.settings.thresholds import ThresholdSettings
 
 DEFAULT_OUTPUT_DIR = "runs/audit"
 GROUPS_FILE = "groups.parquet"
 
 
 @dataclass(kw_only=True)
-class AuditSettings(ShortcutSettings, DataSettings):
+class AuditSettings(ThresholdSettings, ShortcutSettings, DataSettings):
     """Audit"""
 
     model: str | None = flag(None, "the classifier or adapter to score: a Hub id or a folder")
@@ -20,8 +23,12 @@ class AuditSettings(ShortcutSettings, DataSettings):
     prediction_column: str | None = flag(None, "the column of predicted classes in that table")
     split: str | None = flag(None, "the split to score (default: test, else validation, else the only one)")
     label_map: list[str] | None = flag(None, "the data's class for each of the model's, as in LABEL_0=negative")
-    max_length: int | None = flag(None, "text is cut to this many tokens (default: as in training, or 512)")
+    max_length: int | None = flag(None, "the most tokens of a text or seconds of a sound (default: as in training)")
     fail_under: float | None = flag(None, "exit with status 3 if worst-group accuracy is under this, such as 0.8")
+    gate: list[str] | None = flag(
+        None, "exit with status 3 if a group or a gap is worse than this, as in false_positive_rate=0.1 auroc=0.8"
+    )
+    report_to: list[str] | None = flag(None, "send the results to these trackers, such as tensorboard")
     model_card: str | None = flag(None, "add the scores to this card's model-index: a README.md, a folder or a Hub id")
     discover: bool | None = flag(None, "search for shortcuts (default: only without group columns and --shortcut)")
     cue_kinds: list[Literal["column", "word", "length", "cue", "slice"]] | None = flag(
@@ -38,12 +45,16 @@ class AuditSettings(ShortcutSettings, DataSettings):
             raise InputError("Give either --model, to run a classifier, or --predictions, to score stored predictions.")
         if self.fail_under is not None and not 0 <= self.fail_under <= 1:
             raise InputError(f"--fail_under is a share from 0 to 1, such as 0.8, not {self.fail_under:g}.")
+        self.check_thresholds()
+        self.gates  # noqa: B018 - refuses bad ones
         if self.max_length is not None and self.max_length < 1:
             raise InputError(f"--max_length must be at least 1, not {self.max_length}.")
         if self.validation_from_train is not None:
             raise InputError("An audit makes no splits. Leave out --validation_from_train, and choose with --split.")
         if self.model and self.prediction_column:
             raise InputError("--prediction_column belongs to --predictions. Leave it out when giving --model.")
+        if self.save_groups and self.has_several_labels:
+            raise InputError("--save_groups needs one class a row. Give a finding's spec to --shortcut instead.")
         if self.discover is False and self._shapes_search():
             raise InputError(
                 "--save_groups, --cue_kinds and --ignore_columns need the search. Leave out --discover false."
@@ -51,6 +62,17 @@ class AuditSettings(ShortcutSettings, DataSettings):
         sources = ("dataset", "data_dir", "train_file", "validation_file", "test_file")
         if self.predictions and (source := next((name for name in sources if getattr(self, name)), None)):
             raise InputError(f"The --predictions table must hold the labels and groups too. Leave out --{source}.")
+
+    @property
+    def gates(self) -> dict[str, float]:
+        bars = {}
+        for name, _, bar in (given.partition("=") for given in self.gate or []):
+            if name not in MEASURES | GAPS:
+                raise unknown("measure in --gate", name, MEASURES | GAPS)
+            if not re.fullmatch(r"0?\.\d+|[01](\.0*)?", bar):
+                raise InputError(f"--gate takes a share from 0 to 1, as in {name}=0.1, not {bar!r}.")
+            bars[name] = float(bar)
+        return bars
 
     def discovers(self, *, has_groups: bool) -> bool:
         return (not (has_groups or self.shortcut) or self._shapes_search()) if self.discover is None else self.discover

@@ -27,20 +27,24 @@ class TableSettings:
 class DataSettings(TableSettings):
     """Data"""
 
-    dataset: str | None = flag(None, "a benchmark's name, a Hub id, an image folder or a table (default: linear)")
+    dataset: str | None = flag(None, "a benchmark's name, a Hub id, a folder or a table (default: linear)")
     dataset_config: str | None = flag(None, "a Hub dataset's configuration, or a benchmark's options (rho=0.99)")
     revision: str | None = flag(None, "the Hub dataset's revision")
     data_dir: str | None = flag(None, "a local copy of the benchmark, in its original layout")
     train_file: str | None = flag(None, "the training table, instead of --dataset")
     validation_file: str | None = flag(None, "the validation table")
     test_file: str | None = flag(None, "the test table")
-    label_column: str | None = flag(None, "the column of classes")
+    label_column: list[str] | str | None = flag(None, "the column of classes, or a column of 0 and 1 for each label")
+    multi_label: bool | None = flag(None, "a row has any number of labels, as a list or joined by commas")
     label_names: list[str] | None = flag(None, "the classes, in the order that the model should have them")
     text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
     image_column: str | None = flag(None, "the column of images or image paths")
-    feature_columns: list[str] | None = flag(None, "the numbers and categories that an audited estimator reads")
+    audio_column: str | None = flag(None, "the column of sounds or their paths")
+    feature_columns: list[str] | None = flag(None, "the numbers and categories of a table that are the input")
+    split_by: str | None = flag(None, "rows that share this column's value, such as a patient's id, stay together")
     split_column: str | None = flag(None, "the column that says train, validation or test; 'none' ignores it")
     group_columns: list[str] | None = flag(None, "attributes that define groups; 'none' hides a benchmark's own")
+    fill_groups: str | None = flag(None, "the value for rows that a group column leaves empty, such as unknown")
     group_mode: Literal["intersection", "overlap"] | None = flag(
         None, "groups are the attributes' intersections (default), or one overlapping group for each column"
     )
@@ -51,8 +55,12 @@ class DataSettings(TableSettings):
         None, "cut this share of the training split off for validation, and leave the dataset's own unused"
     )
     split_seed: int = flag(0, "the seed of made splits and generated data; --seed does not change them")
-    skip_unreadable: bool = flag(False, "leave out images that cannot be read, instead of stopping")
+    skip_unreadable: bool = flag(False, "leave out images or sounds that cannot be read, instead of stopping")
     trust_remote_code: bool = flag(False, "let a model's repository run its own code")
+
+    @property
+    def has_several_labels(self) -> bool:
+        return bool(self.multi_label) or (isinstance(self.label_column, list) and len(self.label_column) > 1)
 
     def data_keywords(self, **changes: Any) -> dict[str, Any]:
         """The arguments of `load_task`."""

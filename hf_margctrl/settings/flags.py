@@ -21,6 +21,13 @@ def without_none(annotation: Any) -> Any:
     return annotation
 
 
+def with_lone_values(settings_class: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A flag of the type `list[str] | str` holds a single value as itself, and is stored so."""
+    annotations = typing.get_type_hints(settings_class)
+    lone = [name for name in values if {str, list[str]} <= set(typing.get_args(annotations[name]))]
+    return {**values, **{name: values[name][0] for name in lone if len(values[name]) == 1}}
+
+
 def changed_flags(values: Any, *owners: type) -> dict[str, Any]:
     """The flags that `owners` declare, where the settings `values` do not have their defaults."""
     fields = [field for owner in owners for field in dataclasses.fields(owner) if "help" in field.metadata]

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, TypeVar
 
 from hf_margctrl.errors import InputError, unknown
-from hf_margctrl.settings.flags import assignments, without_none
+from hf_margctrl.settings.flags import assignments, with_lone_values, without_none
 
 Settings = TypeVar("Settings")
 ACCEPTED: dict[type, Any] = {bool: bool, int: Integral, float: Real, str: (str, os.PathLike, Real)}
@@ -22,7 +22,7 @@ def settings_from(settings_class: type[Settings], keywords: Mapping[str, Any]) -
     others = {name: value for name, value in keywords.items() if name not in own}
     if others and "training_values" not in own:
         raise unknown("keyword", next(iter(others)), own)
-    return settings_class(**values | ({"training_values": others} if others else {}))
+    return settings_class(**with_lone_values(settings_class, values) | ({"training_values": others} if others else {}))
 
 
 def _checked(name: str, value: Any, annotation: Any) -> Any:

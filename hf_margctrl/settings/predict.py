@@ -23,7 +23,10 @@ class PredictSettings(TableSettings):
     split: str | None = flag(None, "only this split (default: every row)")
     text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
     image_column: str | None = flag(None, "the column of images or image paths")
-    max_length: int | None = flag(None, "text is cut to this many tokens (default: as in training, or 512)")
+    audio_column: str | None = flag(None, "the column of sounds or their paths")
+    positive_label: str | None = flag(None, "the class that --threshold is for")
+    threshold: float | None = flag(None, "flag a row from this probability up (default: as saved with the model)")
+    max_length: int | None = flag(None, "the most tokens of a text or seconds of a sound (default: as in training)")
     trust_remote_code: bool = flag(False, "let a model's repository run its own code")
 
     def __post_init__(self) -> None:

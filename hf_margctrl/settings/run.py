@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from hf_margctrl.errors import InputError
+from hf_margctrl.methods import METHODS
 from hf_margctrl.methods.auto import parse_budget
 from hf_margctrl.methods.choice import Choice, choose
 from hf_margctrl.settings.data import DataSettings, ShortcutSettings
 from hf_margctrl.settings.flags import flag
+from hf_margctrl.settings.thresholds import ThresholdSettings
 from hf_margctrl.settings.training import TrainingSettings
 
 
 @dataclass(kw_only=True)
-class RunSettings(ShortcutSettings, TrainingSettings, DataSettings):
+class RunSettings(ThresholdSettings, ShortcutSettings, TrainingSettings, DataSettings):
     """Selection and output"""
 
     budget: str | None = flag(None, "for repair and --loss auto: how many rounds of trials, or a time like 30m")
@@ -29,7 +31,11 @@ class RunSettings(ShortcutSettings, TrainingSettings, DataSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.check_thresholds()
         self.hyperparameters  # noqa: B018 - refuses bad ones
+        if self.has_several_labels and not self.choice.method.several_labels:
+            able = ", ".join(name for name, method in METHODS.items() if method.several_labels)
+            raise InputError(f"{self.choice.method.title} needs one class a row. For several labels, use: {able}.")
         clashes = {
             "--select last": self.select == "last",
             "--balance group": self.balance == "group",

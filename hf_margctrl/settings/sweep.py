@@ -42,6 +42,8 @@ class SweepSettings(TrainingSettings, DataSettings):
         if any(given.partition("=")[0] == "--hp" for given in self.training_flags):
             raise InputError("A sweep does not take --hp. Use --space, where a single value fixes a hyperparameter.")
         super().__post_init__()
+        if self.has_several_labels:
+            raise InputError("A sweep needs one class a row. Sweep one label's column, or use `train` and `compare`.")
         if self.trials is not None and self.trials < 1:
             raise InputError(f"--trials must be at least 1, not {self.trials}.")
         if self.trials is not None and self.search == "grid":

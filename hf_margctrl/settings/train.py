@@ -27,6 +27,10 @@ class TrainSettings(RunSettings):
         super().__post_init__()
         if self.budget and not self.choice.method.tunes_itself:
             raise InputError("--budget belongs to --loss auto. To tune another method, use `hf-margctrl sweep`.")
+        if self.tune_threshold and self.sets_threshold:
+            raise InputError("--tune_threshold chooses the threshold itself. Leave out --threshold and --target_fpr.")
+        if self.adapter_only and self.has_several_labels and self.choice.method.several_labels == "in turn":
+            raise InputError(f"On several labels, {self.choice.name} merges the adapter. Leave out --adapter_only.")
         if self.adapter_only and not self.lora:
             raise InputError("--adapter_only saves a LoRA adapter. Add --lora, or leave it out.")
 

@@ -26,7 +26,9 @@ class TrainingSettings:
     lora: bool = flag(False, "train LoRA adapters and the head")
     lora_rank: int = flag(16, "the rank of the adapters")
     image_size: int | None = flag(None, "the side of the input images (default: the model's own)")
-    max_length: int | None = flag(None, "text is cut to this many tokens (default: 512, or the model's limit)")
+    max_length: int | None = flag(
+        None, "text is cut to this many tokens (default: 512), and sound to as many seconds (30)"
+    )
     augment: bool | None = flag(None, "random crops and flips of images (default: when fine-tuning)")
     balance: Literal["none", "class", "group"] | None = flag(
         None, "draw each class or group equally often (default: the preset's)"

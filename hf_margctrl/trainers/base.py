@@ -5,8 +5,8 @@ import inspect
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial, wraps
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -22,15 +22,17 @@ from hf_margctrl.methods import METHODS
 from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.methods.margin import ERMConfig
 from hf_margctrl.metrics.attributes import GroupMode
-from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups, group_sizes
+from hf_margctrl.metrics.cells import ANSWERS, MISSING_CELL
+from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups
 from hf_margctrl.metrics.logits import per_class
-from hf_margctrl.models.heads import logits_of
-from hf_margctrl.results.stored import SplitPredictions
+from hf_margctrl.models.heads import has_several_labels, logits_of
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.trainers.compat import HookedTrainer
 from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, is_whole, last_whole_checkpoint
 from hf_margctrl.trainers.support.description import describe_run
 from hf_margctrl.trainers.support.evaluation import Evaluator
 from hf_margctrl.trainers.support.grouped_data import GroupedData
+from hf_margctrl.trainers.support.label_cells import LabelCells
 from hf_margctrl.trainers.support.pushing import HubPusher, destination_of
 from hf_margctrl.trainers.support.sampling import SamplingPlan
 from hf_margctrl.trainers.support.schedules import add_drops
@@ -123,9 +125,10 @@ class GroupTrainer(HookedTrainer):
         # Our losses are means. Without this, models whose forward takes **kwargs are not scaled for accumulation.
         self.model_accepts_loss_kwargs = False
         self.label_names = ["labels"]
+        self.is_multi_label = has_several_labels(self.model)
         self.class_names = self.grouped_data.class_names()
         margin_config = self.method_config if self.method.loss_function else loss_config or ERMConfig()
-        self.margin_loss = ConfiguredLoss(margin_config, self.class_names)
+        self.margin_loss = ConfiguredLoss(margin_config, ANSWERS if self.is_multi_label else self.class_names)
         self._check_loss_arguments(loss_config)
         self.check_data()
         self.select = self.grouped_data.selection_rule(select)
@@ -136,10 +139,17 @@ class GroupTrainer(HookedTrainer):
 
     def training_loss(self, model: nn.Module, batch: Batch) -> Loss:
         outputs = model(**batch.inputs)
+        if self.is_multi_label and self.balance != "none" and self.evaluator.rows is None:
+            losses = self.margin_loss.of_cells(logits_of(outputs), batch.labels)
+            return (losses * self.label_cells.weights[batch.rows]).mean(), outputs
         return self.example_losses(logits_of(outputs), batch.labels).mean(), outputs
 
     def example_losses(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return self.margin_loss(logits, labels)
+        return (
+            self.margin_loss.of_cells(logits, labels).mean(dim=1)
+            if self.is_multi_label
+            else self.margin_loss(logits, labels)
+        )
 
     def sampling_plan(self) -> SamplingPlan | None:
         """Which training rows an epoch visits, before `balance` applies. None means each row once."""
@@ -194,13 +204,26 @@ class GroupTrainer(HookedTrainer):
                 f"{user} needs group labels on the training split. Name their columns with group_columns, or use "
                 "class balancing or a method that needs none, such as sd."
             )
-        return Groups.of(rows.known_labels, rows.attributes.disjoint()).numbers
+        rows = replace(rows, attributes=rows.attributes.disjoint()).as_cells()
+        return Groups.of(rows.known_labels, rows.attributes).numbers
+
+    @cached_property
+    def label_cells(self) -> LabelCells:
+        return LabelCells.of(self.train_rows, self.args.device, by_groups=self.grouped_data.uses_training_groups)
+
+    def labels_of(self, inputs: dict[str, Any]) -> torch.Tensor:
+        """A batch's classes, or its matrix of answers."""
+        return (
+            inputs["labels"].nan_to_num(MISSING_CELL).long()
+            if self.is_multi_label
+            else inputs["labels"].long().flatten()
+        )
 
     def train_sizes(self) -> dict[GroupKey, int] | None:
         if self._train_sizes is None and self.class_names and hasattr(self.train_dataset, "__len__"):
             rows = self.rows_of(self.train_dataset, training=True)
             if rows.labels is not None:
-                self._train_sizes = group_sizes(rows.labels, self.class_names, rows.attributes)
+                self._train_sizes = replace(rows, label_names=self.class_names).group_sizes()
         return self._train_sizes
 
     def logits_and_features(self, dataset: Any, *, with_features: bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -263,7 +286,7 @@ class GroupTrainer(HookedTrainer):
     ) -> Any:
         hidden = (ROW, "labels", *self.group_columns)
         own = {key: inputs[key] for key in inputs if key not in hidden}
-        batch = Batch(own, inputs["labels"].long().flatten(), inputs.get(ROW))
+        batch = Batch(own, self.labels_of(inputs), inputs.get(ROW))
         if self.evaluator.rows is None:
             hold_frozen_statistics(self.model)
             loss, outputs = self.training_loss(model, batch)
@@ -347,7 +370,8 @@ class GroupTrainer(HookedTrainer):
     def selection_metric(self) -> str:
         """The key of the `select` score among the metrics of an evaluation."""
         first = f"{next(iter(self.eval_dataset))}_" if isinstance(self.eval_dataset, dict) else ""
-        return f"eval_{first}{SELECTION_METRICS[self.select]}"
+        mean = "mean_" * (self.is_multi_label and self.select != "label-balanced")
+        return f"eval_{first}{mean}{SELECTION_METRICS[self.select]}"
 
     def keep_best_weights(self, rules: Sequence[str] | None = None, patience: int | None = None) -> BestWeights:
         """Select in memory, which needs no checkpoint at each evaluation and can follow several rules at once."""
@@ -359,7 +383,8 @@ class GroupTrainer(HookedTrainer):
         name = type(self).__name__
         if loss_config and self.method.loss_function:
             raise InputError(f"{name} is itself a loss. Give its hyperparameters as method_config, not loss_config.")
-        if self.compute_loss_func or (self.args.label_smoothing_factor and not self.supports_label_smoothing):
+        may_smooth = self.supports_label_smoothing and not self.is_multi_label
+        if self.compute_loss_func or (self.args.label_smoothing_factor and not may_smooth):
             raise InputError(f"{name} has its own loss. Remove compute_loss_func and label_smoothing_factor.")
 
     def _select_checkpoints(self, explicit: bool) -> None:

@@ -16,6 +16,7 @@ from hf_margctrl.methods.declaration import ByFrequency
 from hf_margctrl.report.progress import ProgressBar
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, SaveByTheClock
+from hf_margctrl.trainers.support.trackers import new_trackers
 from hf_margctrl.training.arguments import make_arguments
 from hf_margctrl.training.fast_path import fast_arguments, loader_processes
 from hf_margctrl.training.preparation import Prepared
@@ -63,7 +64,9 @@ def plan_run(
     values = COMMON_ARGUMENTS | dict(preset or preset_for(prepared, choice, given)) | no_drops | dict(given)
     if prepared.fast_path:
         by_steps = values.get("max_steps", 0) * values["per_device_train_batch_size"]
-        fast = fast_arguments(prepared, max(by_steps, 0) or values["num_train_epochs"] * sum(prepared.class_sizes))
+        fast = fast_arguments(
+            prepared, max(by_steps, 0) or values["num_train_epochs"] * len(prepared.raw_splits["train"])
+        )
         values = fast | ({"bf16": False} if values.get("fp16") else {}) | values
     hyperparameters = {
         name: value.resolve(prepared.class_sizes) if isinstance(value := values.pop(name), ByFrequency) else value
@@ -95,12 +98,12 @@ def _check(prepared: Prepared, plan: RunPlan, classes_for_groups: bool) -> None:
     configs = plan.choice.configs(plan.hyperparameters)
     method.trainer_class().check_plan(prepared.example_model, configs["method_config"], prepared.regime)
     _loss_of(plan, prepared)
-    make_arguments(_stock_arguments(plan) | {"output_dir": tempfile.gettempdir()})
+    new_trackers(make_arguments(_stock_arguments(plan) | {"output_dir": tempfile.gettempdir()}).report_to)
 
 
 def _loss_of(plan: RunPlan, prepared: Prepared) -> ConfiguredLoss:
     configs = plan.choice.configs(plan.hyperparameters)
-    return ConfiguredLoss(configs.get("loss_config", configs["method_config"]), prepared.task.label_names)
+    return ConfiguredLoss(configs.get("loss_config", configs["method_config"]), prepared.class_names)
 
 
 def _stock_arguments(plan: RunPlan) -> dict[str, Any]:

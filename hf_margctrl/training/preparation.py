@@ -21,6 +21,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.methods.declaration import Regime
 from hf_margctrl.methods.margin import ERMConfig
+from hf_margctrl.metrics.cells import ANSWERS
 from hf_margctrl.models.blocks import find_cut, restore_forward
 from hf_margctrl.models.building import Blueprint
 from hf_margctrl.models.frozen import FrozenBackbone
@@ -63,8 +64,9 @@ class Prepared:
         self.raw_splits = {
             name: rows_of(self.task, name, processor, max_length=self.max_length) for name in self.task.splits
         }
-        n_classes = len(self.task.label_names)
-        self.class_sizes = np.bincount(self.raw_splits["train"].known_labels, minlength=n_classes).tolist()
+        labels = self.raw_splits["train"].known_labels
+        self.class_names = list(ANSWERS if self.task.is_multi_label else self.task.label_names)  # of the loss
+        self.class_sizes = np.bincount(labels[labels >= 0], minlength=len(self.class_names)).tolist()
         set_seed(0)  # a frozen backbone's cache must not depend on the run's seed
         self.example_model, self._fresh_modules = self.blueprint.build()
         with self._explaining_misfit(), torch.no_grad():
@@ -116,7 +118,7 @@ class Prepared:
             fits_head=self.fits_head,
             pools_by_mean=self.pools_by_mean,
             n_blocks=self.train_layers,
-            may_cache=self.fast_path and not self.reads_raw_inputs,
+            may_cache=self.fast_path and not self.reads_raw_inputs and self.task.modality.caches_activations,
         )
 
     @cached_property

@@ -97,7 +97,7 @@ def preset_for(prepared: Prepared, choice: Choice, given: Collection[str] = ()) 
     preset |= _margins(prepared, choice, sizes, given)
     if max(sizes) > SEVERE_IMBALANCE * min(sizes):
         preset["balance"] = "class"
-    steps_per_epoch = math.ceil(sum(sizes) / preset["per_device_train_batch_size"])
+    steps_per_epoch = math.ceil(len(prepared.raw_splits["train"]) / preset["per_device_train_batch_size"])
     fewest = FEWEST_STEPS_AFTER_A_FIT if prepared.fits_head else FEWEST_STEPS[regime]
     preset["num_train_epochs"] = max(preset["num_train_epochs"], math.ceil(fewest / steps_per_epoch))
     if network := prepared.blueprint.network:
@@ -107,6 +107,10 @@ def preset_for(prepared: Prepared, choice: Choice, given: Collection[str] = ()) 
     for part in reversed(choice.parts):
         preset |= part.presets.get(regime, {})
         preset |= network.method_presets.get(part.name, {}) if network else {}
+    if prepared.task.is_multi_label and preset.get("optim") == "adam" and "weight_decay" in preset:
+        preset["weight_decay"] /= len(prepared.task.label_names)  # it is coupled to a loss that is a mean over labels
+    if regime != "head" and prepared.raw_splits["train"].inputs.is_changed_by_padding:
+        preset["per_device_eval_batch_size"] = 1
     return {
         name: value.resolve(prepared.class_sizes) if isinstance(value, ByFrequency) else value
         for name, value in preset.items()

@@ -20,6 +20,22 @@ def fitted_head(
     rows: Rows, features_of: Callable[[Rows], np.ndarray], like: Head, balance: str, loss: ConfiguredLoss
 ) -> torch.Tensor:
     """(classes, width + 1), with the penalty that gives these rows the least loss when they are held out."""
+    if rows.known_labels.ndim == 1:
+        return _head_of_classes(rows, features_of, like, len(like.weight), balance, loss)
+    each = (
+        _head_of_classes(rows.of_label(own), features_of, like, 2, balance, loss) for own in range(len(like.weight))
+    )
+    return torch.stack([yes - no for no, yes in each])
+
+
+def _head_of_classes(
+    rows: Rows,
+    features_of: Callable[[Rows], np.ndarray],
+    like: Head,
+    n_classes: int,
+    balance: str,
+    loss: ConfiguredLoss,
+) -> torch.Tensor:
     labels = cells = rows.known_labels
     if balance == "group" and rows.attributes:
         cells = Groups.of(labels, rows.attributes.disjoint()).numbers
@@ -27,10 +43,8 @@ def fitted_head(
     weights = 1 / np.bincount(cells[sampled])[cells[sampled]]
     if balance == "none":
         weights *= np.bincount(cells)[cells[sampled]]
-    labels = labels[sampled]
-    probes = Probes(
-        features_of(rows.select(sampled)), labels, len(like.weight), like.bias is not None, 0, like.weight.device
-    )
+    rows, labels = rows.select(sampled), labels[sampled]
+    probes = Probes(features_of(rows), labels, n_classes, like.bias is not None, 0, like.weight.device, rows.owners)
     fits = [probes.fit(penalty, row_weights=weights, margin_loss=loss) for penalty in PENALTIES]
     losses = [weights @ loss(torch.as_tensor(logits), torch.as_tensor(labels)).numpy() for _, logits in fits]
     return torch.as_tensor(fits[int(np.argmin(losses))][0], dtype=torch.float32)

@@ -15,14 +15,9 @@ from hf_margctrl.report.marks import MARKS_FILE, write_rows_to_mark
 from hf_margctrl.report.page import REPORT_FILE, write_report
 from hf_margctrl.report.page.example import Change
 from hf_margctrl.results.folder import RunFolder
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Results
-from hf_margctrl.results.stored import (
-    PREDICTIONS_FILE,
-    RESULTS_FILE,
-    SplitPredictions,
-    write_predictions,
-    write_results,
-)
+from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, write_predictions, write_results
 
 
 def store_run(
@@ -49,7 +44,7 @@ def store_run(
         files.append(CURVES_FILE)
     results.files = files
     results.point_specs_at(folder.path)
-    look_at = None if changes is None else Looker(network, task, task.label_names)
+    look_at = None if changes is None or task.is_multi_label else Looker(network, task, task.label_names)
     write_report(folder.path, results, predictions, example_of, look_at, changes or ())
     examples = choose_examples(results, predictions, example_of) if card_examples else None
     write_results(folder.path, write_card(folder.path, results, examples))

@@ -24,7 +24,7 @@ def trained_on_first(rows: pd.DataFrame, n_rows: int, **flags: object) -> dict:
 
 
 def hatexplain(root: Path) -> dict:
-    """The data has no splits of its own, so `audit --dataset hatexplain` would include the rows that were trained on."""
+    """It has no splits of its own, so `audit --dataset hatexplain` would include the rows that were trained on."""
     source = {"data_dir": str(root / "hatexplain")}
     rows = load_task(dataset="hatexplain", **source).splits["test"].select_columns(["text", "label"])
     return {"model": mc.train("hatexplain", **source, **MINILM, **QUIET), "dataset": rows}

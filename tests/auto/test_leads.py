@@ -18,7 +18,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.models.encoders import Encoder
 from hf_margctrl.repairing.choice import Judge
 from hf_margctrl.repairing.verdict import verdict_on
-from hf_margctrl.results.stored import SplitPredictions
+from hf_margctrl.results.predictions import SplitPredictions
 from tests import tiny
 from tests.auto.features import draw
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from PIL import Image
 
 from hf_margctrl.data.examples import Example
-from hf_margctrl.results.stored import SplitPredictions
+from hf_margctrl.results.predictions import SplitPredictions
 
 
 def birds(wrong=(0, 10, 40, 0), size=100, labels=("crow", "duck"), places=("land", "water"), logits=True):

@@ -12,7 +12,8 @@ import pytest
 from huggingface_hub import ModelCard
 
 from hf_margctrl.cli import main
-from hf_margctrl.results.stored import SplitPredictions, write_predictions, write_results
+from hf_margctrl.results.predictions import SplitPredictions
+from hf_margctrl.results.stored import write_predictions, write_results
 from tests.hub_rules import metadata_errors
 from tests.hub_stand_in import USER
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.benchmarks.textures import texture_clusters
-from hf_margctrl.data.modalities.image import IMAGE_SUFFIXES, IMAGE_TYPE
+from hf_margctrl.data.modalities.image import IMAGE_SUFFIXES
+from hf_margctrl.data.modalities.stored_files import FILE_TYPE
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.read.stacking import take_rows
 from hf_margctrl.errors import InputError
@@ -95,7 +96,7 @@ def _synset_folders(root: Path, parents: Sequence[Path]) -> pa.Table:
         for path in sorted((parent / synset).glob("[!.]*"))
         if path.suffix.lower() in IMAGE_SUFFIXES
     ]
-    images = pa.array([{"bytes": None, "path": str(path.absolute())} for path, _ in found], IMAGE_TYPE)
+    images = pa.array([{"bytes": None, "path": str(path.absolute())} for path, _ in found], FILE_TYPE)
     ids = [path.relative_to(root).as_posix() for path, _ in found]
     return pa.table({"image": images, "label": [label for _, label in found], "row_id": ids})
 

@@ -23,6 +23,7 @@ Folders = Sequence[tuple[int, Path]]  # how many rows, in turn, have their relat
 class Example:
     text: str | None = None
     thumbnail: bytes | None = None  # a small JPEG
+    sound: bytes | None = None  # a short MP3
 
 
 class Modality:
@@ -38,6 +39,8 @@ class Modality:
     auto_class: str | None = None  # of transformers, for its pretrained classifiers
     regime: Regime = "image"  # whose presets fine-tune them
     default_max_length: int | None = None  # None where rows are not cut to a length
+    encoded_as: str | None = None  # the kind that it becomes, whose small networks then read it
+    caches_activations: bool = True  # under --train_layers
     keeps_a_gpu_busy: bool = True  # so that lower precision pays
     has_fixed_image_shape: bool = False  # so that channels-last, tuned kernels and compiling pay
 
@@ -71,8 +74,12 @@ class Modality:
         """How a report shows a row, given by its `columns`."""
         return None
 
+    def opened(self, file: Mapping[str, Any]) -> Any:
+        """One row's file, as a user's function is given it."""
+        raise NotImplementedError
+
     def batches(self, split: Any, processor: Any, max_length: int | None) -> "Inputs":
-        """The `columns` of a `datasets.Dataset` as a model's inputs."""
+        """The `columns` of a `datasets.Dataset` as a model's inputs. A kind with none gets the user's own table."""
         raise NotImplementedError
 
     def is_read_by(self, config: Any) -> bool:
@@ -85,6 +92,9 @@ class Modality:
     def fit(self, config: Any, processor: Any, image_size: int | None) -> Any:
         """Change a pretrained model's config for a new task, and return the processor to go with it."""
         return processor
+
+    def fit_length(self, config: Any, processor: Any, train: Any, max_length: int | None) -> None:
+        """Change a pretrained model that pads every row to one length, to suit the training split."""
 
     def limit_length(self, processor: Any, max_length: int | None) -> None:
         """Have the processor itself cut rows, so that a saved model goes on cutting them where training did."""

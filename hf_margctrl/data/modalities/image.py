@@ -4,30 +4,21 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from hf_margctrl.data.columns import only_input
-from hf_margctrl.data.modalities.base import Columns, Example, Folders, Modality
-from hf_margctrl.data.modalities.decoding import open_image
-from hf_margctrl.data.modalities.paths import PATH_COLUMNS, absolute_paths, names_files
-from hf_margctrl.data.prepare.readability import check_images
-from hf_margctrl.data.read.source import Source
-from hf_margctrl.data.read.stacking import with_column
-from hf_margctrl.data.values import Column, as_text, is_blank, is_text
+from hf_margctrl.data.modalities.base import Example
+from hf_margctrl.data.modalities.decoding import image_fault, open_image
+from hf_margctrl.data.modalities.stored_files import StoredFiles
 from hf_margctrl.errors import InputError
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic", ".heif"),  # HEIC is listed as unreadable, not overlooked
 )
-IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # the storage of a `datasets.Image`
 THUMBNAIL_SIDE = 192
 
 
-class Images(Modality):
-    name = "image"
+class Images(StoredFiles):
+    name = noun = "image"
+    usual_columns = ("image", "img")
     pipeline_tag = "image-classification"
     columns = ("image",)
     flag = "--image_column"
@@ -39,41 +30,16 @@ class Images(Modality):
     auto_class = "AutoModelForImageClassification"
     has_fixed_image_shape = True
 
-    def find(self, sample: Columns) -> list[str]:
-        images = [name for name, column in sample.items() if _holds_images(column)]
-        return only_input(images, ("image", "img", *PATH_COLUMNS), self.flag)
-
-    def read(self, table: pa.Table, names: list[str], folders: Folders) -> tuple[Columns, np.ndarray]:
-        column = table[names[0]]
-        content = paths = pa.nulls(len(column))
-        if is_text(column):
-            paths = column
-        elif not _holds_images(column):
-            raise InputError(f"The column {names[0]!r} holds {column.type}, not images or paths. Check {self.flag}.")
-        elif pa.types.is_struct(column.type):
-            content, paths = pc.struct_field(column, "bytes"), as_text(pc.struct_field(column, "path"), names[0])
-        else:
-            content = column
-        is_missing = is_blank(content) & is_blank(paths)
-        fields = {"bytes": content, "path": absolute_paths(paths, folders) if content.null_count else paths}
-        return {"image": pa.table(fields).cast(pa.schema(IMAGE_TYPE)).to_struct_array()}, is_missing
-
-    def as_given(self, table: pa.Table, names: list[str], inputs: Columns, source: Source) -> pa.Table:
-        if is_text(table[names[0]]):
-            return with_column(table, names[0], pc.struct_field(inputs["image"], "path"))
-        return with_column(table, names[0], inputs["image"]) if pa.types.is_struct(table[names[0]].type) else table
-
-    def check(
-        self, inputs: Columns, rows: np.ndarray, source: Source, skip: bool | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if source.has_generated_images:
-            return np.arange(len(inputs["image"])), np.zeros(len(inputs["image"]), dtype=bool)
-        return check_images(inputs["image"], rows, source, skip=skip)
+    def fault(self, content: bytes) -> str | None:
+        return image_fault(content)
 
     def features(self) -> dict[str, Any]:
         from datasets import Image
 
         return {"image": Image()}
+
+    def opened(self, file: Mapping[str, Any]) -> Any:
+        return open_image(file["bytes"] or file["path"])
 
     def example(self, row: Mapping[str, Any]) -> Example | None:
         try:
@@ -105,12 +71,6 @@ class Images(Modality):
         if image_size:
             _resize_processor(processor, image_size)
         return processor
-
-
-def _holds_images(column: Column) -> bool:
-    if pa.types.is_struct(column.type):
-        return {field.name for field in column.type} == {"bytes", "path"}
-    return column.type in (pa.binary(), pa.large_binary()) or names_files(column, IMAGE_SUFFIXES)
 
 
 def _timm_processor(config: Any) -> Any:

@@ -1,6 +1,8 @@
 """From a Source to a Task. All splits are handled as one table, so that they share every mapping."""
 
 import uuid
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,38 +10,45 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import find_column, find_label_column, listing, match_column
+from hf_margctrl.data.columns import find_column, find_label_columns, listing, match_column
 from hf_margctrl.data.modalities.base import Columns
+from hf_margctrl.data.modalities.stored_files import FILE_TYPE
 from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare import checks
 from hf_margctrl.data.prepare.grouping import read_groups, refuse_partly_missing
 from hf_margctrl.data.prepare.labels import in_order, named_indices, read_labels
-from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, complete_splits, find_split_column, rows_by_split
+from hf_margctrl.data.prepare.owners import crossing_ids, read_owners, refuse_crossing
+from hf_margctrl.data.prepare.several_labels import LabelMatrix, read_label_matrix, refuse_several
+from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits, complete_splits, find_split_column, rows_by_split
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import stack, with_column
 from hf_margctrl.data.read.tables.layout import refuse_long_cells
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_blank
 from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.cells import MISSING_CELL, cell_classes
+from hf_margctrl.settings.data import DataSettings
 
 MOST_BYTES_COPIED = 500_000_000
 
 
 def assemble(source: Source, options: Options) -> Task:
     table = stacked(source)
-    label_column = find_label_column(table.column_names, source.label_column)
-    labels = _labels(table, label_column, source, options.label_names)
-    for name in source.value_names.keys() & set(table.column_names) - {label_column}:
+    label_columns = find_label_columns(table.column_names, options.label_columns or [source.label_column])
+    labels = labels_of(table, label_columns, options, source)
+    for name in source.value_names.keys() & set(table.column_names) - {*label_columns}:
         table = with_column(table, name, named_indices(table[name], name, source.value_names[name]).as_text())
 
     splits, split_column = given_splits(table, source)
     wanted_groups = source.group_columns if options.group_columns is None else options.group_columns
-    groups = read_groups(table, _group_columns(table, label_column, wanted_groups), options.group_bins)
-    roles = {label_column, split_column or "", "row_id"}
+    group_columns = _group_columns(table, label_columns, wanted_groups)
+    groups = read_groups(table, group_columns, options.group_bins, options.fill_groups)
+    split_by = options.split_by and find_column(table.column_names, options.split_by, "--split_by column")
+    roles = {*label_columns, split_column or "", "row_id"}
     grouped = [find_column(table.column_names, name) for name in groups]
-    kind, input_names = options.find_inputs(table, roles, grouped, source)
-    if label_column in input_names:
-        raise InputError(f"The column {label_column!r} cannot be both the label and the model's input.")
+    kind, input_names = options.find_inputs(table, {*roles, split_by or ""}, grouped, source)
+    if both := set(label_columns) & set(input_names):
+        raise InputError(f"The column {min(both)!r} cannot be both the label and the model's input.")
     task = Task(
         splits={},
         kind=kind,
@@ -49,22 +58,20 @@ def assemble(source: Source, options: Options) -> Task:
         hides_columns=bool(source.group_columns) and not groups,
         name=source.name,
         hub_id=source.hub_id,
-        notes=list(source.notes),
+        notes=[*source.notes, *getattr(labels, "notes", [])],
         default_model=source.default_model,
+        split_by=split_by or None,
+        owner_codes=read_owners(table[split_by], split_by) if split_by else None,
     )
-    if options.for_training and not task.modality.default_model:
-        raise InputError(
-            "A table of numbers and categories can be audited, with a scikit-learn estimator or a callable as the "
-            "model, but not trained on. To train, give --text_column, --image_column or one column of vectors."
-        )
     inputs, has_no_input = read_inputs(table, input_names, source, task)
-    fixed = {"row_id": row_ids(table, source), "label": pa.array(labels.codes), **inputs}
+    codes, matrix = labels.codes, labels if isinstance(labels, LabelMatrix) else None
+    fixed = {"row_id": row_ids(table, source), "label": matrix.as_column() if matrix else pa.array(codes), **inputs}
     groups = {_free_name(name, fixed): column for name, column in groups.items()}
     task.group_columns = list(groups)
     others = [name for name in table.column_names if name not in {*roles, *grouped, *(input_names if inputs else [])}]
     whole = pa.table(fixed | groups | {_free_name(name, fixed | groups): table[name] for name in others})
 
-    splits = _leave_out(splits, labels.codes == MISSING, "unlabelled", task)
+    splits = _leave_out(splits, codes == MISSING, "unlabelled", task)
     splits = _leave_out(splits, has_no_input, f"no {kind}", task)
     refuse_partly_missing(groups, splits, [len(part) for part in source.tables.values()])
     if checked := task.modality.check(inputs, np.concatenate([*splits.values()]), source, options.skip_unreadable):
@@ -72,10 +79,8 @@ def assemble(source: Source, options: Options) -> Task:
     if options.for_training:
         # A benchmark is split by its own groups, so that the flags never change its splits.
         own = read_groups(table, source.group_columns) or groups
-        splits, notes = complete_splits(splits, labels.codes, own, options.split_seed, options.validation_from_train)
-        task.notes += notes
-        are_declared = bool(options.label_names) or label_column in source.value_names
-        checks.refuse_untrainable(labels.codes, splits, labels.names, are_declared=are_declared)
+        are_declared = bool(options.label_names) or label_columns[0] in source.value_names
+        splits = _splits_to_train_on(splits, labels, own, task, options, are_declared)
 
     task.positions = splits = {split: splits[split] for split in (*STANDARD_SPLITS, *sorted(splits)) if split in splits}
     tables = {}
@@ -84,18 +89,81 @@ def assemble(source: Source, options: Options) -> Task:
         tables[split] = whole.drop_columns(absent)
         if absent:
             task.notes.append(f"The {split} split has no {listing(absent)}, so its groups are its classes.")
+    task.of_label = partial(_task_of_label, task, tables, matrix) if matrix else None
     task.splits = as_dataset(tables, splits, task)
     checks.refuse_too_many_groups(task)
+    if options.for_training and inputs:
+        task.warnings += checks.duplicates(
+            checked[0] if checked else checks.content_ids(inputs), splits, fixed["row_id"]
+        )
     if options.for_training:
-        contents = checked[0] if checked else checks.content_ids(inputs)
-        task.warnings += checks.duplicates(contents, splits, fixed["row_id"])
+        _remark_on(task, whole, labels, is_benchmark=bool(source.default_model))
+    if not split_by and not source.default_model:
+        task.warnings += crossing_ids(table.select([*grouped, *others]), codes, splits)
+    return task
+
+
+def labels_of(table: pa.Table, columns: list[str], options: DataSettings, source: Source) -> Categories | LabelMatrix:
+    name, wanted = columns[0], options.label_names
+    if options.multi_label or len(columns) > 1:
+        return read_label_matrix(table, columns, wanted, source.list_names)
+    if name in source.value_names:
+        labels = named_indices(table[name], name, source.value_names[name])
+        return in_order(labels, name, wanted) if wanted else labels
+    if options.multi_label is None and not source.input_columns:  # a folder's name is one class
+        refuse_several(table[name], name, wanted)
+    return read_labels(table[name], name, wanted)
+
+
+def _splits_to_train_on(
+    splits: Splits, labels: Categories | LabelMatrix, groups: Columns, task: Task, options: Options, are_declared: bool
+) -> Splits:
+    owners = task.owner_codes
+    splits, notes = complete_splits(
+        splits, labels.codes, groups, options.split_seed, options.validation_from_train, owners
+    )
+    task.notes += notes
+    if owners is not None:
+        refuse_crossing(owners, splits, str(task.split_by))
+    if isinstance(labels, LabelMatrix):
+        checks.refuse_one_sided(labels.cells, splits, labels.names)
+    else:
+        checks.refuse_untrainable(labels.codes, splits, labels.names, are_declared=are_declared)
+    return splits
+
+
+def _remark_on(task: Task, whole: pa.Table, labels: Categories | LabelMatrix, *, is_benchmark: bool) -> None:
+    splits = task.positions
+    if not task.modality.columns:
+        task.notes.append(f"The model reads these columns, as --feature_columns may say: {listing(task.input_names)}.")
+    if isinstance(labels, LabelMatrix):
+        task.warnings += checks.thin_labels(labels.cells, splits, labels.names)
+    else:
         task.warnings += checks.placeholder_classes(labels.names)
         task.warnings += checks.thin_groups(task, labels.codes, splits)
-        if not source.default_model:  # a benchmark's other columns are known to derive from the label
+        if not is_benchmark:  # whose other columns are known to derive from the label
             task.warnings += checks.leaks(whole, task, labels.codes, splits["train"])
-            if extra := [split for split in splits if split not in STANDARD_SPLITS]:
-                task.notes.append(f"These splits are evaluated, but never trained or selected on: {listing(extra)}.")
-    return task
+    if not is_benchmark and (extra := [split for split in splits if split not in STANDARD_SPLITS]):
+        task.notes.append(f"These splits are evaluated, but never trained or selected on: {listing(extra)}.")
+
+
+def _task_of_label(task: Task, tables: dict[str, pa.Table], matrix: LabelMatrix, label: int) -> Task:
+    answers = matrix.cells[:, label].astype(np.int64)
+    kept = {split: np.flatnonzero(answers[rows] != MISSING_CELL) for split, rows in task.positions.items()}
+    own = replace(
+        task,
+        label_names=cell_classes([matrix.names[label]]),
+        group_columns=list(task.group_columns),
+        positions={split: task.positions[split][rows] for split, rows in kept.items() if len(rows)},
+        added_groups={
+            split: {name: column.take(kept[split]) for name, column in columns.items()}
+            for split, columns in task.added_groups.items()
+        },
+        of_label=None,
+    )
+    tables = {split: with_column(table, "label", pa.array(answers)) for split, table in tables.items()}
+    own.splits = as_dataset(tables, own.positions, own)
+    return own
 
 
 def stacked(source: Source) -> pa.Table:
@@ -114,13 +182,6 @@ def read_inputs(table: pa.Table, names: list[str], source: Source, task: Task) -
     return inputs, has_no_input
 
 
-def _labels(table: pa.Table, name: str, source: Source, label_names: list[str] | None) -> Categories:
-    if name not in source.value_names:
-        return read_labels(table[name], name, label_names)
-    labels = named_indices(table[name], name, source.value_names[name])
-    return in_order(labels, name, label_names) if label_names else labels
-
-
 def given_splits(table: pa.Table, source: Source) -> tuple[dict[str, np.ndarray], str | None]:
     wanted = source.split_column
     if wanted or len(source.tables) == 1:
@@ -132,13 +193,13 @@ def given_splits(table: pa.Table, source: Source) -> tuple[dict[str, np.ndarray]
     return dict(zip(source.tables, np.split(np.arange(len(table)), ends[:-1]), strict=True)), None
 
 
-def _group_columns(table: pa.Table, label_column: str, wanted: list[str]) -> list[str]:
+def _group_columns(table: pa.Table, label_columns: list[str], wanted: list[str]) -> list[str]:
     if [name.lower() for name in wanted] == ["none"]:
         return []
     by_column = {find_column(table.column_names, name, "group column"): name for name in wanted}
-    if label_column in by_column:
+    if both := by_column.keys() & set(label_columns):
         raise InputError(
-            f"{label_column!r} is the label, which every group is crossed with already. Give only the other "
+            f"{min(both)!r} is the label, which every group is crossed with already. Give only the other "
             "attributes in --group_columns."
         )
     return list(by_column.values())
@@ -183,7 +244,12 @@ def as_dataset(tables: dict[str, pa.Table], splits: dict[str, np.ndarray], task:
     made = DatasetDict()
     for split, rows in splits.items():
         table, indices, own_features = tables[split], None, task.modality.features()
-        holds_files = (pc.struct_field(table[name], "bytes").null_count < len(table) for name in own_features)
+        files = [
+            table[name]
+            for name in task.modality.columns
+            if name in table.column_names and table[name].type == FILE_TYPE
+        ]
+        holds_files = (pc.struct_field(column, "bytes").null_count < len(table) for column in files)
         if rows[-1] - rows[0] + 1 == len(rows):
             table = table.slice(rows[0], len(rows))
         elif table.nbytes > MOST_BYTES_COPIED or any(holds_files):
@@ -192,7 +258,7 @@ def as_dataset(tables: dict[str, pa.Table], splits: dict[str, np.ndarray], task:
         else:
             table = table.take(rows)
         features = Features.from_arrow_schema(table.schema)
-        features.update(own_features, label=ClassLabel(names=task.label_names))
+        features.update(own_features, **({} if task.is_multi_label else {"label": ClassLabel(names=task.label_names)}))
         # Without a fingerprint, `datasets` would hash the whole table to make one.
         made[split] = Dataset(
             table, DatasetInfo(features=features), indices_table=indices, fingerprint=uuid.uuid4().hex

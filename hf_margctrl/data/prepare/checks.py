@@ -1,7 +1,7 @@
 """The check before training: refusals of what cannot work, and warnings of what would spoil the result."""
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, is_text, to_numpy, value_codes
 from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.cells import MISSING_CELL
 from hf_margctrl.metrics.groups import GroupKey, group_sizes
 
 FEWEST_ROWS_TO_MEASURE = 20  # under it, a 95% interval can be wider than 40 points
@@ -35,6 +36,28 @@ def refuse_untrainable(labels: np.ndarray, splits: Splits, names: list[str], *, 
                 f"The {split} split has classes with no training rows: {listing([repr(names[i]) for i in strangers])}. "
                 "Correct the spelling, add training rows, or name every class in --label_names to go on regardless."
             )
+
+
+def refuse_one_sided(cells: np.ndarray, splits: Splits, names: list[str]) -> None:
+    """Each of several labels needs both answers to learn from, and some cells to be chosen and scored on."""
+    for answer, rows in ((1, "positive"), (0, "negative")):
+        if lacking := list(compress(names, ~(cells[splits["train"]] == answer).any(axis=0))):
+            raise InputError(
+                f"These labels have no {rows} row in the training split: {listing(lacking, 8)}. Add some, or take the "
+                "labels out of the data, --label_column and --label_names."
+            )
+    for split in STANDARD_SPLITS[1:]:
+        if lacking := list(compress(names, (cells[splits[split]] == MISSING_CELL).all(axis=0))):
+            raise InputError(f"The {split} split has only empty cells for {listing(lacking, 8)}. Fill some in.")
+
+
+def thin_labels(cells: np.ndarray, splits: Splits, names: list[str]) -> Iterator[str]:
+    for split in filter(splits.__contains__, STANDARD_SPLITS[1:]):
+        counts = (cells[splits[split]] == 1).sum(axis=0)
+        if few := [
+            f"{names[own]} ({counts[own]})" for own in np.argsort(counts) if counts[own] < FEWEST_ROWS_TO_MEASURE
+        ]:
+            yield f"The {split} split has too few positive rows to measure these labels well: {listing(few, 8)}."
 
 
 def refuse_too_many_groups(task: Task) -> None:
@@ -106,12 +129,14 @@ def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarra
         return
     rows = np.sort(np.random.default_rng(0).permutation(train_rows)[:ROWS_SEARCHED_FOR_LEAKS])
     for name in table.column_names:
-        if name in ("label", "row_id") or not (pa.types.is_primitive(table[name].type) or is_text(table[name])):
+        if name in ("label", "row_id", task.split_by) or not (
+            pa.types.is_primitive(table[name].type) or is_text(table[name])
+        ):
             continue
         column, is_input = table[name].take(rows), "word" in task.modality.cue_kinds and name in task.modality.columns
         if is_input and _names_its_class(column, labels[rows], task.label_names):
             yield f"The {name} of nearly every training row holds its class's name, which the model will read off."
-        elif _determines(value_codes(column), labels[rows]):
+        elif determines(value_codes(column), labels[rows]):
             if is_input or name in task.group_columns:
                 effect = "so training sees next to no row on which relying on it fails"
             else:
@@ -126,7 +151,7 @@ def _vector_bytes(column: pa.ListArray) -> pa.Array:
     )
 
 
-def _determines(codes: np.ndarray, labels: np.ndarray) -> bool:
+def determines(codes: np.ndarray, labels: np.ndarray) -> bool:
     """Whether each value's commonest label is nearly always right, and much more often than a constant guess."""
     n_values, n_classes = codes.max() + 1, labels.max() + 1
     if 5 * n_values > len(codes):  # ids determine anything

@@ -17,7 +17,7 @@ UNKNOWN = "unknown"  # what the refusal of a missing value suggests, so binned c
 
 
 def read_groups(
-    table: pa.Table, group_columns: Sequence[str], group_bins: Sequence[str] | None = None
+    table: pa.Table, group_columns: Sequence[str], group_bins: Sequence[str] | None = None, fill: str | None = None
 ) -> dict[str, pa.Array]:
     """Each group column under the name that it was asked for by, as text (or lists of text), null where empty."""
     bins = {}
@@ -30,6 +30,8 @@ def read_groups(
     for name in group_columns:
         column = table[find_column(table.column_names, name, "group column")]
         groups[name] = _binned(column, name, bins[name]).as_text() if name in bins else _tidied(column, name)
+        if fill:
+            groups[name] = groups[name].fill_null([fill] if holds_lists(column) else fill)
     return groups
 
 
@@ -46,8 +48,8 @@ def refuse_partly_missing(groups: dict[str, Column], splits: dict[str, np.ndarra
                 where = "" if split == UNSPLIT else f" in {split}"
                 raise InputError(
                     f"The group column {name!r} has {count:,} missing row{'s' if count > 1 else ''}{where} (data row "
-                    f"{listing(row_numbers[missing[split]].tolist(), 5)}). Fill in a value such as 'unknown', or "
-                    "remove those rows."
+                    f"{listing(row_numbers[missing[split]].tolist(), 5)}). Fill in a value such as 'unknown', as "
+                    "--fill_groups unknown does, or remove those rows."
                 )
 
 

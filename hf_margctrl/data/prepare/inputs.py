@@ -1,16 +1,18 @@
 """Which columns the model reads, and those columns in the form that a Task promises."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 
-from hf_margctrl.data.columns import column_key, find_column, listing
+from hf_margctrl.data.columns import column_key, find_column, listed, listing
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.modalities.base import Columns, Folders
 from hf_margctrl.errors import InputError
 
 ROWS_SAMPLED = 200
+# By kind, the setting that names its columns.
+INPUT_FLAGS = {name: kind.flag[2:] for name, kind in MODALITIES.items() if kind.flag} | {"table": "feature_columns"}
 
 Found = tuple[str, list[str]]  # a kind of input, and its columns
 
@@ -23,13 +25,9 @@ def flag_of(kind: str) -> str:
     return MODALITIES[kind].flag or "--feature_columns"
 
 
-def chosen_inputs(columns: list[str], image_column: str | None, text_column: list[str] | None) -> Found | None:
-    return named_inputs(columns, {"image": [image_column] if image_column else None, "text": text_column})
-
-
-def named_inputs(columns: list[str], chosen: Mapping[str, Sequence[str] | None]) -> Found | None:
-    """The input columns that flags name. `chosen` holds each kind's flag."""
-    given = {kind: names for kind, names in chosen.items() if names}
+def named_inputs(columns: list[str], settings: object) -> Found | None:
+    """The input columns that flags name."""
+    given = {kind: names for kind, flag in INPUT_FLAGS.items() if (names := listed(getattr(settings, flag, None)))}
     flags = list(map(flag_of, given))
     if len(given) > 1:
         raise InputError(f"A model reads one kind of input. Give {flags[0]} or {flags[1]}, not both.")
@@ -47,7 +45,7 @@ def guess_inputs(table: pa.Table, taken: Collection[str], kinds: Collection[str]
     for kind, search in [*searches, *((kind, MODALITIES[kind].find_likely) for kind in kinds)]:
         if names := search(sample):
             return kind, names
-    flags = " or ".join(filter(None, (MODALITIES[kind].flag for kind in reversed(list(kinds)))))
+    flags = " or ".join(f"--{INPUT_FLAGS[kind]}" for kind in reversed(list(kinds)) if kind in INPUT_FLAGS)
     cure = f"Name one with {flags}" if flags else f"It takes one column of {' or '.join(kinds)}s, and the data has"
     raise InputError(f"No column is evidently the model's input. {cure}: {listing(table.column_names)}.")
 

@@ -1,21 +1,24 @@
-"""Finding every unreadable image before training. Readable ones are remembered, so the next run only looks them up."""
+"""Finding every unreadable file before training. Readable ones are remembered, so the next run only looks them up."""
 
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
 import xxhash
 from tqdm.auto import tqdm
 
-from hf_margctrl.data.modalities.decoding import image_fault
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.values import Column, is_blank
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import atomic_path, cache_folder
+
+if TYPE_CHECKING:
+    from hf_margctrl.data.modalities.stored_files import StoredFiles
 
 logger = logging.getLogger(__name__)
 
@@ -24,22 +27,22 @@ MOST_THREADS = 16
 MOST_FAULTS_SHOWN = 50
 
 
-def check_images(
-    images: Column, rows: np.ndarray, source: Source, *, skip: bool | None
+def check_files(
+    files: Column, rows: np.ndarray, source: Source, kind: "StoredFiles", *, skip: bool | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A hash of each image's content, and which of `rows` are unreadable. Unless `skip`, those are refused.
+    """A hash of each file's content, and which of `rows` are unreadable. Unless `skip`, those are refused.
 
     It is None where rows cannot be left out.
     """
-    paths, contents = pc.struct_field(images, "path").to_pylist(), pc.struct_field(images, "bytes")
+    paths, contents = pc.struct_field(files, "path").to_pylist(), pc.struct_field(files, "bytes")
     is_file = is_blank(contents)
     keys = {row: _file_key(paths[row]) if is_file[row] else _hash(f"{source.version} {row}") for row in rows.tolist()}
-    origin = f"{source.name} {sorted(str(folder.resolve()) for folder in source.folders.values())}"
+    origin = f"{kind.name} {source.name} {sorted(str(folder.resolve()) for folder in source.folders.values())}"
     memory_file = cache_folder() / "readable" / f"{_hash(origin):016x}.bin"
     remembered = _recall(memory_file) if source.version or is_file.all() else {}
 
     def examine(batch: list[int]) -> list[int | str]:
-        return [_hash_or_fault(paths[row] if is_file[row] else contents[row].as_py()) for row in batch]
+        return [_hash_or_fault(paths[row] if is_file[row] else contents[row].as_py(), kind) for row in batch]
 
     unknown = [row for row, key in keys.items() if key not in remembered]
     batches = [unknown[start : start + BATCH_ROWS] for start in range(0, len(unknown), BATCH_ROWS)]
@@ -47,10 +50,12 @@ def check_images(
     pool = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1))
     try:
         results = chain.from_iterable(pool.map(examine, batches))
-        with tqdm(results, "Checking images", len(unknown), unit="image", delay=2, leave=False, disable=None) as bar:
+        with tqdm(
+            results, f"Checking {kind.noun}s", len(unknown), unit="file", delay=2, leave=False, disable=None
+        ) as bar:
             for row, result in zip(unknown, bar, strict=True):
                 if isinstance(result, str):
-                    faults[row] = f"{paths[row] or f'the image in data row {row + 1}'}: {result}"
+                    faults[row] = f"{paths[row] or f'the {kind.noun} in data row {row + 1}'}: {result}"
                 else:
                     remembered[keys[row]] = result
     finally:
@@ -59,8 +64,8 @@ def check_images(
             _remember(memory_file, {key: remembered[key] for key in keys.values() if key in remembered})
 
     if faults:
-        _report(list(faults.values()), len(rows), memory_file.with_suffix(".txt"), skip)
-    hashes, is_unreadable = np.zeros(len(images), dtype=np.uint64), np.zeros(len(images), dtype=bool)
+        _report(list(faults.values()), len(rows), memory_file.with_suffix(".txt"), kind, skip)
+    hashes, is_unreadable = np.zeros(len(files), dtype=np.uint64), np.zeros(len(files), dtype=bool)
     hashes[rows] = [remembered.get(key, 0) for key in keys.values()]
     is_unreadable[list(faults)] = True
     return hashes, is_unreadable
@@ -78,15 +83,15 @@ def _file_key(path: str) -> int:
     return _hash(f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}")
 
 
-def _hash_or_fault(image: str | bytes) -> int | str:
-    if isinstance(image, str):
+def _hash_or_fault(file: str | bytes, kind: "StoredFiles") -> int | str:
+    if isinstance(file, str):
         try:
-            if not Path(image).is_file():
+            if not Path(file).is_file():
                 return "there is no such file"
-            image = Path(image).read_bytes()
+            file = Path(file).read_bytes()
         except OSError as error:
             return str(error.strerror)
-    return image_fault(image) or _hash(image)
+    return kind.fault(file) or _hash(file)
 
 
 def _recall(path: Path) -> dict[int, int]:
@@ -102,11 +107,11 @@ def _remember(path: Path, hashes: dict[int, int]) -> None:
         with atomic_path(path) as temporary:
             np.array(list(hashes.items()), dtype=np.uint64).tofile(temporary)
     except OSError as error:
-        logger.warning("Cannot write to %s (%s), so the images will be checked again.", path.parent, error)
+        logger.warning("Cannot write to %s (%s), so the files will be checked again.", path.parent, error)
 
 
-def _report(faults: list[str], n_images: int, list_file: Path, skip: bool | None) -> None:
-    lines = [f"{len(faults):,} of {n_images:,} images cannot be read:", *faults[:MOST_FAULTS_SHOWN]]
+def _report(faults: list[str], n_files: int, list_file: Path, kind: "StoredFiles", skip: bool | None) -> None:
+    lines = [f"{len(faults):,} of {n_files:,} {kind.noun}s cannot be read:", *faults[:MOST_FAULTS_SHOWN]]
     if len(faults) > MOST_FAULTS_SHOWN:
         try:
             list_file.write_text("\n".join(faults) + "\n", encoding="utf-8")
@@ -114,10 +119,10 @@ def _report(faults: list[str], n_images: int, list_file: Path, skip: bool | None
         except OSError:
             lines += faults[MOST_FAULTS_SHOWN:]
     message = "\n  ".join(lines)
-    if len(faults) == n_images:
+    if len(faults) == n_files:
         raise InputError(
             f"{message}\nRelative paths start at their table's folder. Check them, or name the input with "
-            "--image_column or --text_column."
+            f"{kind.flag} or --text_column."
         )
     if not skip:
         raise InputError(f"{message}\nReplace or remove them{', or pass --skip_unreadable' * (skip is not None)}.")

@@ -9,6 +9,7 @@ import pyarrow as pa
 from hf_margctrl.data.columns import column_key, find_column, listing
 from hf_margctrl.data.values import MISSING, Column, categories, holds_lists, is_blank, value_codes
 from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.folds import usual_categories
 
 STANDARD_SPLITS = ("train", "validation", "test")
 SPELLINGS = {
@@ -91,7 +92,12 @@ def _strata(labels: np.ndarray, groups: dict[str, Column]) -> np.ndarray:
 
 
 def complete_splits(
-    splits: Splits, labels: np.ndarray, groups: dict[str, Column], seed: int, validation_from_train: float | None
+    splits: Splits,
+    labels: np.ndarray,
+    groups: dict[str, Column],
+    seed: int,
+    validation_from_train: float | None,
+    owners: np.ndarray | None = None,
 ) -> tuple[Splits, list[str]]:
     """`splits` with train, validation and test all present, and notes on what was made."""
     splits, notes = dict(splits), []
@@ -110,10 +116,29 @@ def complete_splits(
         shares["validation"] = validation_from_train * (1 - shares.get("test", 0))
     if shares:
         n_rows = len(splits["train"])
-        splits |= _cut(splits["train"], _strata(labels, groups), shares, seed)
+        rows, strata = splits["train"], _strata(labels, groups)
+        splits |= (
+            _cut(rows, strata, shares, seed) if owners is None else _cut_by_owner(rows, strata, owners, shares, seed)
+        )
         made = " and ".join(f"a {split} split of {len(splits[split]):,}" for split in sorted(shares, reverse=True))
-        notes.append(f"Made {made} out of {n_rows:,} rows, stratified, with --split_seed {seed}.")
+        how = "stratified" if owners is None else "keeping together those that --split_by joins"
+        notes.append(f"Made {made} out of {n_rows:,} rows, {how}, with --split_seed {seed}.")
     return splits, notes
+
+
+def _cut_by_owner(
+    rows: np.ndarray, strata: np.ndarray, owners: np.ndarray, shares: dict[str, float], seed: int
+) -> Splits:
+    """The shares are of owners, who are stratified by their usual rows if there are enough of them."""
+    usual, numbers = usual_categories(strata[rows], owners[rows])
+    if len(usual) <= len(shares):
+        raise InputError(
+            f"The --split_by column has {len(usual)} values, too few for {len(shares) + 1} splits. Name a finer one."
+        )
+    usual *= np.median(np.bincount(usual)[usual]) >= 5
+    return {
+        split: rows[np.isin(numbers, own)] for split, own in _cut(np.arange(len(usual)), usual, shares, seed).items()
+    }
 
 
 def _cut(rows: np.ndarray, strata: np.ndarray, shares: dict[str, float], seed: int) -> Splits:

@@ -69,7 +69,9 @@ def assemble_inputs(source: Source, options: UnlabelledOptions) -> Task:
         if not len(rows := splits[split_name(split)]):
             raise InputError(f"The {split} split of {source.name} has no rows. Choose another --split.")
     kind, names = options.find_inputs(table, [source.split_column or ""], (), source)
-    task = Task(splits={}, kind=kind, label_names=["unlabelled"], name=source.name, hub_id=source.hub_id)
+    task = Task(
+        splits={}, kind=kind, label_names=["unlabelled"], name=source.name, hub_id=source.hub_id, is_labelled=False
+    )
     inputs, has_no_input = read_inputs(table, names, source, task)
     if task.modality.default_max_length is None and len(empty := rows[has_no_input[rows]]):
         raise InputError(

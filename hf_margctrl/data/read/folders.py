@@ -3,7 +3,8 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from hf_margctrl.data.values import value_keys
 from hf_margctrl.errors import InputError
 
 METADATA_NAMES = ("metadata", "labels")
+FILES_SAMPLED = 5000
 LAYOUTS = "Sort the files into one folder for each class, or add a metadata.csv with file_name and label columns."
 
 
@@ -44,7 +46,7 @@ def read_folder(root: Path, options: Options) -> Source:
         if split not in metadata and len(table := _class_folders(folder, suffixes, kind)):
             if metadata:  # a split of class folders takes the column names of those that have a metadata file
                 model = next(iter(source.tables.values()))
-                label = _label_column(model, options.label_column) or "label"
+                label = _label_column(model, next(iter(options.label_columns), None)) or "label"
                 table = table.rename_columns([options.find_inputs(model)[1][0], label])
             source.tables[split], source.folders[split] = table, folder
     if not source.tables:
@@ -59,12 +61,11 @@ def read_folder(root: Path, options: Options) -> Source:
 
 
 def _modality_of_files(root: Path) -> Modality:
-    """The first kind that has any. The search ends at the first such file, so a folder of images is walked once."""
-    for modality in (modality for modality in MODALITIES.values() if modality.suffixes):
-        names = (name for _, _, names in os.walk(root) for name in names if not _is_hidden(name))
-        if any(name.lower().endswith(modality.suffixes) for name in names):
-            return modality
-    return MODALITIES["image"]
+    """The commonest kind among the first files, since sounds may come with a cover, and images with a stray clip."""
+    kinds = {suffix: modality for modality in MODALITIES.values() for suffix in modality.suffixes}
+    names = (name for _, _, names in os.walk(root) for name in names if not _is_hidden(name))
+    found = Counter(filter(None, (kinds.get(Path(name).suffix.lower()) for name in islice(names, FILES_SAMPLED))))
+    return max(found, key=found.__getitem__, default=MODALITIES["image"])
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -165,7 +166,7 @@ def _label_column(table: pa.Table, wanted: str | None) -> str | None:
 
 def _completed_from_paths(table: pa.Table, split: str, options: Options) -> pa.Table:
     """A metadata file may leave the splits and the classes to the folders that its paths go through."""
-    needs_label = options.needs_labels and options.label_column is None and _label_column(table, None) is None
+    needs_label = options.needs_labels and not options.label_columns and _label_column(table, None) is None
     needs_split = split == UNSPLIT and options.split_column is None and find_split_column(table, None) is None
     if not (needs_label or needs_split):
         return table

@@ -66,7 +66,8 @@ def source_of(loaded: datasets.Dataset | Mapping[str, datasets.Dataset], name: s
                 source.value_names[column] = names
             else:  # the splits number their classes differently
                 table = with_column(table, column, named_indices(table[column], column, names).as_text())
-        source.tables[split] = table
+        items = {name: kind.feature for name, kind in part.features.items() if hasattr(kind, "feature")}
+        source.tables[split], source.list_names = table, source.list_names | _class_names(items)
     return source
 
 

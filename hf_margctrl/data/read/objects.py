@@ -12,7 +12,7 @@ from PIL import Image
 
 from hf_margctrl.data.modalities import Modality
 from hf_margctrl.data.modalities.decoding import upright_rgb
-from hf_margctrl.data.modalities.image import IMAGE_TYPE
+from hf_margctrl.data.modalities.stored_files import FILE_TYPE
 from hf_margctrl.data.prepare.splits import with_standard_names
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.tables.layout import column_names
@@ -81,7 +81,7 @@ def _as_saved(table: pa.Table, frame: pd.DataFrame) -> pa.Table:
 
 def _typed_column(series: pd.Series, name: str) -> pa.Array:
     if series.dtype == object and any(map(_is_image, series)):
-        return pa.array([_image_cell(cell, name, row) for row, cell in enumerate(series)], IMAGE_TYPE)
+        return pa.array([_image_cell(cell, name, row) for row, cell in enumerate(series)], FILE_TYPE)
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
     try:

@@ -30,6 +30,7 @@ class Source:
     group_columns: list[str] = field(default_factory=list)
     group_mode: GroupMode = "intersection"
     value_names: dict[str, list[str]] = field(default_factory=dict)  # for columns of indices; -1 is no value
+    list_names: dict[str, list[str]] = field(default_factory=dict)  # the same, for columns of lists of indices
     folders: dict[str, Path] = field(default_factory=dict)  # by split: where relative image paths start
     version: str | None = None  # changes whenever the images held inside the tables do
     has_generated_images: bool = False  # so they need no checking

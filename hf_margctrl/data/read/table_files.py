@@ -20,18 +20,27 @@ def read_files(files: Mapping[str, Sequence[Path]], name: str, options: Options)
     for split, paths in files.items():
         parts = _read_all(paths, options)
         source.tables[split], source.folders[split] = stack(parts), paths[0].parent
-        source.value_names |= _class_names(parts[0].schema)
+        of_cells, of_lists = _class_names(parts[0].schema)
+        source.value_names, source.list_names = source.value_names | of_cells, source.list_names | of_lists
         source.cells_are_text |= table_suffix(paths[0]) != ".parquet"
     states = [(path.resolve(), path.stat()) for paths in files.values() for path in paths]
     source.version = " ".join(f"{path} {state.st_size} {state.st_mtime_ns}" for path, state in states)
     return source
 
 
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """The ClassLabel columns that `datasets` records in a Parquet file, read without its slow import."""
+def _class_names(schema: pa.Schema) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The columns of ClassLabels, and of lists of them, that `datasets` records. This spares its slow import."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     integers = [field.name for field in schema if pa.types.is_integer(field.type)]
-    return {name: names for name in integers if (names := features.get(name, {}).get("names"))}
+    items = {name: own.get("feature", {}) for name, own in features.items() if isinstance(own, dict)}
+    return (
+        {name: names for name in integers if (names := features.get(name, {}).get("names"))},
+        {
+            name: own["names"]
+            for name, own in items.items()
+            if isinstance(own, dict) and own.get("_type") == "ClassLabel"
+        },
+    )
 
 
 def _read_all(paths: Sequence[Path], options: Options) -> list[pa.Table]:

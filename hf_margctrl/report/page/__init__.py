@@ -20,9 +20,10 @@ from hf_margctrl.report.page.lines import training_curves
 from hf_margctrl.report.page.mistakes import label_errors, worst_group_mistakes
 from hf_margctrl.report.page.opening import opening_of, warnings_of
 from hf_margctrl.report.page.scored import scored_models
+from hf_margctrl.report.rates import rate_tables
 from hf_margctrl.report.terminal import span
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Results
-from hf_margctrl.results.stored import SplitPredictions
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +78,7 @@ def render_report(
         opening=opening_of(results, models),
         warnings=warnings_of(results, models),
         charts=group_charts(results, models),
+        rates=[] if results.kind == "compare" else rate_tables(models[0].scores),
         histograms=margin_histograms(models),
         curves=training_curves(results),
         mistakes=worst_group_mistakes(models[0]) if example_of else [],

@@ -50,7 +50,7 @@ def _chart(models: Sequence[Scored], model_labelled: bool = False) -> GroupChart
         ([own[key] for own in by_key] for key in by_key[0]), key=lambda same: min(own.accuracy for own in same)
     )
     listed = groups[:MOST_GROUPS_LISTED]
-    drawn = [own.interval[0] for same in listed for own in same] + [model.scores.accuracy for model in models]
+    drawn = [own.shown_interval[0] for same in listed for own in same] + [model.scores.accuracy for model in models]
     return GroupChart(
         models=models,
         rows=listed,

@@ -7,7 +7,7 @@ import numpy as np
 
 from hf_margctrl.metrics.logits import log_probabilities
 from hf_margctrl.report.page.scored import Scored
-from hf_margctrl.results.stored import SplitPredictions
+from hf_margctrl.results.predictions import SplitPredictions
 
 MISTAKES_SHOWN, LABEL_ERRORS_SHOWN = 6, 12
 CONFIDENT = 0.9

@@ -67,6 +67,8 @@ def _of_verdict(verdict: Verdict) -> Opening:
         headline = "The model was left as it is"
     elif verdict.outcome != "erm":
         figures = _paired_figures(before, after, verdict.difference)
+    if verdict.of_label and not verdict.is_unchanged:
+        headline += f" for {verdict.of_label}"
     return Opening(TONES[verdict.outcome], headline, [verdict.text, *cue_lists(verdict)], figures)
 
 
@@ -141,7 +143,8 @@ def _clearly_behind(model: Scored) -> list[Group]:
     """The groups that are further below the average than the unluckiest of so many would be by chance."""
     bar = CHANCE_OF_A_FALSE_ALARM / max(len(model.worst_first), 1)
     average = model.scores.accuracy
-    return [group for group in model.worst_first if bdtr(round(group.accuracy * group.n), group.n, average) < bar]
+    below = [group for group in model.worst_first if group.shown_interval[1] < average]  # which allows for owners
+    return [group for group in below if bdtr(round(group.accuracy * group.n), group.n, average) < bar]
 
 
 def _about_groups(model: Scored, behind: Sequence[Group]) -> str:
@@ -175,6 +178,6 @@ def _own_figures(model: Scored) -> list[Figure]:
         Figure("Label-balanced", share(model.scores.label_balanced_accuracy), "each class counts alike"),
     ]
     for worst in model.worst_first[:1]:
-        note = f"95% interval {span(worst.interval)}"
+        note = f"95% interval {span(worst.shown_interval)}"
         figures.insert(0, Figure(f"Worst {model.unit}", share(worst.accuracy), note))
     return figures

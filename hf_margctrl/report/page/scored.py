@@ -8,9 +8,8 @@ from pathlib import PurePath
 import numpy as np
 
 from hf_margctrl.metrics.attributes import Attributes
-from hf_margctrl.metrics.logits import margins
+from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Group, Results, SplitScores
-from hf_margctrl.results.stored import SplitPredictions
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,7 @@ class Scored:
 
     @cached_property
     def margins(self) -> np.ndarray | None:
-        if self.rows is None or self.rows.logits is None:
-            return None
-        return margins(self.rows.logits, self.rows.labels)
+        return None if self.rows is None else self.rows.margins()
 
     def members(self, group: Group) -> np.ndarray:
         """The numbers of the rows that are in one of `scores.groups`."""

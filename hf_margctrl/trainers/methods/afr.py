@@ -9,6 +9,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.heads.fitting import GradientSteps, fit
 from hf_margctrl.heads.stacked import head_logits, predicted_classes
 from hf_margctrl.losses.margin import margins_of
+from hf_margctrl.metrics.folds import usual_categories
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.methods.last_layer import RefitsHead
 from hf_margctrl.trainers.support.sampling import SamplingPlan, data_generator, shuffled_ranks
@@ -41,10 +42,11 @@ class AFRTrainer(RefitsHead):
 
     def kept_for_refit(self) -> np.ndarray:
         """Whether each training row is withheld from training. Every class keeps at least one row in training."""
-        labels = self.train_rows.known_labels
+        labels, owners = self.train_rows.known_labels, self.train_rows.owners
+        labels, numbers = (labels, slice(None)) if owners is None else usual_categories(labels, owners)
         sizes = np.bincount(labels)
         kept = np.minimum(np.round(self.method_config.refit_share * sizes), sizes - 1)
-        return shuffled_ranks(labels, data_generator(self.args)) < kept[labels]
+        return (shuffled_ranks(labels, data_generator(self.args)) < kept[labels])[numbers]
 
     def sampling_plan(self) -> SamplingPlan:
         return SamplingPlan(np.flatnonzero(~self.kept_for_refit()))

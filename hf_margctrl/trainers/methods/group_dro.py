@@ -24,11 +24,16 @@ class WeighsGroups(GroupTrainer):
     def robust_loss(self, model: nn.Module, batch: Batch) -> Loss:
         outputs = model(**batch.inputs)
         losses = self.example_losses(logits_of(outputs), batch.labels)
+        return self.weighted(losses, self._group_of_row[batch.rows]), outputs
+
+    def weighted(
+        self, losses: torch.Tensor, groups: torch.Tensor, expected: torch.Tensor | None = None
+    ) -> torch.Tensor:
         # The weights move at every accumulated batch, but no faster for each step of the optimiser.
         step_size = self.method_config.step_size / self.args.gradient_accumulation_steps
-        groups = self._group_of_row[batch.rows]
-        loss = self.group_weights.step(losses, groups, step_size, lambda sums: self.accelerator.reduce(sums, "mean"))
-        return loss, outputs
+        return self.group_weights.step(
+            losses, groups, step_size, lambda sums: self.accelerator.reduce(sums, "mean"), expected
+        )
 
 
 class GroupDROTrainer(WeighsGroups):
@@ -46,13 +51,22 @@ class GroupDROTrainer(WeighsGroups):
                 "(any attribute, or none) and still evaluate on the overlapping groups."
             )
 
-    def sampling_plan(self) -> SamplingPlan:
-        return reweighted(self.training_groups())
+    def sampling_plan(self) -> SamplingPlan | None:
+        return None if self.is_multi_label else reweighted(self.training_groups())
 
     def before_training(self, resuming: bool) -> None:
         super().before_training(resuming)
-        self.start_group_weights(self.training_groups(), self.method_config.size_adjustment)
+        if self.is_multi_label:
+            self.group_weights = GroupWeights(self.label_cells.sizes, self.method_config.size_adjustment)
+            self.checkpointed["group_weights"] = self.group_weights
+        else:
+            self.start_group_weights(self.training_groups(), self.method_config.size_adjustment)
 
     @batch_loss
     def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
-        return self.robust_loss(model, batch)
+        if not self.is_multi_label:
+            return self.robust_loss(model, batch)
+        outputs, cells = model(**batch.inputs), self.label_cells
+        losses = self.margin_loss.of_cells(logits_of(outputs), batch.labels)
+        expected = cells.sizes * len(losses) / len(cells.answers)
+        return self.weighted(losses.flatten(), cells.groups[batch.rows].flatten(), expected), outputs

@@ -30,6 +30,9 @@ class LogitAdjustmentTrainer(GroupTrainer):
 
     def before_training(self, resuming: bool) -> None:
         super().before_training(resuming)
+        if self.is_multi_label:
+            self._log_odds = self.label_cells.log_odds(self.method_config.strength)
+            return
         labels, values = self.train_rows.known_labels, cast(Attributes, self.train_rows.attributes).disjoint().members
         n_classes = max(len(self.class_names or []), labels.max() + 1)
         log_odds = log_odds_from(values, labels, np.zeros_like(labels), n_classes, self.method_config.strength)
@@ -38,8 +41,14 @@ class LogitAdjustmentTrainer(GroupTrainer):
     @batch_loss
     def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         outputs = model(**batch.inputs)
-        logits = class_logits(logits_of(outputs))
-        adjusted = F.cross_entropy(logits + self._log_odds[batch.rows], batch.labels)
+        logits = logits_of(outputs).float() if self.is_multi_label else class_logits(logits_of(outputs))
+        adjusted, plain = (
+            self._cross_entropy(own, batch.labels) for own in (logits + self._log_odds[batch.rows], logits)
+        )
         # A margin loss acts on the model's own margins. On adjusted ones it would teach the shortcut's reverse.
-        margin_penalty = self.example_losses(logits, batch.labels).mean() - F.cross_entropy(logits, batch.labels)
-        return adjusted + margin_penalty, outputs
+        return adjusted + (self.example_losses(logits, batch.labels).mean() - plain), outputs
+
+    def _cross_entropy(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        if self.is_multi_label:
+            return F.binary_cross_entropy_with_logits(logits, labels.clamp(min=0).to(logits), (labels >= 0).to(logits))
+        return F.cross_entropy(logits, labels)

@@ -20,6 +20,8 @@ class ERMTrainer(GroupTrainer):
         return super().training_loss(model, batch)
 
     def example_losses(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        if self.is_multi_label:
+            return super().example_losses(logits, labels)
         # The same value as the declared log-loss, but rounded as `Trainer` rounds it.
         smoothing = self.args.label_smoothing_factor
         return F.cross_entropy(class_logits(logits), labels, reduction="none", label_smoothing=smoothing)

@@ -7,7 +7,11 @@ from typing import Any
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.methods.choice import Choice
 
-PIPELINE_TAGS = {"ForSequenceClassification": "text-classification", "ForImageClassification": "image-classification"}
+PIPELINE_TAGS = {
+    "ForAudioClassification": "audio-classification",
+    "ForSequenceClassification": "text-classification",
+    "ForImageClassification": "image-classification",
+}
 RECORDED_ARGUMENTS = (
     "learning_rate",
     "weight_decay",
@@ -42,6 +46,7 @@ def describe_run(trainer: Any) -> dict[str, Any]:
             "label_names": trainer.class_names,
             "group_columns": trainer.group_columns,
             "group_mode": trainer.group_mode,
+            "multi_label": trainer.is_multi_label,
             "notes": [],
             "warnings": [],
             "skipped_rows": {},
@@ -63,7 +68,7 @@ def _selection(trainer: Any) -> dict[str, Any]:
         best = kept.best[kept.rules[0]]
         return {"rule": kept.rules[0], "split": "validation", "step": best["step"], "value": best["value"]}
     if trainer.args.load_best_model_at_end and state.best_model_checkpoint:
-        metric = trainer.args.metric_for_best_model.removeprefix("eval_")
+        metric = trainer.args.metric_for_best_model.removeprefix("eval_").removeprefix("mean_")
         rule = metric.removesuffix("_accuracy").replace("_", "-")
         return {"rule": rule, "split": "validation", "step": state.best_global_step, "value": state.best_metric}
     return {"rule": "last", "split": None, "step": state.global_step, "value": None}

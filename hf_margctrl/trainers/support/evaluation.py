@@ -1,16 +1,19 @@
 """The part of a trainer that predicts, and scores groups."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.batches import ROW, Rows, Tensors
-from hf_margctrl.metrics.groups import AVERAGES, group_table
+from hf_margctrl.metrics.cells import cells_of, margins_of_cells
+from hf_margctrl.metrics.groups import AVERAGES, group_table, label_means
 from hf_margctrl.models.heads import logits_of
 from hf_margctrl.models.inference import ByRow, forward
-from hf_margctrl.results.stored import SplitPredictions
+from hf_margctrl.results.predictions import SplitPredictions, as_cells
+from hf_margctrl.trainers.support.trackers import group_accuracies, is_tracked
 
 if TYPE_CHECKING:
     from hf_margctrl.trainers.base import GroupTrainer
@@ -32,16 +35,12 @@ class Evaluator:
             return output
         logits, labels = self._scored.columns
         self._check_finite(logits)
-        table = trainer.group_tables[prefix] = group_table(
-            labels=labels,
-            label_names=self._names_for(logits),
-            logits=logits,
-            attributes=rows.attributes,
-            train_sizes=trainer.train_sizes(),
-        )
+        table, means = self._table(replace(rows, labels=labels, label_names=self._names_for(logits)), logits)
+        trainer.group_tables[prefix] = table
         if trainer.is_in_train:
             trainer.history.add(prefix, trainer.state.global_step, trainer.state.epoch or 0.0, table)
         ours = {key: table[key] for key in AVERAGES if table[key] is not None} | trainer.further_metrics(rows, logits)
+        ours |= means | (group_accuracies(table) if is_tracked(trainer) else {})
         return output._replace(metrics={f"{prefix}_{key}": value for key, value in ours.items()} | output.metrics)
 
     def step(self, predict: Callable[[Tensors], Any], inputs: Tensors) -> tuple[Any, Any, Any]:
@@ -52,7 +51,7 @@ class Evaluator:
         numbers = inputs.pop(ROW)
         loss, outputs, labels = predict(inputs)
         if "labels" in inputs:
-            scored = numbers, logits_of(outputs).float(), inputs["labels"].long().flatten()
+            scored = numbers, logits_of(outputs).float(), self.trainer.labels_of(inputs)
             self._scored.put(self.trainer.accelerator.gather(scored))
         return loss, outputs, labels
 
@@ -73,7 +72,7 @@ class Evaluator:
 
     def split_predictions(self, rows: Rows) -> SplitPredictions:
         logits = self.trainer.logits(rows)
-        return SplitPredictions(
+        scored = SplitPredictions(
             row_ids=pa.array(map(str, rows.positions), pa.string()),
             labels=rows.known_labels,
             predictions=logits.argmax(axis=1),
@@ -81,7 +80,23 @@ class Evaluator:
             label_names=self._names_for(logits),
             group_columns=rows.attributes.columns() if rows.attributes else {},
             group_mode="overlap" if rows.attributes and rows.attributes.overlapping else "intersection",
+            owners=rows.owners,
         )
+        return as_cells(scored) if self.trainer.is_multi_label else scored
+
+    def _table(self, rows: Rows, logits: np.ndarray) -> tuple[dict[str, Any], dict[str, float]]:
+        """The group table, and what only several labels have."""
+        cells, scores, means = rows.as_cells(), dict[str, Any](logits=logits), {}
+        classes = cells.known_labels
+        if self.trainer.is_multi_label:
+            log_odds = logits[cells_of(rows.known_labels)[0], classes // 2]
+            scores = {
+                "predictions": classes // 2 * 2 + (log_odds > 0),
+                "row_margins": margins_of_cells(log_odds, classes),
+            }
+            means = label_means(scores["predictions"] == classes, classes, cells.attributes)
+        known: dict[str, Any] = {"attributes": cells.attributes, "train_sizes": self.trainer.train_sizes()}
+        return group_table(labels=classes, label_names=cells.label_names or [], **known, **scores), means
 
     def _check_finite(self, logits: np.ndarray) -> None:
         if not np.isfinite(logits).all():

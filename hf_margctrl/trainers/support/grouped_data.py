@@ -33,7 +33,8 @@ class GroupedData:
             examples = dataset if hasattr(dataset, "__len__") else list(dataset)
             inputs = trainer.example_inputs(examples)
             rows = as_rows(examples, inputs, trainer.group_columns, trainer.group_mode, need_labels=need_labels)
-            check_labels(rows.labels, len(trainer.class_names or []), "training" if training else "evaluated")
+            split = "training" if training else "evaluated"
+            check_labels(rows.labels, len(trainer.class_names or []), split, trainer.is_multi_label)
             known = self._rows[id(dataset)] = dataset, rows
         return known[1]
 
@@ -53,10 +54,11 @@ class GroupedData:
             return None
         rows = trainer.train_rows
         plan = plan or SamplingPlan(np.arange(len(rows)))
-        if trainer.balance != "none":
+        if trainer.balance != "none" and not trainer.is_multi_label:
             plan = plan.balanced_by(rows.known_labels if trainer.balance == "class" else trainer.training_groups())
         lengths = rows.lengths if trainer.args.train_sampling_strategy == "group_by_length" else None
-        return EpochSampler(plan, trainer.total_batch_size, data_seed(trainer.args), lengths, rows.labels)
+        classes = np.zeros(len(rows), dtype=int) if trainer.is_multi_label else rows.labels
+        return EpochSampler(plan, trainer.total_batch_size, data_seed(trainer.args), lengths, classes)
 
     def class_names(self) -> list[str] | None:
         names, in_data = class_names_of(self.trainer.model), label_names_of(self.trainer.train_dataset)
@@ -67,6 +69,9 @@ class GroupedData:
         balance, train = self.trainer.balance, self.trainer.train_dataset
         if balance not in BALANCES:
             raise unknown("balance", balance, BALANCES)
+        if self.trainer.is_multi_label and (method := self.trainer.method).several_labels != "together":
+            cure = "hf_margctrl.train(..., multi_label=True)" if method.several_labels else "a margin loss or GroupDRO"
+            raise InputError(f"{type(self.trainer).__name__} needs one class a row. For several labels, use {cure}.")
         given = [data for data in (train, *self.evaluated.values()) if data is not None]
         if not any(isinstance(data, Rows) for data in given):
             check_group_columns(self.trainer.group_columns, given)

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from transformers import TrainerCallback
 
+from hf_margctrl.metrics.folds import ranks_within
+
 BATCHES_SORTED_TOGETHER = 64
 
 
@@ -38,14 +40,6 @@ def data_generator(arguments: Any) -> np.random.Generator:
     """For choices of rows that are made once: the same in every process, and after a resume."""
     # A spawned stream, because the seed's own is the one that orders the first epoch.
     return np.random.default_rng(data_seed(arguments)).spawn(1)[0]
-
-
-def ranks_within(categories: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each row's place, from 0, when the rows of its own category are sorted by `keys`."""
-    order = np.lexsort((keys, categories))
-    ranks = np.empty(len(categories), dtype=np.int64)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(categories[order], categories[order])
-    return ranks
 
 
 def shuffled_ranks(categories: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -58,7 +58,8 @@ class BestWeights(TrainerCallback):
         keys = {rule: f"eval_{SELECTION_METRICS[rule]}" for rule in self.rules}
         if not self._training or keys[self.rules[0]] not in kwargs["metrics"]:
             return
-        scores = {rule: kwargs["metrics"][key] for rule, key in keys.items()}
+        metrics = kwargs["metrics"]  # several labels are selected by the mean of their worst scores
+        scores = {rule: metrics.get(key.replace("eval_", "eval_mean_"), metrics[key]) for rule, key in keys.items()}
         self.observe(state.global_step, scores, lambda: changing_tensors(kwargs["model"]))
         control.should_training_stop |= self.out_of_patience
 

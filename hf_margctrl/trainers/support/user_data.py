@@ -8,8 +8,10 @@ import numpy as np
 import torch
 
 from hf_margctrl.data.batches import Inputs, Rows, Tensors
+from hf_margctrl.data.values import holds_lists
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.attributes import Attributes, GroupMode
+from hf_margctrl.metrics.cells import MISSING_CELL
 
 LABEL_COLUMNS = ("labels", "label", "label_ids")
 
@@ -75,8 +77,16 @@ def check_group_columns(group_columns: Sequence[str], given: Sequence[Any]) -> N
             raise unknown("group column", column, known)
 
 
-def check_labels(labels: np.ndarray | None, n_classes: int, split: str) -> None:
-    if labels is not None and (invalid := (labels < 0) | (labels >= (n_classes or np.inf))).any():
+def check_labels(labels: np.ndarray | None, n_classes: int, split: str, is_multi_label: bool) -> None:
+    if labels is not None and is_multi_label:
+        if labels.shape[1:] != (n_classes,) or labels.max() > 1:
+            raise InputError(f"Each {split} row needs a 0 or a 1 for each of the model's {n_classes} labels.")
+    elif labels is not None and labels.ndim > 1:
+        raise InputError(
+            "Each label must be one class id. For several labels a row, make the model with "
+            'problem_type="multi_label_classification".'
+        )
+    elif labels is not None and (invalid := (labels < 0) | (labels >= (n_classes or np.inf))).any():
         raise InputError(
             f"{invalid.sum()} of the {split} rows have the label {labels[invalid][0]} or another that is not one of "
             "the model's classes. Filter unlabelled rows out, or give the model more classes with num_labels."
@@ -99,6 +109,8 @@ def _stored_columns(dataset: Any, group_columns: Sequence[str]) -> dict[str, Any
             ]
     if label_column and (labels := table[label_column].to_numpy()).dtype != object:
         columns["labels"] = labels
+    elif label_column and holds_lists(table[label_column]) and not has_transform(dataset):
+        columns["labels"] = table[label_column].to_pylist()
     return columns
 
 
@@ -125,7 +137,14 @@ def _columns_of_examples(dataset: Any, inputs: ExampleInputs, group_columns: Seq
 def _class_ids(labels: Any) -> np.ndarray | None:
     if labels is None:
         return None
+    refusal = InputError("Each label must be one class id. Regression and soft labels are not supported.")
+    if isinstance(labels, list) and len({np.shape(own) for own in labels}) > 1:
+        raise refusal
     values = np.asarray(labels)
-    if values.size != len(values) or values.dtype.kind not in "biuf" or (values != values.round()).any():
-        raise InputError("Each label must be one class id. Regression, soft and multiple labels are not supported.")
-    return values.astype(np.int64).ravel()
+    if values.ndim == 2 and values.shape[1] > 1:  # several labels a row, where a gap or a negative number is unknown
+        values = np.nan_to_num(values.astype(float), nan=MISSING_CELL).clip(MISSING_CELL)
+    else:
+        values = values.ravel()
+    if len(values) != len(labels) or values.dtype.kind not in "biuf" or (values != values.round()).any():
+        raise refusal
+    return values.astype(np.int64)

@@ -1,0 +1,131 @@
+"""The predictions in a table: classes, labels or probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from hf_margctrl.auditing.labels import LabelMatch, match_labels
+from hf_margctrl.data.columns import find_column, guess_column, listing
+from hf_margctrl.data.limits import MOST_CLASSES
+from hf_margctrl.data.prepare.several_labels import names_in_cells
+from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, as_text, categories, holds_lists, numbers
+from hf_margctrl.errors import InputError
+
+PREDICTION_COLUMNS = ("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "predicted_label", "y_hat")
+PROBABILITY = "probability_"
+SAMPLED_CELLS = 1000
+SMALLEST_PROBABILITY = 1e-300
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Of some rows. `logits` have a column for each of the `match`'s model names, or of the data's several labels."""
+
+    name: str
+    predictions: np.ndarray  # the data's classes, or a matrix of answers
+    logits: np.ndarray | None
+    match: LabelMatch | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def prediction_column_of(columns: Sequence[str], wanted: str | None) -> str | None:
+    """None where there are only probabilities."""
+    if wanted is not None:
+        return find_column(columns, wanted, "prediction column")
+    if (found := guess_column(columns, PREDICTION_COLUMNS, "--prediction_column")) or len(
+        _with_probabilities(columns)
+    ) > 1:
+        return found
+    raise InputError(f"No column evidently holds predictions. Name one with --prediction_column: {listing(columns)}.")
+
+
+def stored_classes(
+    table: pa.Table,
+    rows: np.ndarray,
+    column: str | None,
+    names: Sequence[str],
+    label_map: list[str] | None,
+    positive: int | None,
+) -> Stored:
+    """Columns `probability_CLASS` give the scores, unless `column` is named and so may be another model's."""
+    logits, notes, model_names = None, [], _with_probabilities(table.column_names)
+    if column is None:
+        logits = _logarithms(_probabilities(table, rows, model_names))
+        predicted = Categories(model_names, logits.argmax(axis=1))
+    elif (chances := _as_probabilities(table[column].take(rows), column, names)) is not None:
+        _refuse_blank(rows[np.isnan(chances)], column)
+        logits = _logarithms(np.column_stack([1 - chances, chances]))
+        classes = ["0", "1"] if positive is None else [names[1 - positive], names[positive]]
+        predicted = Categories(classes, (chances > 0.5).astype(np.int64))
+        notes = [f"The column {column!r} was read as the probability of class {classes[1]}."]
+    else:
+        cure = "Name a column of predicted classes with --prediction_column."
+        predicted = categories(table[column].take(rows), column, most=MOST_CLASSES, cure=cure, match_case=True)
+        _refuse_blank(rows[predicted.codes == MISSING], column)
+        if column == "prediction" and len(model_names) > 1 and set(predicted.names) <= set(model_names):
+            logits = _logarithms(_probabilities(table, rows, model_names))
+            predicted = Categories(
+                model_names, np.array([model_names.index(own) for own in predicted.names])[predicted.codes]
+            )
+    match = match_labels(predicted.names, names, label_map, complete=False)
+    return Stored(column or "probabilities", match.targets[predicted.codes], logits, match, notes)
+
+
+def stored_answers(
+    table: pa.Table, rows: np.ndarray, column: str | None, names: Sequence[str], label_map: list[str] | None
+) -> Stored:
+    """For several labels: a column `probability_LABEL` for each, or one of the predicted labels' names, or both."""
+    logits, model_names = None, _with_probabilities(table.column_names)
+    if model_names and column in (None, "prediction"):
+        columns = match_labels(model_names, names, label_map).model_columns()
+        chances = _probabilities(table, rows, [model_names[own] for own in columns])
+        logits = _logarithms(chances) - _logarithms(1 - chances)
+        if column is None:
+            return Stored("probabilities", logits > 0, logits)
+    lists = names_in_cells(table[column].take(rows), str(column))
+    found = categories(lists.flatten(), str(column), most=MOST_CLASSES, cure="Name another --prediction_column.")
+    targets = np.append(match_labels(found.names, names, label_map, complete=False).targets, MISSING)[found.codes]
+    answers, owners = np.zeros((len(rows), len(names)), dtype=bool), pa.compute.list_parent_indices(lists).to_numpy()
+    answers[owners[targets >= 0], targets[targets >= 0]] = True
+    return Stored(str(column), answers, logits)
+
+
+def _with_probabilities(columns: Sequence[str]) -> list[str]:
+    return [name.removeprefix(PROBABILITY) for name in columns if name.startswith(PROBABILITY)]
+
+
+def _probabilities(table: pa.Table, rows: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    columns = {name: numbers(table[name], name)[rows] for name in (PROBABILITY + own for own in classes)}
+    for name, values in columns.items():
+        _refuse_blank(rows[np.isnan(values)], name)
+        if values.min() < 0 or values.max() > 1:
+            raise InputError(f"The column {name!r} holds values outside 0 to 1. Store probabilities, or rename it.")
+    return np.column_stack(list(columns.values()))
+
+
+def _logarithms(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(probabilities.clip(SMALLEST_PROBABILITY))
+
+
+def _as_probabilities(column: Column, name: str, label_names: Sequence[str]) -> np.ndarray | None:
+    """A two-class model's. None for a column of classes."""
+    cure = "Name a column of predicted classes with --prediction_column."
+    if holds_lists(column):
+        raise InputError(f"The column {name!r} holds a list in each row. Store its argmax. {cure}")
+    sample = {cell.strip() for cell in as_text(column, name).drop_null().unique()[:SAMPLED_CELLS].to_pylist()}
+    if {cell for cell in sample if NUMBER.fullmatch(cell) and float(cell.replace(",", ".")) % 1} <= set(label_names):
+        return None
+    scores = numbers(column, name)
+    if len(label_names) > 2 or np.nanmin(scores) < 0 or np.nanmax(scores) > 1:
+        raise InputError(f"The column {name!r} holds scores that are not a two-class model's probabilities. {cure}")
+    return scores
+
+
+def _refuse_blank(rows: np.ndarray, name: str) -> None:
+    if len(rows):
+        raise InputError(
+            f"The column {name!r} has no prediction in {len(rows):,} of the rows (data row "
+            f"{listing(list(rows + 1), 5)}). Fill them in, or remove those rows."
+        )

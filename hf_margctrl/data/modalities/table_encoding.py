@@ -1,0 +1,82 @@
+"""Numbers and categories as one vector a row. The encoding is plain data, which a model keeps in its config."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_margctrl.data.columns import find_column
+from hf_margctrl.data.values import ALWAYS_MISSING, NUMBER, Column, as_text, numbers, tidy, to_numpy
+from hf_margctrl.errors import InputError
+
+MOST_CATEGORIES, FEWEST_ROWS = 200, 3  # of one column, and for a value to be one of them
+MOSTLY_NUMBERS = 0.9
+FURTHEST = 10.0  # in standard deviations, so that one wild cell cannot decide a row
+
+
+@dataclass(frozen=True)
+class TableEncoding:
+    """A column of categories has its `values`. One of numbers has a `mean`, a `scale` and `marks_missing`."""
+
+    columns: list[dict[str, Any]]
+
+    @classmethod
+    def fitted(cls, table: pa.Table) -> "TableEncoding":
+        encoding = cls([{"name": name} | _fitted(table[name], name) for name in table.column_names])
+        if not encoding.width:
+            raise InputError("No input column has numbers, or values that repeat. Name others with --feature_columns.")
+        return encoding
+
+    @property
+    def width(self) -> int:
+        return sum(len(own["values"]) if "values" in own else 1 + own["marks_missing"] for own in self.columns)
+
+    def __call__(self, table: pa.Table) -> np.ndarray:
+        """A missing number counts as the mean. A category that training lacked is none of them."""
+        parts = []
+        for own in self.columns:
+            column = table[find_column(table.column_names, own["name"], "column that the model reads:")]
+            if "values" in own:
+                keys, codes = _keys(column, own["name"])
+                known = {value: number for number, value in enumerate(own["values"])}
+                parts.append(np.array([known.get(key, -1) for key in keys])[codes, None] == np.arange(len(known)))
+            else:
+                scaled = (numbers(column, own["name"]) - own["mean"]) / own["scale"]
+                parts += [np.nan_to_num(scaled).clip(-FURTHEST, FURTHEST), *[np.isnan(scaled)] * own["marks_missing"]]
+        return np.column_stack([part.astype(np.float32) for part in parts])
+
+    def save_pretrained(self, folder: Any) -> None:
+        """The model's own config holds it."""
+
+
+def _fitted(column: Column, name: str) -> dict[str, Any]:
+    keys, codes = _keys(column, name)
+    counts: Counter[str] = Counter()
+    for key, count in zip(keys, np.bincount(codes).tolist(), strict=True):
+        counts[key] += count
+    try:
+        values = numbers(column, name)
+    except InputError as error:
+        n_numbers = sum(count for key, count in counts.items() if NUMBER.fullmatch(key))
+        if len(counts) > MOST_CATEGORIES // 10 and n_numbers > MOSTLY_NUMBERS * (len(column) - counts[""]):
+            raise InputError(f"{error} Correct or empty such cells, or leave it out of --feature_columns.") from error
+        return {"values": sorted(key for key, count in counts.most_common(MOST_CATEGORIES) if count >= FEWEST_ROWS)}
+    known = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    return {
+        "mean": float(known.mean()),
+        "scale": float(known.std()) or 1.0,
+        "marks_missing": bool(np.isnan(values).any()),
+    }
+
+
+def _keys(column: Column, name: str) -> tuple[list[str], np.ndarray]:
+    """Each distinct cell, however it was typed, and each row's number among them. A missing one is the empty text."""
+    text = as_text(column, name).fill_null("")
+    distinct = pc.unique(text)
+    keys = [tidy(cell).casefold() for cell in distinct.to_pylist()]
+    # Another file may have the same code as a number, without its leading zeros.
+    keys = ["" if key in ALWAYS_MISSING else (key.lstrip("0") or "0") if key.isdecimal() else key for key in keys]
+    return keys, to_numpy(pc.index_in(text, distinct))

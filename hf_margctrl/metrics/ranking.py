@@ -1,0 +1,44 @@
+"""The area under the ROC curve, with an interval that holds for a few rows too."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hf_margctrl.metrics.intervals import effective_size, exact_interval
+
+# So many imagined rows, as spread as can be, temper the variance that a few real ones show.
+CAUTIOUS_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """The scores of one class's rows, in rising order."""
+
+    scores: np.ndarray
+    owners: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: np.ndarray) -> "Ranked":
+        return Ranked(self.scores[rows], None if self.owners is None else self.owners[rows])
+
+
+def share_beaten(scores: np.ndarray, rising: np.ndarray) -> np.ndarray:
+    """For each score. A tie counts half."""
+    return (np.searchsorted(rising, scores) + np.searchsorted(rising, scores, side="right")) / (2 * len(rising))
+
+
+def auroc_with_interval(positives: Ranked, negatives: Ranked) -> tuple[float, tuple[np.ndarray, np.ndarray]]:
+    """DeLong's variance says how many trials the area is worth as a share, and that share gets the exact interval."""
+    sides = [
+        (own, share_beaten(own.scores, other.scores)) for own, other in [(positives, negatives), (negatives, positives)]
+    ]
+    area, per_trial = float(sides[0][1].mean()), 0.0
+    for own, beaten in sides:
+        size = effective_size(beaten, own.owners)
+        # Each side's variance is at most area * (1 - area). Only the rows that are out of order show how near it is.
+        n_telling = size * min(area, 1 - area)
+        spread = beaten.var() / (area * (1 - area) or 1)
+        per_trial += (n_telling * spread + CAUTIOUS_ROWS * 0.5) / (n_telling + CAUTIOUS_ROWS) / size
+    return area, exact_interval(area, 1 / per_trial)

@@ -1,0 +1,119 @@
+"""`auto`, `repair` and DFR on several labels: each label's part of the head is fitted as a task of two classes."""
+
+import logging
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hf_margctrl.auditing.labels import LabelMatch
+from hf_margctrl.methods.choice import choose
+from hf_margctrl.metrics.calibration import Calibration
+from hf_margctrl.metrics.cells import MISSING_CELL
+from hf_margctrl.models.building import GivenClassifier
+from hf_margctrl.models.heads import head_of, set_head, trains_features
+from hf_margctrl.models.one_label import copy_for_label
+from hf_margctrl.repairing.label_verdicts import joint_verdict
+from hf_margctrl.report.terminal import printable
+from hf_margctrl.results.records import Verdict
+from hf_margctrl.training.fitting import Fitted, Wishes, fit
+from hf_margctrl.training.plan import RunPlan, plan_run
+from hf_margctrl.training.preparation import Prepared
+from hf_margctrl.training.scores import Scored
+
+logger = logging.getLogger(__name__)
+
+# Of a run's arguments, those that a head's fit follows too.
+KEPT_ARGUMENTS = ("seed", "data_seed", "use_cpu", "disable_tqdm", "ddp_backend", "ddp_timeout")
+
+
+def fit_each_label(prepared: Prepared, plan: RunPlan, folder: Path, wishes: Wishes, match: LabelMatch) -> Fitted:
+    """A new model that is more than a head is first trained on all labels together."""
+    task, body, started = prepared.task, None, time.monotonic()
+    if not prepared.keeps_head and prepared.mode != "frozen" and trains_features(prepared.example_model):
+        body = fit(prepared, replace(plan, choice=choose(plan.choice.loss.name)), folder, wishes)
+    model = body.whole_model() if body else prepared.whole_model(prepared.new_model(plan.arguments["seed"]))
+    head, described, verdicts = head_of(model).cpu(), {}, dict[str, Verdict]()
+    logits = {name: np.zeros((len(rows), len(task.label_names)), np.float32) for name, rows in task.splits.items()}
+    calibrations = []
+    for label, (name, column) in enumerate(zip(task.label_names, match.model_columns(), strict=True)):
+        logger.info("Label %d of %d: %s", label + 1, len(task.label_names), printable(name))
+        own = _fit_label(prepared, plan, wishes, label, model, column, keeps_head=prepared.keeps_head or bool(body))
+        if not (prepared.keeps_head and own.scored.verdict and own.scored.verdict.is_unchanged):
+            both = head_of(own.whole_model()).cpu()
+            head[column] = both[1] - both[0]
+        for split, both_logits in own.scored.logits.items():
+            logits[split][task.labels(split)[:, label] != MISSING_CELL, label] = both_logits[:, 1] - both_logits[:, 0]
+        if own.scored.verdict:
+            own.scored.verdict.add_suspects(own.suspects)
+            verdicts[name] = own.scored.verdict
+        described[name] = own.described
+        calibrations.append(own.scored.calibration)
+    set_head(model, head[:, :-1], head[:, -1])
+    del logits["train"]
+    verdict = joint_verdict(verdicts, "given" if prepared.keeps_head else "erm") if verdicts else None
+    return Fitted(
+        scored=Scored(Calibration.of_labels(calibrations), logits, verdict, {}),
+        described=_joined(described, body, prepared.keeps_head),
+        seconds=time.monotonic() - started,
+        whole_model=lambda: model,
+        trainer=body and body.trainer,
+        settled=wishes.cues if plan.choice.method.tunes_itself else (),
+    )
+
+
+def _fit_label(
+    prepared: Prepared, plan: RunPlan, wishes: Wishes, label: int, model: Any, column: int, *, keeps_head: bool
+) -> Fitted:
+    assert prepared.task.of_label
+    task, n_labels = prepared.task.of_label(label), len(prepared.task.label_names)
+    copy = copy_for_label(model, column, task.label_names)
+    blueprint = GivenClassifier(prepared.blueprint.name, copy.config, prepared.blueprint.processor, model=copy)
+    own = Prepared(
+        task,
+        blueprint,
+        prepared.device,
+        mode="frozen" if keeps_head or blueprint.pretrained else "full",
+        max_length=prepared.max_length,
+        keeps_head=keeps_head,
+        pools_by_mean=False,  # the model already does, if at all
+    )
+    given = {name: plan.arguments[name] for name in KEPT_ARGUMENTS if name in plan.arguments} | plan.hyperparameters
+    given |= {"save_strategy": "no", "max_steps": 1}  # the fit replaces whatever steps would learn
+    if given.get("minutes"):
+        given["minutes"] /= n_labels
+    wishes = replace(wishes, resume_from=False, with_features=False, events_folder=None, features_of=lambda *_: None)
+    with tempfile.TemporaryDirectory() as scratch:
+        return fit(own, plan_run(own, plan.choice, given, plan.select), Path(scratch), wishes)
+
+
+def _joined(by_label: dict[str, dict[str, Any]], body: Fitted | None, repairs: bool) -> dict[str, Any]:
+    """One description of the run, from one for each label."""
+    first, values = next(iter(by_label.values())), [own["selection"]["value"] for own in by_label.values()]
+    details = {name: own.get("method_details", {}) for name, own in by_label.items()}
+    fitted_on = next(({"fitted_on": own["fitted_on"]} for own in details.values() if "fitted_on" in own), {})
+    step = body.described["selection"]["step"] if body else 0
+    joined = first | {
+        "selection": first["selection"] | {"step": step, "value": None if None in values else float(np.mean(values))},
+        "history": body.described["history"] if body else {},
+        "method_details": fitted_on | {"labels": details, "trained_first": bool(body)},
+    }
+    if "auto" not in first:
+        return joined
+    searches = {name: own["auto"] for name, own in by_label.items()}
+    chosen = [
+        one | {"name": f"{name}: {one['name']}"}
+        for name, own in searches.items()
+        for one in own["candidates"]
+        if one["chosen"]
+    ]
+    auto: dict[str, Any] = {
+        "chosen": "A head for each label",
+        "erm": None,
+        "reason": "Each label's head was chosen on its own.",
+    }
+    auto |= {"shortcut_proven": any(own["shortcut_proven"] for own in searches.values()), "candidates": chosen}
+    return joined | {"auto": auto} | ({} if repairs else {"method": "auto", "method_title": choose("auto").title})
