@@ -3,6 +3,7 @@
 import copy
 from pathlib import Path
 
+import evaluate
 import numpy as np
 import pandas as pd
 import pytest
@@ -163,8 +164,8 @@ def test_audit_repair_predict_and_compare_agree_on_a_phrase_that_one_label_leans
     encoder, flags = tiny.save_sentence_encoder(tmp_path / "encoder"), {"multi_label": True}
     rows = {"train": posts(500, 0.97), "validation": posts(150, 0.97, 1), "test": (test := posts(600, 0.5, 2))}
     first = mc.train(rows, model=encoder, freeze_backbone=True, max_steps=150, output_dir="erm", **flags, **QUIET)
-    found = mc.audit(first, test, **flags).shortcuts[0]
-    assert (found.spec, found.of_label) == ("words:it was a film", "kind") and found.confirmation.flipped > 10
+    (found,) = (one for one in mc.audit(first, test, **flags).shortcuts if one.spec == "words:it was a film")
+    assert found.of_label == "kind" and found.confirmation.flipped > 10
 
     fixed = mc.repair(first, rows, shortcuts=found, freeze_backbone=True, output_dir="fixed", **flags, **QUIET)
     assert (fixed.verdict.outcome, fixed.verdict.of_label) == (
@@ -207,3 +208,15 @@ def test_an_estimator_of_several_outputs_is_audited_label_by_label():
     model = MultiOutputClassifier(LogisticRegression()).fit(inputs := np.stack(rows["inputs"]), rows[NAMES])
     scores = mc.audit(model, rows, label_column=NAMES, group_columns="site").splits["all"].labels
     assert [scores[name].accuracy for name in NAMES] == (model.predict(inputs) == rows[NAMES]).mean().tolist()
+
+
+def test_the_metric_scores_each_label_and_skips_gaps():
+    metric, groups = evaluate.load(mc.WORST_GROUP_METRIC), ["a", "a", "b"]
+    answers = metric.compute(
+        predictions=np.array([[1, 0], [0, 0], [1, 1]]), references=[[1, 0], [1, None], [0, 1]], groups=groups
+    )
+    assert answers["overall_accuracy"] == 3 / 5 and answers["worst_group"]["label"] == "not 0"
+    named = metric.compute(predictions=[["x"], [], ["x", "y"]], references=[["x"], ["x"], ["y"]], groups=groups)
+    assert {(own["label"], own["attribute"]): own["accuracy"] for own in named["per_group"]} == {
+        ("x", "a"): 0.5, ("not x", "b"): 0, ("y", "b"): 1, ("not y", "a"): 1
+    }  # fmt: skip

@@ -17,8 +17,9 @@ a shortcut scores well on average and badly on the group for which the shortcut 
 
 INPUTS = """
 Args:
-    predictions: each row's predicted class, as an integer or a string.
-    references: each row's true class, in the same form.
+    predictions: each row's predicted class, as an integer or a string. For several labels a row, a list of their
+        names, or a 0 or 1 for each label.
+    references: each row's true class, in the same form. Among 0 and 1, a gap or -1 is ignored.
     groups: each row's attribute, as an integer or a string. For overlapping groups, a list of those that apply.
 Returns:
     worst_group_accuracy: the lowest accuracy of a group.
@@ -41,6 +42,7 @@ CITATION = """
 }
 """
 
+SEVERAL = "\x1f"  # starts the text of a row that has a list of labels
 Z_95 = NormalDist().inv_cdf(0.975)
 
 
@@ -78,6 +80,8 @@ class WorstGroupAccuracy(evaluate.Metric):
     def _compute(self, predictions: list[str], references: list[str], groups: list[str]) -> dict[str, Any]:
         if not references:
             raise ValueError("There are no rows to score.")
+        if any(text.startswith(SEVERAL) for text in (*predictions, *references)):
+            predictions, references, groups = _as_cells(predictions, references, groups)
         if {_are_all_ids(predictions), _are_all_ids(references)} == {True, False} and not {*predictions} & {
             *references
         }:
@@ -103,6 +107,27 @@ class WorstGroupAccuracy(evaluate.Metric):
             "label_balanced_accuracy": fmean(right / (wrong + right) for wrong, right in by_class.values()),
             "per_group": table,
         }
+
+
+def _as_cells(predictions: list[str], references: list[str], groups: list[str]) -> list[list[str]]:
+    """Each row and label as a row of its own, of the class "x" or "not x"."""
+    if not all(text.startswith(SEVERAL) for text in (*predictions, *references)):
+        raise ValueError("Some rows have a list of labels, and some one class. Give every row a list.")
+    lists = {text: json.loads(text[1:]) for text in {*predictions, *references}}
+    names = {name for own in lists.values() for name in own}
+    if names <= {"0", "1", "-1"} and len(set(map(len, lists.values()))) == 1:
+        answers = {text: {str(label): one for label, one in enumerate(own)} for text, own in lists.items()}
+    elif "-1" in names or any(len(set(own)) < len(own) for own in lists.values()):
+        raise ValueError("Give every row the names of its labels, or every row a 0 or 1 for each label.")
+    else:
+        answers = {text: {name: str(int(name in own)) for name in names} for text, own in lists.items()}
+    cells = [
+        (*(label if one == "1" else f"not {label}" for one in (answers[predicted][label], answer)), attributes)
+        for predicted, true, attributes in zip(predictions, references, groups, strict=True)
+        for label, answer in answers[true].items()
+        if answer != "-1"
+    ]
+    return [[cell[part] for cell in cells] for part in range(3)]
 
 
 def _group_entry(label: str, attribute: str, wrong: int, right: int) -> dict[str, Any]:
@@ -166,6 +191,8 @@ def _value_text(value: Any) -> str:
 
 def _class_text(value: Any) -> str:
     value = _plain(value)
+    if isinstance(value, list | tuple | set):
+        return SEVERAL + json.dumps(["-1" if one is None or one != one else _class_text(one) for one in value])
     text = _value_text(value)
     if not isinstance(value, str) and not text.removeprefix("-").isdecimal():
         raise TypeError("Give class ids or names, not scores: take the argmax of logits or probabilities first.")
