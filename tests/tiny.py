@@ -5,7 +5,9 @@ import json
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import torch
+import transformers
 from datasets import ClassLabel, Dataset
 from PIL import Image
 from transformers import (
@@ -23,6 +25,7 @@ from hf_margctrl.cli import main
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 
 WORDS = ["good", "bad", "film", "book", "the", "was", "very", "a", "it", "and"]
+PITCHES = {"high": 1500, "low": 300}
 
 
 def arguments(folder, **changes):
@@ -147,6 +150,35 @@ def write_image_folder(folder, n_rows=60, seed=0):
         )
         rows.append({"file_name": f"{index}.png", "label": "light" if light else "dark", "ground": ground})
     write_csv(folder / "metadata.csv", rows)
+    return str(folder)
+
+
+def tone(pitch, rate=16_000, seconds=0.5):
+    return 0.5 * np.sin(2 * np.pi * pitch * np.arange(int(rate * seconds)) / rate)
+
+
+def write_tones(folder="tones", n_each=15):
+    for name, pitch in PITCHES.items():
+        Path(folder, name).mkdir(parents=True)
+        for number in range(n_each):
+            rate, suffix = (8000, 16_000, 44_100)[number % 3], ("wav", "flac", "mp3", "WAV")[number % 4]
+            wave = tone(pitch + number, rate, 0.02 + 0.03 * number)
+            soundfile.write(f"{folder}/{name}/{number}.{suffix}", np.column_stack([wave] * (1 + number % 2)), rate)
+    return folder
+
+
+def save_audio_backbone(folder, kind):
+    torch.manual_seed(0)
+    if kind == "whisper":
+        sizes = {"d_model": 8, "encoder_layers": 2, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+        config = transformers.WhisperConfig(encoder_attention_heads=2, decoder_attention_heads=2, **sizes)
+        parts = transformers.WhisperModel(config), transformers.WhisperFeatureExtractor()
+    else:
+        sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+        config = transformers.Wav2Vec2Config(conv_dim=[8, 8], conv_kernel=[64, 8], conv_stride=[32, 8], **sizes)
+        parts = transformers.Wav2Vec2Model(config), transformers.Wav2Vec2FeatureExtractor()
+    for part in parts:
+        part.save_pretrained(folder)
     return str(folder)
 
 

@@ -3,20 +3,27 @@
 import logging
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hf_margctrl.auditing.data import data_of_task
 from hf_margctrl.auditing.labels import LabelMatch
+from hf_margctrl.auditing.named import cue_values
+from hf_margctrl.cues.cue import UNKNOWN, Cue
+from hf_margctrl.data.task import Task
 from hf_margctrl.methods.choice import choose
 from hf_margctrl.metrics.calibration import Calibration
 from hf_margctrl.metrics.cells import MISSING_CELL
 from hf_margctrl.models.building import GivenClassifier
+from hf_margctrl.models.frozen import cached_features
 from hf_margctrl.models.heads import head_of, set_head, trains_features
+from hf_margctrl.models.inference import logits_from
 from hf_margctrl.models.one_label import copy_for_label
-from hf_margctrl.repairing.label_verdicts import joint_verdict
+from hf_margctrl.repairing.labels import joint_verdict, touched_labels
 from hf_margctrl.report.terminal import printable
 from hf_margctrl.results.records import Verdict
 from hf_margctrl.training.fitting import Fitted, Wishes, fit
@@ -38,9 +45,16 @@ def fit_each_label(prepared: Prepared, plan: RunPlan, folder: Path, wishes: Wish
     model = body.whole_model() if body else prepared.whole_model(prepared.new_model(plan.arguments["seed"]))
     head, described, verdicts = head_of(model).cpu(), {}, dict[str, Verdict]()
     logits = {name: np.zeros((len(rows), len(task.label_names)), np.float32) for name, rows in task.splits.items()}
-    calibrations = []
-    for label, (name, column) in enumerate(zip(task.label_names, match.model_columns(), strict=True)):
-        logger.info("Label %d of %d: %s", label + 1, len(task.label_names), printable(name))
+    columns, searched = match.model_columns(), list(range(len(task.label_names)))
+    calibrations = [Calibration(1.0, [0.0, 0.0])] * len(searched)
+    if prepared.keeps_head and (values := _plain_values(task, wishes.cues)):
+        model.to(prepared.device)
+        for name, rows in prepared.raw_splits.items():
+            logits[name] = logits_from(model, cached_features(model, rows))[:, columns]
+        searched = touched_labels(values, task.labels("train"), logits["train"] > 0)
+    for number, label in enumerate(searched, 1):
+        name, column = task.label_names[label], columns[label]
+        logger.info("Label %d of %d: %s", number, len(searched), printable(name))
         own = _fit_label(prepared, plan, wishes, label, model, column, keeps_head=prepared.keeps_head or bool(body))
         if not (prepared.keeps_head and own.scored.verdict and own.scored.verdict.is_unchanged):
             both = head_of(own.whole_model()).cpu()
@@ -50,11 +64,10 @@ def fit_each_label(prepared: Prepared, plan: RunPlan, folder: Path, wishes: Wish
         if own.scored.verdict:
             own.scored.verdict.add_suspects(own.suspects)
             verdicts[name] = own.scored.verdict
-        described[name] = own.described
-        calibrations.append(own.scored.calibration)
+        described[name], calibrations[label] = own.described, own.scored.calibration
     set_head(model, head[:, :-1], head[:, -1])
     del logits["train"]
-    verdict = joint_verdict(verdicts, "given" if prepared.keeps_head else "erm") if verdicts else None
+    verdict = joint_verdict(verdicts, len(columns), "given" if prepared.keeps_head else "erm") if verdicts else None
     return Fitted(
         scored=Scored(Calibration.of_labels(calibrations), logits, verdict, {}),
         described=_joined(described, body, prepared.keeps_head),
@@ -63,6 +76,14 @@ def fit_each_label(prepared: Prepared, plan: RunPlan, folder: Path, wishes: Wish
         trainer=body and body.trainer,
         settled=wishes.cues if plan.choice.method.tunes_itself else (),
     )
+
+
+def _plain_values(task: Task, cues: Sequence[Cue]) -> list[np.ndarray]:
+    """Of the named cues on the training rows, if all of them can be read off every row."""
+    if any(cue.kind not in ("word", "column", "length", "cue") for cue in cues):
+        return []
+    values = [cue_values(data_of_task(task), cue, "train") for cue in cues]
+    return [] if any(UNKNOWN in own for own in values) else values
 
 
 def _fit_label(

@@ -56,7 +56,22 @@ def write_hatexplain(folder):
     write_csv(folder / "final_hateXplain.csv", [header, *rows])
 
 
+def write_tagged(path):
+    tiny.write_csv(
+        path, [{"text": row["text"], "labels": f"{row['label']},{row['topic']}"} for row in tiny.reviews(100)]
+    )
+
+
+def write_people(path):
+    tiny.write_csv(
+        path, [{"age": 20 + n, "sex": "fm"[n // 2 % 2], "job": "abc"[n % 3], "income": n % 2} for n in range(60)]
+    )
+
+
 FILES = {
+    "tagged.csv": write_tagged,
+    "people.csv": write_people,
+    "sounds": tiny.write_tones,
     "reviews.csv": write_reviews,
     "new_reviews.csv": lambda path: tiny.write_csv(path, [{"text": row["text"]} for row in tiny.reviews(20, seed=1)]),
     "feedback.csv": write_feedback,
@@ -83,6 +98,7 @@ def save_text_classifier(*names):
 
 DEFAULT_MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small", "timm/resnet50.a1_in1k"]
 MODELS = {
+    r"openai/whisper-\w+": lambda folder: tiny.save_audio_backbone(folder, "whisper"),
     r"(?:timm|facebook|microsoft)/(?:resnet|dino|vit|convnext)[\w.-]+": tiny.save_image_backbone,
     r"(?:sentence-transformers|google-bert)/[\w.-]+": tiny.save_text_backbone,
     r"distilbert/[\w-]+sst-2-english": save_text_classifier("NEGATIVE", "POSITIVE"),

@@ -17,37 +17,7 @@ import hf_margctrl as mc
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.modalities.audio import read_sound
-
-PITCHES = {"high": 1500, "low": 300}
-
-
-def tone(pitch, rate=16_000, seconds=0.5):
-    return 0.5 * np.sin(2 * np.pi * pitch * np.arange(int(rate * seconds)) / rate)
-
-
-def write_tones(folder="tones", n_each=15):
-    for name, pitch in PITCHES.items():
-        Path(folder, name).mkdir(parents=True)
-        for number in range(n_each):
-            rate, suffix = (8000, 16_000, 44_100)[number % 3], ("wav", "flac", "mp3", "WAV")[number % 4]
-            wave = tone(pitch + number, rate, 0.02 + 0.03 * number)
-            soundfile.write(f"{folder}/{name}/{number}.{suffix}", np.column_stack([wave] * (1 + number % 2)), rate)
-    return folder
-
-
-def save_backbone(kind):
-    torch.manual_seed(0)
-    if kind == "whisper":
-        sizes = {"d_model": 8, "encoder_layers": 2, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
-        config = transformers.WhisperConfig(encoder_attention_heads=2, decoder_attention_heads=2, **sizes)
-        parts = transformers.WhisperModel(config), transformers.WhisperFeatureExtractor()
-    else:
-        sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
-        config = transformers.Wav2Vec2Config(conv_dim=[8, 8], conv_kernel=[64, 8], conv_stride=[32, 8], **sizes)
-        parts = transformers.Wav2Vec2Model(config), transformers.Wav2Vec2FeatureExtractor()
-    for part in parts:
-        part.save_pretrained(kind)
-    return kind
+from tests.tiny import PITCHES, save_audio_backbone, tone, write_tones
 
 
 @pytest.mark.parametrize(("suffix", "rate", "channels"), [("wav", 8000, 1), ("flac", 44_100, 2), ("mp3", 48_000, 2)])
@@ -88,7 +58,9 @@ def test_a_table_may_name_sounds_or_hold_them():
     ],
 )
 def test_the_saved_model_gives_the_runs_scores_in_a_pipeline(kind, flags):
-    run = mc.train(write_tones(), model=save_backbone(kind), loss="sd", output_dir="run", disable_tqdm=True, **flags)
+    run = mc.train(
+        write_tones(), model=save_audio_backbone(kind, kind), loss="sd", output_dir="run", disable_tqdm=True, **flags
+    )
     assert run.splits["test"].accuracy == 1 and not run.record.shortcuts.failed
     stored = pd.read_parquet("run/predictions.parquet").set_index("row_id")["logits"]
     row_id = max(stored.index, key=lambda name: soundfile.info(f"tones/{name}").duration)

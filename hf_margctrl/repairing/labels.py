@@ -1,18 +1,41 @@
-"""One verdict from those of several labels."""
+"""Several labels a row: which of them a shortcut touches, and one verdict from theirs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Literal
 
+import numpy as np
+
+from hf_margctrl.auditing.pushes import Push
+from hf_margctrl.auditing.search import LEVEL, class_leads
 from hf_margctrl.data.columns import listing
+from hf_margctrl.metrics.cells import MISSING_CELL
+from hf_margctrl.repairing.proposals import LEAST_LEAD
 from hf_margctrl.report.terminal import percent
 from hf_margctrl.report.wording import REFERENCES, signed, signed_span
 from hf_margctrl.results.records import NOT_CLEARED, NamedCue, Shortcut, Verdict
 
+LEAST_PUSH = 0.15  # the share of rows whose prediction a cue changes, among those of one answer
 MOST_TOLD, MOST_SUSPECTS = 5, 8
 CHANGES = {"worse": "got worse", "better": "got better", "indistinguishable": "did not clearly change"}
 
 
-def joint_verdict(verdicts: Mapping[str, Verdict], reference: Literal["erm", "given"]) -> Verdict:
+def touched_labels(cues: Sequence[np.ndarray], answers: np.ndarray, predicted: np.ndarray) -> list[int]:
+    """Those that go with some value of a cue, or whose predictions do; or else the one that comes nearest.
+
+    A search takes seconds for each label, and most have nothing to do with a given shortcut.
+    """
+    strengths = np.zeros(answers.shape[1])  # as shares of what counts
+    for label, has_cue in product(range(len(strengths)), (own == value for own in cues for value in np.unique(own))):
+        rows = answers[:, label] != MISSING_CELL
+        known, has, says = answers[rows, label], has_cue[rows], predicted[rows, label]
+        pushes = (Push.count(known, has, own) for own in (says, ~says))
+        gap = max((push.gap()[0] for push in pushes if push.p_value() <= LEVEL / len(strengths)), default=0)
+        strengths[label] = max(strengths[label], class_leads(has, known).max() / LEAST_LEAD, gap / LEAST_PUSH)
+    return np.flatnonzero(strengths >= min(strengths.max(), 1)).tolist()
+
+
+def joint_verdict(verdicts: Mapping[str, Verdict], n_labels: int, reference: Literal["erm", "given"]) -> Verdict:
     """Its outcome and figures are those of the label that got worse or, if none did, of the one that gained most."""
     changed = sorted(
         (name for name, own in verdicts.items() if not own.is_unchanged),
@@ -20,10 +43,10 @@ def joint_verdict(verdicts: Mapping[str, Verdict], reference: Literal["erm", "gi
     )
     shown = changed[0] if changed else min(verdicts, key=lambda name: verdicts[name].chosen.worst_accuracy)
     others = "left as given" if reference == "given" else "plainly trained (ERM)"
-    sentences = [f"All {len(verdicts)} labels' heads are {others}."]
+    sentences = [f"All {n_labels} labels' heads are {others}."]
     if changed:
-        rest = f" The others are {others}." * (len(changed) < len(verdicts))
-        sentences = [f"{len(changed)} of {len(verdicts)} labels got a new head: {listing(changed, 10)}.{rest}"]
+        rest = f" The others are {others}." * (len(changed) < n_labels)
+        sentences = [f"{len(changed)} of {n_labels} labels got a new head: {listing(changed, 10)}.{rest}"]
     sentences += [_sentence(name, verdicts[name], reference) for name in changed[:MOST_TOLD]]
     suspects = [Shortcut.of({**one, "of_label": name}) for name, own in verdicts.items() for one in own.suspects]
     suspects.sort(key=lambda one: one.interval[1] - one.rest_accuracy)
