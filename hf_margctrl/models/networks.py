@@ -65,7 +65,7 @@ class Network:
     # By method name: what differs when that method trains it.
     method_presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
-    def make_config(self, task: Task, processor: Any) -> Any:
+    def make_config(self, task: Task, processor: Any = None) -> Any:
         names = task.label_names
         if self.model_class is not VectorClassifier:
             return self.model_class.config_class(**label_maps(names), **self.shape)

@@ -111,7 +111,7 @@ def test_multinli_layout_with_and_without_the_published_split(tmp_path):
 
 
 def test_real_waterbirds_has_the_published_groups(shared_data, monkeypatch):
-    monkeypatch.setattr("hf_margctrl.data.prepare.readability.image_fault", lambda content: None)  # 6 s of decoding
+    monkeypatch.setattr("hf_margctrl.data.modalities.image.image_fault", lambda content: None)  # 6 s of decoding
     task = load("waterbirds", data_dir=shared_data / "waterbirds")
     published = {"train": [3498, 184, 56, 1057], "validation": [467, 466, 133, 133], "test": [2255, 2255, 642, 642]}
     assert {split: [n for _, n in sorted(group_sizes(task, split).items())] for split in task.splits} == published

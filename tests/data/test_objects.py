@@ -112,7 +112,7 @@ def test_other_data_is_refused(data, message):
         load_task(data)
 
 
-def test_a_table_of_features_is_only_for_audits(tmp_path, frame):
+def test_a_table_of_features_keeps_its_types(tmp_path, frame):
     frame = frame.drop(columns="Review").assign(row_id=range(60), split="test", town=["a", None] * 30)
     frame.to_csv(tmp_path / "rows.csv", index=False)
     for data in (frame, tmp_path / "rows.csv"):
@@ -122,8 +122,6 @@ def test_a_table_of_features_is_only_for_audits(tmp_path, frame):
         assert task.original("test", [1, 2]).select(task.input_names).equals(expected)
     task = load_task(frame, for_training=False, feature_columns=["Age"])
     assert (task.input_names, column(task, "test", "age")[0]) == (["age"], 0.5)
-    with pytest.raises(InputError, match=r"can be audited.*not trained on"):
-        load_task(frame, feature_columns=["age"])
     with pytest.raises(InputError, match="--text_column or --feature_columns, not both"):
         load_task(frame, feature_columns=["age"], text_column="town")
 

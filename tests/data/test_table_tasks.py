@@ -182,7 +182,7 @@ def test_bad_flags_are_refused(reviews, flags, message):
         ("text label", [["a", "x"], ["b", "y"]], "too few"),
         ("text label", [["a", ""]], "No row .* can be used"),
         ("title story label", [["a b", "c d", "x"]], "title, story.*--text_column"),
-        ("height weight label", [[1, 2, "x"]], "--text_column or --image_column"),
+        ("name weight label", [["a", 2, "x"]], "--text_column or --image_column"),
     ],
 )
 def test_tables_that_cannot_be_trained_on(tmp_path, header, rows, message):

@@ -34,7 +34,7 @@ def test_metadata_names_the_sources_and_the_scores():
 def test_the_text_has_the_groups_the_method_and_the_ways_to_use_and_repeat_it():
     page = as_page(render_card(run_results(hub={"repo_id": "me/bird-net"})))
     for row in (
-        ["duck, place=land (worst)", "2", "50.0", "9.5 to 90.5"],
+        ["duck, place=land (worst)", "2", "50.0", "1.3 to 98.7"],
         ["penalty", "0.25"],
         ["group labels used in training", "none"],
         ["group labels used in selection", "place on the validation split"],

@@ -37,7 +37,7 @@ def test_the_saved_model_is_a_stock_one_whose_head_reads_the_mean_token(tmp_path
 def test_an_unfinished_run_goes_on_with_the_features_that_it_began_with(tmp_path, monkeypatch, began_by_mean, n_blocks):
     flags = {"model": tiny.save_sentence_encoder(tmp_path / "encoder"), "output_dir": tmp_path / "run", **HEAD}
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr("hf_margctrl.api.training.score_run", None)
+        patch.setattr("hf_margctrl.training.fitting.score_run", None)
         mc.train(ROWS, **flags)
     if not began_by_mean:
         record = json.loads((path := tmp_path / "run" / "unfinished_run.json").read_bytes())

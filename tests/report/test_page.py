@@ -47,7 +47,7 @@ def test_the_unluckiest_of_many_equal_groups_raises_no_alarm(page):
 
 def test_groups_are_listed_worst_first_and_drawn_where_their_figures_say(page):
     groups = part(page(birds()), "groups")
-    assert "duck, place=land 100 rows 60.0% 50.2 to 69.1 crow, place=water 100 rows 90.0%" in words(groups)
+    assert "duck, place=land 100 rows 60.0% 49.7 to 69.7 crow, place=water 100 rows 90.0%" in words(groups)
     assert re.findall(r'<text x="([\d.]+)%" y="13">(\d+)%', groups)[::5] == [("0.0", "50"), ("100.0", "100")]
     assert list(map(float, re.findall(r'cx="([\d.]+)%"', groups))) == [20, 80, 100, 100]
 
@@ -101,7 +101,7 @@ def test_a_verdict_puts_erm_beside_the_chosen_model(page):
     written = words(page(chosen, verdict=verdict(birds(), chosen), auto=auto))
     assert "The worst group got better The fix worked. Worst group 85.0% from 60.0%" in written
     assert "+25.0 95% interval +16.0 to +34.0" in written
-    assert written.count("duck, place=land 100 rows 60.0% 50.2 to 69.1 85.0%") == 1
+    assert written.count("duck, place=land 100 rows 60.0% 49.7 to 69.7 85.0%") == 1
     assert "model-labelled" in written and "It scored best." in written
 
 

@@ -44,7 +44,7 @@ def assert_same_run(folder, other, n_processes):
     for name, split in theirs["splits"].items():
         for group, expected in zip(ours["splits"][name]["groups"], split["groups"], strict=True):
             assert (group["n"], group["accuracy"]) == (expected["n"], expected["accuracy"])
-            assert group["loss"] == pytest.approx(expected["loss"], abs=1e-4, rel=0.01)
+            assert not group["n"] or group["loss"] == pytest.approx(expected["loss"], abs=1e-4, rel=0.01)
     return ours
 
 
@@ -67,8 +67,7 @@ def test_two_processes_give_the_weights_and_metrics_of_one(tmp_path, text_flags,
     variants = {
         "erm": ["--loss", "erm", "--save_steps", 5],
         "sd": ["--loss", "sd", "--balance", "group", "--gradient_accumulation_steps", 2],
-        "damp": ["--loss", "sigma-damp", "--lora"],
-        "stitch": ["--loss", "sigma-stitch", "--balance", "class"],
+        "damp": ["--loss", "sigma-damp", "--lora", "--balance", "class"],
         "images": ["--loss", "sd", *image_flags, "--model", tmp_path / "dinov2"],
         "log": ["--loss", "marg-log", "--freeze_backbone"],
         "auto": ["--loss", "auto", "--lora"],

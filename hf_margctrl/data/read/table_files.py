@@ -35,11 +35,7 @@ def _class_names(schema: pa.Schema) -> tuple[dict[str, list[str]], dict[str, lis
     items = {name: own.get("feature", {}) for name, own in features.items() if isinstance(own, dict)}
     return (
         {name: names for name in integers if (names := features.get(name, {}).get("names"))},
-        {
-            name: own["names"]
-            for name, own in items.items()
-            if isinstance(own, dict) and own.get("_type") == "ClassLabel"
-        },
+        {name: own["names"] for name, own in items.items() if isinstance(own, dict) and own.get("names")},
     )
 
 

@@ -112,7 +112,10 @@ class WorstGroupAccuracy(evaluate.Metric):
 def _as_cells(predictions: list[str], references: list[str], groups: list[str]) -> list[list[str]]:
     """Each row and label as a row of its own, of the class "x" or "not x"."""
     if not all(text.startswith(SEVERAL) for text in (*predictions, *references)):
-        raise ValueError("Some rows have a list of labels, and some one class. Give every row a list.")
+        raise ValueError(
+            "Some rows have a list, and some one class. For several labels give every row a list, and of logits take "
+            "the argmax first."
+        )
     lists = {text: json.loads(text[1:]) for text in {*predictions, *references}}
     names = {name for own in lists.values() for name in own}
     if names <= {"0", "1", "-1"} and len(set(map(len, lists.values()))) == 1:
