@@ -40,6 +40,8 @@ class Meanings:
         label = harmed if cue.is_absence else towards
         if any(map(is_identity_word, cue.words)) or not (kind := self._kind_of(label)):
             return False
+        if kind.lower() in cue.words:
+            return True
         alone = self.chances(cue.words, kind) >= SURE
         if len(cue.words) > 1 or alone[0]:
             return bool(alone.mean() >= 0.5)

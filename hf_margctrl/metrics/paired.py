@@ -6,9 +6,11 @@ from statistics import NormalDist
 
 import numpy as np
 from scipy import sparse
+from scipy.special import stdtrit
 
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.groups import Groups
+from hf_margctrl.metrics.intervals import Z_95
 
 RESAMPLES = 4000
 MOST_DRAWS_AT_ONCE = 2_000_000
@@ -40,7 +42,7 @@ def worst_group_difference(
     is biased downwards, by an amount that depends on gaps which the data leaves open. So each end of the interval
     allows for the least favourable gaps that are within the noise. The rows of one owner get one weight.
     """
-    if np.array_equal(correct, reference_correct):
+    if owners is None and np.array_equal(correct, reference_correct):
         return Difference(0.0, (0.0, 0.0))
     both, groups = np.stack([correct, reference_correct]), Groups.of(labels, attributes)
     seen, loadings = _accuracies_and_noise(both, groups) if owners is None else _noise_of_owners(both, groups, owners)
@@ -114,7 +116,9 @@ def _noise_of_owners(
     group, kind = np.concatenate([numbers, added // 4]), np.concatenate([owners, parts.shape[1] + added])
     outcomes = np.concatenate([correct[:, groups.rows], np.tile(OUTCOME_PAIRS, len(sizes))], axis=1)
     weights = np.concatenate([np.ones(len(numbers)), np.sqrt(ADDED_ROWS) * usual[added // 4]])
-    loadings = (outcomes - means[:, group]) * weights / np.sqrt(sizes * padded_sizes)[group]
+    n_owners = np.diff(parts.indptr).clip(2)  # a few owners show their own spread poorly, as in Student's t
+    widening = stdtrit(n_owners - 1, 0.975) / Z_95 * np.sqrt(n_owners / (n_owners - 1))
+    loadings = (outcomes - means[:, group]) * weights * (widening / np.sqrt(sizes * padded_sizes))[group]
     return hits / sizes, [sparse.csr_array((own, (group, kind))) for own in loadings]
 
 

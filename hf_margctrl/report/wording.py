@@ -7,6 +7,7 @@ from typing import Any
 from hf_margctrl.report.terminal import percent
 from hf_margctrl.results.records import NamedCue, Verdict
 
+MOST_SUSPECTS = 8
 REFERENCES = {"erm": "ERM", "given": "the given model"}
 HEADLINES = {
     "better": "The worst {unit} got better",
@@ -23,10 +24,12 @@ def headline_of(outcome: str, unit: str, reference: str) -> str:
 
 def cue_lists(verdict: Verdict) -> list[str]:
     lines = [f"Trained out: {'; '.join(map(_with_label, verdict.trained_out))}."] if verdict.trained_out else []
-    return lines + [
+    lines += [
         f"Suspected, and not trained out: {_with_label(one)}{f' ({one.why_left})' if one.why_left else ''}."
-        for one in verdict.suspects
+        for one in verdict.suspects[:MOST_SUSPECTS]
     ]
+    n_more = len(verdict.suspects) - MOST_SUSPECTS
+    return lines + [f"results.json has {counted(n_more, 'more suspect')}."] * (n_more > 0)
 
 
 def _with_label(cue: NamedCue) -> str:

@@ -138,4 +138,5 @@ def test_a_threshold_for_a_wanted_rate_is_chosen_on_validation_rows_and_stays_wi
 
 @pytest.mark.parametrize("name", ["10 rows", "8 owners of 10"])
 def test_intervals_cover(name):
-    assert min(COVERAGE["coverage"](COVERAGE["CASES"][name][-1], 200).values()) >= 0.93
+    case = COVERAGE["CASES"][name][-1]
+    assert min(COVERAGE["coverage"](case, 200).values()) >= 0.93 and COVERAGE["paired_coverage"](case, 60) >= 0.93
