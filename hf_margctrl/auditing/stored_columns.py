@@ -1,13 +1,15 @@
 """The predictions in a table: classes, labels or probabilities."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.auditing.labels import LabelMatch, match_labels
-from hf_margctrl.data.columns import find_column, guess_column, listing
+from hf_margctrl.data.columns import column_key, find_column, guess_column, listing
 from hf_margctrl.data.limits import MOST_CLASSES
 from hf_margctrl.data.prepare.several_labels import names_in_cells
 from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, as_text, categories, holds_lists, numbers
@@ -49,7 +51,7 @@ def stored_classes(
     label_map: list[str] | None,
     positive: int | None,
 ) -> Stored:
-    """Columns `probability_CLASS` give the scores, unless `column` is named and so may be another model's."""
+    """Columns `probability_CLASS` give the scores. Beside a `column` of another name, they may be another model's."""
     logits, notes, model_names = None, [], _with_probabilities(table.column_names)
     if column is None:
         logits = _logarithms(_probabilities(table, rows, model_names))
@@ -64,11 +66,11 @@ def stored_classes(
         cure = "Name a column of predicted classes with --prediction_column."
         predicted = categories(table[column].take(rows), column, most=MOST_CLASSES, cure=cure, match_case=True)
         _refuse_blank(rows[predicted.codes == MISSING], column)
-        if column == "prediction" and len(model_names) > 1 and set(predicted.names) <= set(model_names):
-            logits = _logarithms(_probabilities(table, rows, model_names))
-            predicted = Categories(
-                model_names, np.array([model_names.index(own) for own in predicted.names])[predicted.codes]
-            )
+        if column_key(column) == "prediction" and len(model_names) > 1 and set(predicted.names) <= set(model_names):
+            with suppress(InputError):  # the classes can be scored without them
+                logits = _logarithms(_probabilities(table, rows, model_names))
+                renumbered = np.array([model_names.index(own) for own in predicted.names])
+                predicted = Categories(model_names, renumbered[predicted.codes])
     match = match_labels(predicted.names, names, label_map, complete=False)
     return Stored(column or "probabilities", match.targets[predicted.codes], logits, match, notes)
 
@@ -78,7 +80,7 @@ def stored_answers(
 ) -> Stored:
     """For several labels: a column `probability_LABEL` for each, or one of the predicted labels' names, or both."""
     logits, model_names = None, _with_probabilities(table.column_names)
-    if model_names and column in (None, "prediction"):
+    if model_names and column_key(column or "prediction") == "prediction":
         columns = match_labels(model_names, names, label_map).model_columns()
         chances = _probabilities(table, rows, [model_names[own] for own in columns])
         logits = _logarithms(chances) - _logarithms(1 - chances)
@@ -93,11 +95,14 @@ def stored_answers(
 
 
 def _with_probabilities(columns: Sequence[str]) -> list[str]:
-    return [name.removeprefix(PROBABILITY) for name in columns if name.startswith(PROBABILITY)]
+    return [found[1] for name in columns if (found := re.fullmatch(r"(?is)probability[_ ](.+)", name))]
 
 
 def _probabilities(table: pa.Table, rows: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    columns = {name: numbers(table[name], name)[rows] for name in (PROBABILITY + own for own in classes)}
+    columns = {
+        name: numbers(table[name], name)[rows]
+        for name in (find_column(table.column_names, PROBABILITY + own) for own in classes)
+    }
     for name, values in columns.items():
         _refuse_blank(rows[np.isnan(values)], name)
         if values.min() < 0 or values.max() > 1:

@@ -178,7 +178,7 @@ def test_audit_repair_predict_and_compare_agree_on_a_phrase_that_one_label_leans
         assert one["score"] == pytest.approx(after[f"probability_{one['label']}"][0], abs=1e-3)
     assert "Each label" in Path("fixed/README.md").read_text() and "for kind" in Path("fixed/report.html").read_text()
 
-    test.join(after).to_csv("scored.csv", index=False)
+    test.join(after).rename(columns=str.upper).to_csv("scored.csv", index=False)
     for stored in (mc.audit(predictions="scored.csv", discover=False, **flags), mc.audit(predictions="fixed")):
         for name, own in next(iter(stored.splits.values())).labels.items():
             assert own.accuracy == pytest.approx(fixed.splits["test"].labels[name].accuracy)
