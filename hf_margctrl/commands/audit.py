@@ -6,6 +6,7 @@ from typing import Any
 from hf_margctrl import api
 from hf_margctrl.commands.advice import print_how_to_repair, print_how_to_train
 from hf_margctrl.data.columns import listing
+from hf_margctrl.data.processes import is_main_process
 from hf_margctrl.errors import GateFailed
 from hf_margctrl.report.page import REPORT_FILE
 from hf_margctrl.report.terminal import print_scores, printable
@@ -14,8 +15,17 @@ from hf_margctrl.settings.audit import DEFAULT_OUTPUT_DIR, AuditSettings
 
 logger = logging.getLogger(__name__)
 
+LEFT_TO_THE_MAIN_PROCESS: dict[str, Any] = {
+    **dict.fromkeys(("output_dir", "model_card", "report_to", "fail_under", "gate")),
+    "heat_maps": False,
+}
+
 
 def audit(settings: AuditSettings) -> None:
+    if not is_main_process():
+        if settings.model:  # it takes its share of the model's passes
+            api.audit(**vars(settings) | LEFT_TO_THE_MAIN_PROCESS)
+        return
     usual_folder: dict[str, Any] = (
         {} if settings.output_dir else {"output_dir": DEFAULT_OUTPUT_DIR, "overwrite_output_dir": True}
     )

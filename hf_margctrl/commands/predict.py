@@ -14,6 +14,7 @@ from hf_margctrl.api.predicting import PREDICTION, predict as predict_rows
 from hf_margctrl.auditing.stored_columns import PROBABILITY
 from hf_margctrl.data.loading import UNLABELLED_FLAGS, load_inputs
 from hf_margctrl.data.prepare.inputs import INPUT_FLAGS
+from hf_margctrl.data.processes import is_main_process
 from hf_margctrl.data.read.source import UNSPLIT
 from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.errors import InputError
@@ -31,32 +32,40 @@ logger = logging.getLogger(__name__)
 
 
 def predict(settings: PredictSettings) -> None:
-    path, trained_on = Path(str(settings.output_file)).expanduser(), {}
+    path = Path(str(settings.output_file)).expanduser()
     deciding = ThresholdSettings(positive_label=settings.positive_label, threshold=settings.threshold)
     deciding.check_thresholds()
+    if not is_main_process():  # it takes its share of the rows
+        _predicted(settings, deciding)
+        return
     if path.exists() and not settings.overwrite_output_file and not _holds_predictions(path):
         raise InputError(
             f"{path} exists, and would be lost. Choose another --output_file, or pass --overwrite_output_file."
         )
+    with atomic_path(path) as temporary:
+        temporary.touch()  # a place that cannot be written is found before the long work
+        _write(table := _predicted(settings, deciding), temporary)
+    logger.info("Wrote %s rows to %s", f"{len(table):,}", path)
+
+
+def _predicted(settings: PredictSettings, deciding: ThresholdSettings) -> pa.Table:
+    trained_on = {}
     with suppress(InputError):
         trained_on = read_results(Path(str(settings.model)).expanduser()).get("dataset", {})
     flags = {
         name: value for name, value in changed_flags(settings, PredictSettings).items() if name in UNLABELLED_FLAGS
     }
-    with atomic_path(path) as temporary:
-        temporary.touch()  # a place that cannot be written is found before the long work
-        load = cache(lambda: classifier_of(settings.model, None, settings.max_length, settings.trust_remote_code))
-        # Where the kind of input is known without the model, a wrong column is reported before that is loaded.
-        named = next((kind for kind, name in INPUT_FLAGS.items() if name in flags), None)
-        kind = trained_on.get("kind") or named or cast("Network", load()).kind
-        task = load_inputs(settings.dataset, kind, preferred=trained_on.get("input_names"), **flags)
-        predicted = predict_rows(load(), task, deciding)
-        table = task.original(UNSPLIT)
-        table = table.rename_columns([f"source_{name}" if name in predicted else name for name in table.column_names])
-        for name in predicted:
-            table = table.append_column(name, pa.array(predicted[name]))
-        _write(table, temporary)
-    logger.info("Wrote %s rows to %s", f"{len(table):,}", path)
+    load = cache(lambda: classifier_of(settings.model, None, settings.max_length, settings.trust_remote_code))
+    # Where the kind of input is known without the model, a wrong column is reported before that is loaded.
+    named = next((kind for kind, name in INPUT_FLAGS.items() if name in flags), None)
+    kind = trained_on.get("kind") or named or cast("Network", load()).kind
+    task = load_inputs(settings.dataset, kind, preferred=trained_on.get("input_names"), **flags)
+    predicted = predict_rows(load(), task, deciding)
+    table = task.original(UNSPLIT)
+    table = table.rename_columns([f"source_{name}" if name in predicted else name for name in table.column_names])
+    for name in predicted:
+        table = table.append_column(name, pa.array(predicted[name]))
+    return table
 
 
 def _holds_predictions(path: Path) -> bool:

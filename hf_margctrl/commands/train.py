@@ -1,13 +1,13 @@
 """`hf-margctrl train` and `hf-margctrl repair`."""
 
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from hf_margctrl import api
 from hf_margctrl.commands.advice import print_how_to_mark, print_how_to_repair
 from hf_margctrl.commands.memory import keep_freed_memory
+from hf_margctrl.data.processes import is_main_process
 from hf_margctrl.report.page import REPORT_FILE
 from hf_margctrl.report.terminal import print_scores, printable
 from hf_margctrl.report.wording import cue_lists
@@ -31,7 +31,7 @@ def _run(function: Callable[..., api.TrainResult], settings: RunSettings) -> Non
     if settings.fast_path:
         keep_freed_memory()
     result = function(**vars(settings) | {"output_dir": settings.output_dir or NewFolderIn(Path("runs"))})
-    if os.environ.get("RANK", "0") != "0":
+    if not is_main_process():
         return
     record = result.record
     step, rule = record["selection"]["step"], record["selection"]["rule"]

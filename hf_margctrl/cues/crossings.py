@@ -6,12 +6,13 @@ rows alone. A subtype of one class therefore never confirms itself, and one row 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from hf_margctrl.cues.mixtures import MOST_VALUES
+from hf_margctrl.cues.mixtures import MOST_VALUES, cue_from_known_values, shares_of_rows
 
 MOST_WIDTH, ROWS_PER_COMPONENT = 128, 6
 STEPS = 10
@@ -57,6 +58,27 @@ def find_crossings(components: np.ndarray, classes: np.ndarray, guesses: Iterabl
     """
     if not can_cross(classes):
         return []
+    if len(shares := shares_of_rows(classes)) == 1:
+        return _crossings(components, classes, guesses)
+    first = shares[0]
+    found = _crossings(components[first], classes[first], (guess[first] for guess in guesses))
+    return [_extended(crossing, components, classes, shares) for crossing in found]
+
+
+def _extended(crossing: Crossing, components: np.ndarray, classes: np.ndarray, shares: list[np.ndarray]) -> Crossing:
+    """One that was found in the first share of the rows, refined in each of the others."""
+    first, identity = shares[0], np.eye(crossing.usual.max() + 1)
+    rule = cue_from_known_values(components[first], classes[first], len(crossing.usual), crossing.values)
+    columns: dict[str, Any] = {name: np.empty_like(classes) for name in ("values", "likeliest", "unhinted")}
+    for rows in shares:
+        own, start = components[rows], np.log(identity[rule.values_of(components[rows])] + 1e-3)
+        refined = crossing if rows is first else _refined(_points(own), classes[rows], crossing.usual, start)
+        for name, column in columns.items():
+            column[rows] = getattr(refined, name)
+    return replace(crossing, **columns)
+
+
+def _crossings(components: np.ndarray, classes: np.ndarray, guesses: Iterable[np.ndarray]) -> list[Crossing]:
     points, each_its_own = _points(components), np.arange(classes.max() + 1)
     starts = [(each_its_own, _start(points[:, : n * len(each_its_own)], classes, share)) for n, share in STARTS]
     starts += [start for guess in guesses if (start := _start_from(guess, classes))[0].any()]

@@ -8,12 +8,15 @@ import numpy as np
 
 from hf_margctrl.cues.cue import Cue
 from hf_margctrl.cues.evidence import Evidence
+from hf_margctrl.cues.overlap import codes_of
+from hf_margctrl.data.row_cache import in_blocks
 
 # How many principal components a cue is sought in. Which works best depends on the backbone, so each is tried.
 WIDTHS = (64, 16, 128, 32)
 ROWS_PER_COMPONENT = 15
 MOST_VALUES, FEW_VALUES = 32, (2, 3)
 MOST_ROWS = 20_000
+MOST_ROWS_OF_A_SHARE, ROWS_IN_EVERY_SHARE = 100_000, 20
 EM_STEPS = 30
 RIDGE = 1e-4
 # EM splits even one Gaussian in two, but gains only about 0.01 by it.
@@ -43,6 +46,9 @@ class MixtureCue(Cue, stored_as="mixture"):
 
     def values_of(self, components: np.ndarray) -> np.ndarray:
         """Each row's most likely value. No label is used, so a group is truly a label crossed with an attribute."""
+        return in_blocks(self._likeliest, components)
+
+    def _likeliest(self, components: np.ndarray) -> np.ndarray:
         points = directions(components, len(self.precision))
         of_class, of_value = (means @ self.precision for means in (self.class_means, self.value_means))
         overlap = self.log_shares - of_class @ self.value_means.T
@@ -84,7 +90,17 @@ def infer_cues(components: np.ndarray, labels: np.ndarray, n_classes: int, seed:
 
 def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:
     """The same model, fitted where the cue is known, so that it can label the other rows."""
-    return _fit(_leading_directions(components), labels, n_classes, values, 1)
+    rows = shares_of_rows(labels, values)[0]
+    return _fit(_leading_directions(components[rows]), labels[rows], n_classes, values[rows], 1)
+
+
+def shares_of_rows(*columns: np.ndarray) -> list[np.ndarray]:
+    """The rows, dealt into as few shares as suit the memory. Each has some rows of every mix of the columns' values."""
+    cells, n_shares = codes_of(*columns), -(-len(columns[0]) // MOST_ROWS_OF_A_SHARE)
+    order = np.argsort(cells, kind="stable")
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
+    return [np.flatnonzero((ranks % n_shares == share) | (ranks < ROWS_IN_EVERY_SHARE)) for share in range(n_shares)]
 
 
 def cue_from_marked_rows(components: np.ndarray, labels: np.ndarray, n_classes: int, values: np.ndarray) -> MixtureCue:

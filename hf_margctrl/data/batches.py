@@ -1,7 +1,8 @@
 """The one kind of dataset that the trainers see: labelled rows that are fetched a batch at a time."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ Done = TypeVar("Done")
 
 # The key under which a batch carries the numbers of its rows. Models never see it.
 ROW = "hf_margctrl_row"
+MOST_THREADS, BATCHES_AHEAD = 32, 4
 
 
 class Inputs:
@@ -84,7 +86,9 @@ class Rows(torch.utils.data.Dataset):
 
     def batch(self, rows: Sequence[int] | np.ndarray, device: torch.device | str = "cpu") -> Tensors:
         """These rows as evaluation gives them to a model, without labels."""
-        fetched = self.inputs.fetch(self.positions[np.asarray(rows)])
+        return self.finished(self.inputs.fetch(self.positions[np.asarray(rows)]), device)
+
+    def finished(self, fetched: Tensors, device: torch.device | str) -> Tensors:
         moved = {key: value.to(device) if torch.is_tensor(value) else value for key, value in fetched.items()}
         return {key: value for key, value in self.inputs.finish(moved, None).items() if key != "labels"}
 
@@ -126,19 +130,26 @@ class Rows(torch.utils.data.Dataset):
         return None if self.inputs.lengths is None else self.inputs.lengths[self.positions]
 
 
-def in_threads(
-    work: Callable[[np.ndarray], Done], rows: np.ndarray, batch_size: int, most_threads: int = 32
-) -> Iterator[Done]:
+def in_batches(rows: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
+    return (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
+
+
+def in_threads(work: Callable[[np.ndarray], Done], rows: np.ndarray, batch_size: int) -> Iterator[Done]:
     """`work` on each batch of `rows`, in order, on one single-threaded worker for each of torch's threads.
 
     Small batches on one core stay in its cache and never wait for another core, which beats splitting large ones.
+    The work must not touch an accelerator: MPS is not safe to use from several threads.
     """
-    n_threads = torch.get_num_threads()
-    batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
-    pool = ThreadPoolExecutor(min(n_threads, most_threads), initializer=torch.set_num_threads, initargs=(1,))
+    n_threads, begun = torch.get_num_threads(), deque[Future[Done]]()
+    n_workers = min(n_threads, MOST_THREADS)
+    pool = ThreadPoolExecutor(n_workers, initializer=torch.set_num_threads, initargs=(1,))
     try:
-        for start in range(0, len(batches), 64 * n_threads):  # bounds what waits in memory
-            yield from pool.map(work, batches[start : start + 64 * n_threads])
+        for batch in in_batches(rows, batch_size):
+            begun.append(pool.submit(work, batch))
+            if len(begun) > BATCHES_AHEAD * n_workers:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(n_threads)

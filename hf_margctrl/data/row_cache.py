@@ -1,7 +1,8 @@
 """A disk cache of one array for each row, found by the row's content.
 
 Rows are stored in shards that are written whole and never changed. A killed run therefore keeps its finished shards,
-two runs can fill one cache at once, and a new split or an added file computes only the rows that are new.
+and a new split or an added file computes only the rows that are new. Processes that want the same rows each claim
+the next free shard, which shares out the work with no message between them, and so with no process to wait for in vain.
 """
 
 import hashlib
@@ -10,24 +11,28 @@ import logging
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 import xxhash
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
+from hf_margctrl.data.processes import is_main_process, n_processes
 from hf_margctrl.files import atomic_path, cache_folder
 
 logger = logging.getLogger(__name__)
 
 KEY_BYTES = 16
-SHARE_OF_FREE_MEMORY = 0.2
+SHARE_OF_FREE_MEMORY, MOST_BYTES_IN_MEMORY = 0.2, 400_000_000
+ROWS_AT_ONCE = 8192
 BLOCK_BYTES = 1 << 20
 SMALLEST_SHARD = 512
 MOST_NEW_SHARDS = 128  # each mapped shard holds a file descriptor
+SHARDS_OF_A_PROCESS, WHOLE_BATCHES = 8, 16
 
 
 def content_key(content: bytes) -> bytes:
@@ -37,7 +42,7 @@ def content_key(content: bytes) -> bytes:
 def room_for(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An array to fill: in memory if it fits easily, and otherwise mapped from a file that goes when it does."""
     n_bytes = math.prod(shape) * dtype.itemsize
-    if n_bytes <= SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available:
+    if n_bytes <= min(SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available, MOST_BYTES_IN_MEMORY):
         return np.empty(shape, dtype)
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_folder()) as file:
@@ -45,6 +50,22 @@ def room_for(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         file.writelines(bytes(BLOCK_BYTES) for _ in range(0, n_bytes, BLOCK_BYTES))
         file.flush()
         return np.memmap(file, dtype, "r+", shape=shape)
+
+
+def gathered(blocks: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
+    """Blocks of so many rows in all, one after another in `room_for`."""
+    whole, start = np.empty(0), 0
+    for block in blocks:
+        whole = whole if start else room_for((n_rows, *block.shape[1:]), block.dtype)
+        whole[start : start + len(block)] = block
+        start += len(block)
+    return whole
+
+
+def in_blocks(work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """`work(rows)`, for work that treats each row alone, without large arrays in memory."""
+    starts = range(0, max(len(rows), 1), ROWS_AT_ONCE)
+    return gathered((work(rows[start : start + ROWS_AT_ONCE]) for start in starts), len(rows))
 
 
 class CachedRows:
@@ -80,57 +101,96 @@ def cached_rows(
 
     `compute` gets the indices of rows that are not stored, and yields their values in order, a batch at a time.
     """
-    folder = folder_for(kind, recipe)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        for left_by_a_kill in folder.glob(".*.npy"):
-            left_by_a_kill.unlink()
-        places = _stored_places(folder, set(keys))
-        missing = np.array(sorted({key: row for row, key in enumerate(keys) if key not in places}.values()), dtype=int)
-        shard_size = max(SMALLEST_SHARD, len(missing) // MOST_NEW_SHARDS)
-        with tqdm(total=len(missing), desc=f"Caching {kind}", unit="row", disable=not len(missing)) as progress:
-            for start in range(0, len(missing), shard_size):
-                rows = missing[start : start + shard_size]
-                path = _write_shard(folder, [keys[row] for row in rows], compute(rows), progress)
-                places |= {keys[row]: (path, offset) for offset, row in enumerate(rows)}
+    shards = _Shards(folder_for(kind, recipe), set(keys))
+    places = shards.look()
+    missing = np.array(sorted({key: row for row, key in enumerate(keys) if key not in places}.values()), dtype=int)
+    size = _shard_size(len(keys))
+    parts = [missing[start : start + size] for start in range(0, len(missing), size)]
+    quiet = not parts or not is_main_process()
+    with tqdm(total=len(missing), desc=f"Caching {kind}", unit="row", disable=quiet) as progress:
+        for waits in (False, True):
+            for rows in parts:
+                if keys[rows[0]] not in places or (waits and any(keys[row] not in places for row in rows)):
+                    with suppress(Timeout):
+                        shards.fill([keys[row] for row in rows], rows, compute, waits, progress)
     shard_numbers: dict[Path, int] = {}
     shard_of_row = np.array([shard_numbers.setdefault(places[key][0], len(shard_numbers)) for key in keys])
     return CachedRows(list(shard_numbers), shard_of_row, np.array([places[key][1] for key in keys]))
 
 
-def _stored_places(folder: Path, wanted: set[bytes]) -> dict[bytes, tuple[Path, int]]:
-    places: dict[bytes, tuple[Path, int]] = {}
-    for key_file in sorted(folder.glob("[!.]*.keys")):
+def _shard_size(n_rows: int) -> int:
+    """It goes by all the rows, so that a process that comes late cuts those that are left as the others did."""
+    size = max(SMALLEST_SHARD, n_rows // MOST_NEW_SHARDS)
+    if n_processes() == 1:
+        return size
+    return min(size, WHOLE_BATCHES * math.ceil(n_rows / (WHOLE_BATCHES * SHARDS_OF_A_PROCESS * n_processes())))
+
+
+class _Shards:
+    """One folder of the cache, and where the `wanted` rows are in it."""
+
+    def __init__(self, folder: Path, wanted: set[bytes]) -> None:
+        self._folder, self._wanted = folder, wanted
+        self._places: dict[bytes, tuple[Path, int]] = {}
+        self._seen: set[Path] = set()
+        (folder / "claims").mkdir(parents=True, exist_ok=True)
+        for draft in folder.glob("claims/*.draft"):
+            with suppress(Timeout), FileLock(draft.with_suffix(""), blocking=False):
+                draft.unlink(missing_ok=True)  # left by a kill
+
+    def look(self) -> dict[bytes, tuple[Path, int]]:
+        """Take in the shards that are new. The same dict is returned each time."""
+        for key_file in sorted(set(self._folder.glob("[!.]*.keys")) - self._seen):
+            with suppress(FileNotFoundError):  # another process found it damaged
+                self._take_in(key_file)
+        return self._places
+
+    def fill(
+        self,
+        keys: list[bytes],
+        rows: np.ndarray,
+        compute: Callable[[np.ndarray], Iterable[np.ndarray]],
+        waits: bool,
+        progress: tqdm,
+    ) -> None:
+        claim = self._folder / "claims" / keys[0].hex()
+        with FileLock(claim, blocking=waits):
+            n_known = len(self._places)
+            self.look()
+            progress.update(len(self._places) - n_known)
+            if new := [number for number, key in enumerate(keys) if key not in self._places]:
+                self._write([keys[one] for one in new], compute(rows[new]), claim.with_suffix(".draft"), progress)
+
+    def _take_in(self, key_file: Path) -> None:
         joined, shard = key_file.read_bytes(), key_file.with_suffix(".npy")
-        keys = [joined[start : start + KEY_BYTES] for start in range(0, len(joined), KEY_BYTES)]
-        useful = {key: (shard, offset) for offset, key in enumerate(keys) if key in wanted and key not in places}
-        if not useful:
-            continue
-        if shard.exists() and _checksum(joined, shard) == shard.stem:
-            places |= useful
+        keys = enumerate(joined[start : start + KEY_BYTES] for start in range(0, len(joined), KEY_BYTES))
+        useful = {key: (shard, offset) for offset, key in keys if key in self._wanted and key not in self._places}
+        if not useful or (shard.exists() and _checksum(joined, shard) == shard.stem):
+            self._places.update(useful)
+            self._seen.add(key_file)
         else:
             logger.warning("The cache file %s is damaged. Its rows will be computed again.", shard)
-            shard.unlink(missing_ok=True)
             key_file.unlink()
-    return places
+            shard.unlink(missing_ok=True)
 
-
-def _write_shard(folder: Path, keys: list[bytes], batches: Iterable[np.ndarray], progress: tqdm) -> Path:
-    joined, draft = b"".join(keys), folder / ".draft.npy"
-    try:
-        with draft.open("wb") as file:
-            for batch in batches:
-                if file.tell() == 0:
-                    header = {"descr": batch.dtype.str, "fortran_order": False, "shape": (len(keys), *batch.shape[1:])}
-                    np.lib.format.write_array_header_1_0(file, header)
-                file.write(batch.tobytes())
-                progress.update(len(batch))
-        shard = draft.replace(folder / f"{_checksum(joined, draft)}.npy")
-    finally:
-        draft.unlink(missing_ok=True)
-    with atomic_path(shard.with_suffix(".keys")) as temporary:
-        temporary.write_bytes(joined)
-    return shard
+    def _write(self, keys: list[bytes], batches: Iterable[np.ndarray], draft: Path, progress: tqdm) -> None:
+        joined = b"".join(keys)
+        try:
+            with draft.open("wb") as file:
+                for batch in batches:
+                    if file.tell() == 0:
+                        shape = (len(keys), *batch.shape[1:])
+                        header = {"descr": batch.dtype.str, "fortran_order": False, "shape": shape}
+                        np.lib.format.write_array_header_1_0(file, header)
+                    file.write(batch.tobytes())
+                    progress.update(len(batch))
+            shard = draft.replace(self._folder / f"{_checksum(joined, draft)}.npy")
+        finally:
+            draft.unlink(missing_ok=True)
+        with atomic_path(shard.with_suffix(".keys")) as temporary:
+            temporary.write_bytes(joined)
+        self._seen.add(shard.with_suffix(".keys"))
+        self._places.update({key: (shard, offset) for offset, key in enumerate(keys)})
 
 
 def _checksum(joined_keys: bytes, shard: Path) -> str:

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from hf_margctrl.data.batches import in_batches
+from hf_margctrl.data.row_cache import in_blocks
 from hf_margctrl.heads.fitting import ExampleLosses, Objective, fit, lbfgs_step, on_weights
-from hf_margctrl.heads.stacked import as_one_logit, head_logits, with_logits
+from hf_margctrl.heads.stacked import ROWS_SCORED_AT_ONCE, as_one_logit, head_logits, with_logits
 from hf_margctrl.losses.margin import log_loss, margins_of
 from hf_margctrl.metrics.folds import folds_of_owners
 
 MOST_COMPONENTS = 512
 FOLDS, FOLDS_OF_A_LARGE_TASK, LOGITS_OF_A_LARGE_TASK = 5, 2, 5_000_000
-MOST_STEPS = 60
+MOST_STEPS, STEPS_ON_ALL_ROWS = 60, 25
+MOST_ROWS_IN_MEMORY, ROWS_FOR_COMPONENTS = 100_000, 50_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Components:
 
     @classmethod
     def of(cls, features: np.ndarray) -> "Components":
+        if len(features) > MOST_ROWS_IN_MEMORY:
+            features = features[np.sort(np.random.default_rng(0).permutation(len(features))[:ROWS_FOR_COMPONENTS])]
         centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         centred = features - centre
         variances, axes = np.linalg.eigh(centred.T @ centred / len(features))
@@ -34,10 +39,12 @@ class Components:
         return cls(centre, axes[:, ::-1][:, :MOST_COMPONENTS] / scale)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        return (features - self.centre) @ self.axes
+        return in_blocks(lambda block: (block - self.centre) @ self.axes, features)
 
 
 class Probes:
+    """With more rows than suit the memory, `fit` takes a sample, and `fit_on_all_rows` streams them all from disk."""
+
     def __init__(
         self,
         features: np.ndarray,
@@ -59,7 +66,10 @@ class Probes:
             self.folds = folds_of_owners(labels, owners, self.n_folds, np.random.default_rng(seed))
         # Without a bias, a head cannot undo the centring.
         self._centre = self.components.centre * fit_bias
-        self._inputs = torch.as_tensor(self.points if fit_bias else features @ self.components.axes, device=device)
+        self._all = self.points if fit_bias else in_blocks(lambda block: block @ self.components.axes, features)
+        self.is_sampled = len(labels) > MOST_ROWS_IN_MEMORY
+        self._rows, self._stands_for = _sample(labels, seed) if self.is_sampled else (slice(None), np.ones(1))
+        self._inputs = torch.as_tensor(self._all[self._rows], device=device)
         self._squares = self._inputs.square().mean(dim=0)
         self.total_variance = max(float(self._inputs.var(dim=0).sum()), 1.0)
 
@@ -71,28 +81,80 @@ class Probes:
         margin_loss: ExampleLosses | None = None,
         is_late: Callable[[], bool] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The head fitted on all rows (classes x features, then the bias), and each row's logits when held out.
+        """The head fitted on all folds (classes x features, then the bias), and each row's logits when held out.
 
         `log_odds` are added to the logits in the loss alone, so the head gains nothing by learning what they tell.
         """
-        inputs, labels = self._inputs, torch.tensor(self.labels, device=self.device)
-        weights = inputs.new_tensor(self.folds != np.arange(self.n_folds + 1)[:, None])
-        weights *= inputs.new_tensor(1.0 if row_weights is None else row_weights)
-        weights /= weights.sum(dim=1, keepdim=True)
-        offsets = None if log_odds is None else as_one_logit(inputs.new_tensor(log_odds.T.copy())[None]).mT
+        inputs, rows = self._inputs, self._rows
+        weights = inputs.new_tensor(self.folds[rows] != np.arange(self.n_folds + 1)[:, None])
+        weights *= inputs.new_tensor(self._stands_for * (1.0 if row_weights is None else row_weights[rows]))
         start = as_one_logit(inputs.new_zeros(self.n_folds + 1, self.n_classes, inputs.shape[1] + 1))
+        objective = self._objective(inputs, rows, weights, penalty, log_odds, margin_loss)
+        fitted = self._minimise(start, objective, penalty, MOST_STEPS, is_late)
+        return self._on_features(fitted[-1]), self._held_out(fitted)
+
+    def fit_on_all_rows(
+        self,
+        head: np.ndarray,
+        penalty: float,
+        log_odds: np.ndarray | None,
+        row_weights: np.ndarray,
+        margin_loss: ExampleLosses | None,
+        is_late: Callable[[], bool] | None = None,
+    ) -> np.ndarray:
+        """From the `head` that `fit` gave for these arguments. On the CPU, since the rows may be mapped from disk."""
+        axes, weights = self.components.axes, torch.tensor(row_weights[None], dtype=torch.float32)
+        on_axes = head[:, :-1] @ axes / np.square(axes).sum(axis=0)
+        start = torch.tensor(np.column_stack([on_axes, head[:, -1] + head[:, :-1] @ self._centre])[None]).float()
+        objective = self._objective(torch.as_tensor(self._all), slice(None), weights, penalty, log_odds, margin_loss)
+        return self._on_features(self._minimise(as_one_logit(start), objective, penalty, STEPS_ON_ALL_ROWS, is_late)[0])
+
+    def _objective(
+        self,
+        inputs: torch.Tensor,
+        rows: np.ndarray | slice,
+        weights: torch.Tensor,
+        penalty: float,
+        log_odds: np.ndarray | None,
+        margin_loss: ExampleLosses | None,
+    ) -> Objective:
+        labels, weights = (
+            torch.tensor(self.labels[rows], device=inputs.device),
+            weights / weights.sum(dim=1, keepdim=True),
+        )
+        offsets = None if log_odds is None else as_one_logit(inputs.new_tensor(log_odds[rows].T.copy())[None]).mT
         # One logit stands for two that are half as large.
         l2 = on_weights(inputs.new_tensor(penalty / 2 if self.n_classes == 2 else penalty), inputs.shape[1])
-        objective = Objective(margin_loss or _cross_entropies, inputs, labels, weights, self.fit_bias, offsets, l2=l2)
-        units = F.pad((0.1 * self._squares + penalty).rsqrt(), (0, 1), value=3.0)
-        rule = partial(lbfgs_step, units=units, iterations=MOST_STEPS, is_late=is_late)
-        fitted = with_logits(fit(start, [objective], rule), self.n_classes)
-        held_out, head = np.empty((len(labels), self.n_classes), dtype=np.float32), fitted[-1].cpu().numpy()
+        return Objective(margin_loss or _cross_entropies, inputs, labels, weights, self.fit_bias, offsets, l2=l2)
+
+    def _minimise(
+        self, start: torch.Tensor, objective: Objective, penalty: float, steps: int, is_late: Callable[[], bool] | None
+    ) -> torch.Tensor:
+        units = F.pad((0.1 * self._squares + penalty).rsqrt(), (0, 1), value=3.0).to(start.device)
+        rule = partial(lbfgs_step, units=units, iterations=steps, is_late=is_late)
+        return with_logits(fit(start, [objective], rule), self.n_classes)
+
+    def _held_out(self, fitted: torch.Tensor) -> np.ndarray:
+        inputs = torch.as_tensor(self._all) if self.is_sampled else self._inputs
+        held_out, fitted = np.empty((len(inputs), self.n_classes), dtype=np.float32), fitted.to(inputs.device)
         for fold in range(self.n_folds):
-            rows = np.flatnonzero(self.folds == fold)
-            held_out[rows] = head_logits(fitted[fold : fold + 1], inputs[rows])[0].cpu().numpy()
+            for rows in in_batches(np.flatnonzero(self.folds == fold), ROWS_SCORED_AT_ONCE):
+                held_out[rows] = head_logits(fitted[fold : fold + 1], inputs[rows])[0].cpu().numpy()
+        return held_out
+
+    def _on_features(self, fitted: torch.Tensor) -> np.ndarray:
+        head = fitted.cpu().numpy()
         weight = head[:, :-1] @ self.components.axes.T
-        return np.column_stack([weight, head[:, -1] - weight @ self._centre]), held_out
+        return np.column_stack([weight, head[:, -1] - weight @ self._centre])
+
+
+def _sample(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows, and how many each stands for. Half are spread evenly over the classes, so that a rare one keeps its own."""
+    sizes = np.bincount(labels)
+    wanted = MOST_ROWS_IN_MEMORY * (sizes / len(labels) + 1 / np.count_nonzero(sizes)) / 2
+    chances = (wanted / sizes.clip(1)).clip(max=1)[labels]
+    rows = np.flatnonzero(np.random.default_rng([seed, 1]).random(len(labels)) < chances)
+    return rows, 1 / chances[rows]
 
 
 def _cross_entropies(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -15,8 +15,8 @@ from hf_margctrl.data.batches import Inputs, Rows, Tensors
 from hf_margctrl.data.row_cache import CachedRows, cached_rows, folder_for
 from hf_margctrl.files import cache_folder
 from hf_margctrl.models.blocks import BLOCK_INPUTS, Cut, accept_block_inputs, block_inputs
-from hf_margctrl.models.frozen import identity_of
 from hf_margctrl.models.heads import headless
+from hf_margctrl.models.identity import identity_of
 from hf_margctrl.models.inference import forward, logit_batches
 
 logger = logging.getLogger(__name__)

@@ -9,13 +9,13 @@ import torch
 import transformers
 from torch import nn
 
-from hf_margctrl.data.batches import in_threads
+from hf_margctrl.data.batches import in_batches, in_threads
 from hf_margctrl.data.modalities import Modality
 from hf_margctrl.data.row_cache import cached_rows, content_key
 from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.frozen import cached_outputs, identity_of
-from hf_margctrl.models.inference import best_device
+from hf_margctrl.models.identity import identity_of
+from hf_margctrl.models.inference import best_device, cached_outputs
 from hf_margctrl.models.pretrained import explaining_failure, read_config
 
 MOST_TOKENS, TEXTS_AT_ONCE = 256, 8
@@ -55,8 +55,13 @@ class Encoder(nn.Module):
         if not self.sees:
             return self.of_rows([{"text": description} for description in descriptions])
 
+        def read(own: np.ndarray) -> np.ndarray:
+            return self._read([descriptions[one] for one in own])
+
         def batches(missing: np.ndarray) -> Iterator[np.ndarray]:
-            return in_threads(lambda own: self._read([descriptions[one] for one in own]), missing, TEXTS_AT_ONCE)
+            if self.model.device.type == "cpu":
+                return in_threads(read, missing, TEXTS_AT_ONCE)
+            return map(read, in_batches(missing, TEXTS_AT_ONCE))
 
         keys = [content_key(description.encode()) for description in descriptions]
         return cached_rows("descriptions", self.identity, keys, batches)[np.arange(len(keys))]

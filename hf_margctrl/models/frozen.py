@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-import xxhash
 from torch import nn
 from transformers import PreTrainedModel
 
 from hf_margctrl.data.batches import Rows, VectorInputs
-from hf_margctrl.data.row_cache import cached_rows, folder_for
+from hf_margctrl.data.row_cache import folder_for
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.heads import (
-    ONE_CLASS,
     SEVERAL_LABELS,
-    THRESHOLDS,
     find_head,
     has_several_labels,
     head_name,
@@ -25,13 +22,13 @@ from hf_margctrl.models.heads import (
     headless,
     set_head,
 )
-from hf_margctrl.models.inference import cheapest_order, head_reads_features, logit_batches
+from hf_margctrl.models.identity import identity_of
+from hf_margctrl.models.inference import cached_outputs, head_reads_features
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 
 # Around this point tanh, ReLU and GELU are all close to linear over the range that the slope leaves.
 PASS_THROUGH_SLOPE, PASS_THROUGH_POINT = 0.05, 0.5
 ROWS_AT_ONCE = 4096
-UNIMPORTANT_CONFIG = ("id2label", "label2id", "label_names", "num_classes", "_name_or_path", "transformers_version")
 
 
 class FrozenBackbone:
@@ -121,34 +118,10 @@ def _identity_in_cache(model: nn.Module, rows: Rows) -> list[Any] | None:
     return None
 
 
-def cached_outputs(model: nn.Module, backbone: object, rows: Rows) -> np.ndarray:
-    order = cheapest_order(rows)
-    keys = rows.inputs.content_keys()
-    cached = cached_rows(
-        "features",
-        [backbone, rows.inputs.recipe()],
-        [keys[position] for position in rows.positions[order]],
-        lambda missing: logit_batches(model, rows, order[missing]),
-    )
-    return cached.copy(np.argsort(order))
-
-
 def _spread(features: np.ndarray, mean: np.ndarray) -> float:
     """The root of the mean variance, without a copy of features that may be larger than memory."""
     blocks = (features[start : start + ROWS_AT_ONCE] for start in range(0, len(features), ROWS_AT_ONCE))
     return float(np.sqrt(sum(np.square(block - mean).sum() for block in blocks) / features.size))
-
-
-def identity_of(model: PreTrainedModel) -> list[Any]:
-    digest = xxhash.xxh3_128()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
-    config = {
-        key: value for key, value in model.config.to_diff_dict().items() if key not in (*UNIMPORTANT_CONFIG, THRESHOLDS)
-    }
-    if config.get("problem_type") == SEVERAL_LABELS:  # the features are the same either way
-        config["problem_type"] = ONE_CLASS
-    return [type(model).__name__, digest.hexdigest(), config]
 
 
 @torch.no_grad()

@@ -1,16 +1,19 @@
 """The one way to run a model over rows. A trainer brings its own batches, and everyone else gets them from threads."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 
 import numpy as np
 import torch
 from torch import nn
 from tqdm.auto import tqdm
 
-from hf_margctrl.data.batches import Rows, Tensors, in_threads
-from hf_margctrl.data.row_cache import room_for
+from hf_margctrl.data.batches import Rows, Tensors, VectorInputs, in_threads
+from hf_margctrl.data.processes import local_rank, n_processes
+from hf_margctrl.data.row_cache import cached_rows, room_for
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.heads import find_head, head_of, headless, logits_of, outputs_and_features
+from hf_margctrl.models.identity import identity_of
 
 GPU_BATCH = 128
 CPU_IMAGE_BATCH = 2
@@ -18,7 +21,11 @@ CPU_TEXT_BATCH = 16
 
 
 def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    """Under `accelerate launch`, this process's own."""
+    device, rank = torch.accelerator.current_accelerator(check_available=True), local_rank()
+    if device is None or rank is None:
+        return device or torch.device("cpu")
+    return torch.device(device.type, rank % torch.accelerator.device_count())
 
 
 def cheapest_order(rows: Rows) -> np.ndarray:
@@ -68,18 +75,36 @@ def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterato
     device = next(model.parameters(), torch.empty(0)).device  # a linear model without its head has none
     model.eval()
 
-    @torch.inference_mode()
-    def run(batch: np.ndarray) -> Sequence[torch.Tensor]:
-        return torch.tensor(batch), forward(model, rows.batch(batch, device))[0].cpu()
+    def fetch(batch: np.ndarray) -> tuple[np.ndarray, Tensors]:
+        return batch, rows.inputs.fetch(rows.positions[batch])
 
-    if rows.inputs.is_changed_by_padding:
-        return in_threads(run, order, 1)
+    @torch.inference_mode()
+    def run(batch: np.ndarray, fetched: Tensors) -> Sequence[torch.Tensor]:
+        return torch.tensor(batch), forward(model, rows.finished(fetched, device))[0].cpu()
+
+    is_alone = rows.inputs.is_changed_by_padding
     if device.type != "cpu":
-        return in_threads(run, order, GPU_BATCH, most_threads=4)
-    return in_threads(run, order, CPU_IMAGE_BATCH if rows.inputs.lengths is None else CPU_TEXT_BATCH)
+        return starmap(run, in_threads(fetch, order, 1 if is_alone else GPU_BATCH))
+    size = 1 if is_alone else CPU_IMAGE_BATCH if rows.inputs.lengths is None else CPU_TEXT_BATCH
+    return in_threads(lambda batch: run(*fetch(batch)), order, size)
+
+
+def cached_outputs(model: nn.Module, backbone: object, rows: Rows, kind: str = "features") -> np.ndarray:
+    order = cheapest_order(rows)
+    keys = rows.inputs.content_keys()
+    cached = cached_rows(
+        kind,
+        [backbone, rows.inputs.recipe()],
+        [keys[position] for position in rows.positions[order]],
+        lambda missing: logit_batches(model, rows, order[missing]),
+    )
+    return cached.copy(np.argsort(order))
 
 
 def predict_logits(model: nn.Module, rows: Rows) -> np.ndarray:
+    """Several processes share out the rows through the cache, and each gets them all."""
+    if n_processes() > 1 and len(rows) > CPU_TEXT_BATCH and not isinstance(rows.inputs, VectorInputs):
+        return cached_outputs(model, identity_of(model), rows, "outputs")
     columns = ByRow(len(rows)).fill(_numbered_logits(model, rows, cheapest_order(rows)))
     return columns[0] if columns else np.empty((0, 0), dtype=np.float32)
 

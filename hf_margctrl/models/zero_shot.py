@@ -10,8 +10,8 @@ from scipy.special import softmax
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.frozen import cached_outputs, identity_of
-from hf_margctrl.models.inference import best_device
+from hf_margctrl.models.identity import identity_of
+from hf_margctrl.models.inference import best_device, cached_outputs
 from hf_margctrl.models.pretrained import explaining_failure
 
 MOST_TOKENS = 96

@@ -63,23 +63,36 @@ class HeadSearch:
             self._add(GIVEN, True, (), np.zeros_like(start), np.zeros_like(self._start_logits))
 
     def run(self, setting: Setting, is_late: Callable[[], bool] | None = None) -> None:
-        log_odds, weights = None, self._is_fitted(setting)
         if setting.loss == "sd":
-            # Offsets would use up the small margins that this loss allows.
-            name, weights = "SD, class-balanced", weights / np.bincount(self.labels)[self.labels]
+            name = "SD, class-balanced"
         elif setting.cues:
             name = f"Logit adjustment at strength {setting.strength:g} for {self.name_of(setting.cues)}"
             name += ON_ROWS[setting.rows]
-            log_odds = self._log_odds(setting)
-        elif setting.balanced:
-            name, log_odds = "ERM, class-balanced", self._log_odds(setting)
         else:
-            name = "ERM"
-        margin_loss = ConfiguredLoss(SDConfig(), None) if setting.loss == "sd" else None
+            name = "ERM, class-balanced" if setting.balanced else "ERM"
         name += f", head with L2 {setting.penalty:g}"
         self.settings[name] = setting
-        fitted = self.probes.fit(setting.penalty, log_odds, weights.astype(float), margin_loss, is_late)
+        fitted = self.probes.fit(*self._terms(setting), is_late)
         self._add(name, setting.loss == "erm" and not setting.cues, setting.cues, *fitted)
+
+    def finish(self, name: str, is_late: Callable[[], bool] | None = None) -> None:
+        """Where trials were fitted on a sample, give this one's head all the rows."""
+        if self.probes.is_sampled and name in self.settings:
+            start = 0 if self._start is None else self._start
+            head = self.probes.fit_on_all_rows(self.heads[name] - start, *self._terms(self.settings[name]), is_late)
+            self.heads[name] = head if self._start is None else start + head[self._moves_with]
+
+    def _terms(self, setting: Setting) -> tuple[float, np.ndarray | None, np.ndarray, ConfiguredLoss | None]:
+        """The penalty, the log-odds, the rows' weights and the margin loss."""
+        weights = self._is_fitted(setting).astype(float)
+        if setting.loss == "sd":  # offsets would use up the small margins that this loss allows
+            return (
+                setting.penalty,
+                None,
+                weights / np.bincount(self.labels)[self.labels],
+                ConfiguredLoss(SDConfig(), None),
+            )
+        return setting.penalty, self._log_odds(setting) if setting.cues or setting.balanced else None, weights, None
 
     def on_training_rows(self, setting: Setting) -> np.ndarray:
         """An adjusted head for a whole model to start from, which the validation rows can still judge."""

@@ -12,10 +12,12 @@ import torch
 from tqdm.auto import tqdm
 
 from hf_margctrl.cues.overlap import codes_of
-from hf_margctrl.data.batches import Rows
+from hf_margctrl.data.batches import Rows, VectorInputs
+from hf_margctrl.data.row_cache import gathered, in_blocks
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import trains_features
+from hf_margctrl.models.vector import VectorClassifier
 from hf_margctrl.repairing.choice import Decision, Judge, Trial, best_erm, decide, decide_repair
 from hf_margctrl.repairing.findings import Findings
 from hf_margctrl.repairing.head_search import GIVEN, HeadSearch
@@ -60,7 +62,7 @@ class Search:
         head = trainer.current_head().cpu().numpy()
         head = np.concatenate([-head, head]) / 2 if len(head) == 1 else head
         self.heads = HeadSearch(
-            np.concatenate([self.initial_features(part.rows) for part in self.pool.parts]),
+            gathered((self.initial_features(part.rows) for part in self.pool.parts), len(self.pool.labels)),
             self.pool,
             len(head),
             start=head if leads.repairs else None,
@@ -76,6 +78,8 @@ class Search:
         self._fit_heads(head_only)
         self.shortcuts = self.inquiry.proven()
         self.decision = self._decide(self.inquiry.eligible(), slice(None), needs_clear_win=True)
+        for name in dict.fromkeys([self.decision.chosen.name, self.decision.erm.name]):
+            self.heads.finish(name, self._deadline(0.5))
         if not head_only and (not self.leads.repairs or self._repair_needs_more()):
             self.decision = self._train_whole_models()
         self.reference = self._weights_of(self.decision.erm)
@@ -89,6 +93,10 @@ class Search:
     def initial_features(self, rows: Rows) -> np.ndarray:
         if self.leads.cached_features:
             return self.leads.cached_features(rows)
+        model, inputs = self.trainer.model, rows.inputs
+        if isinstance(model, VectorClassifier) and not model.config.hidden_size and type(inputs) is VectorInputs:
+            is_whole = np.array_equal(rows.positions, np.arange(len(inputs.vectors)))
+            return inputs.vectors if is_whole else in_blocks(inputs.vectors.__getitem__, rows.positions)
         with self.using(self._initial):
             return self.trainer.logits_and_features(rows)[1]
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hf_margctrl.cues.crossings import find_crossings
+from hf_margctrl.cues.crossings import MOST_WIDTH, find_crossings
 from hf_margctrl.cues.cue import UNKNOWN
-from hf_margctrl.cues.mixtures import MOST_VALUES, MixtureCue, cue_from_known_values, infer_cues
+from hf_margctrl.cues.mixtures import MOST_VALUES, WIDTHS, MixtureCue, cue_from_known_values, infer_cues
 from hf_margctrl.cues.overlap import codes_of, repeats
+from hf_margctrl.data.row_cache import in_blocks
 from hf_margctrl.repairing.choice import Judge
 from hf_margctrl.repairing.completion import Completion, complete
 from hf_margctrl.repairing.pool import Pool
@@ -75,7 +76,7 @@ def lead_suspect(
             completions[number], values, is_clear = complete(
                 values[rows],
                 np.concatenate(scores) if scores else None,
-                points[rows],
+                _plainest(points, pool),
                 pool.labels[rows],
                 n_classes,
                 seed,
@@ -93,7 +94,8 @@ def inferred_suspects(
 
     The validation split's groups, if it has any, give one more.
     """
-    points, labels, attributes = points[pool.plainest], pool.labels[pool.plainest], pool.validation.rows.attributes
+    points, labels = _plainest(points, pool), pool.labels[pool.plainest]
+    attributes = pool.validation.rows.attributes
     rest, classes = _without(points, labels, [suspect.values[pool.plainest] for suspect in kept]), codes_of(labels)
     clusters = [(cue, cue.values_of(rest)) for cue in infer_cues(rest, labels, n_classes, seed)]
     suspects: list[Suspect] = []
@@ -131,6 +133,11 @@ def inferred_suspects(
     return suspects
 
 
+def _plainest(points: np.ndarray, pool: Pool) -> np.ndarray:
+    """Of the plainest rows, in the components that cues are sought in."""
+    return in_blocks(lambda rows: points[rows, : max(*WIDTHS, MOST_WIDTH)], np.flatnonzero(pool.plainest))
+
+
 def _without(points: np.ndarray, labels: np.ndarray, cues: Sequence[np.ndarray]) -> np.ndarray:
     """The points less the shift that each cue's value gives within a class."""
     if not cues:
@@ -139,7 +146,8 @@ def _without(points: np.ndarray, labels: np.ndarray, cues: Sequence[np.ndarray])
     design = sparse.hstack([sparse.eye_array(own.max() + 1, dtype="f", format="csr")[own] for own in columns]).tocsc()
     shifts = np.linalg.solve((design.T @ design).toarray() + np.eye(design.shape[1], dtype="f"), design.T @ points)
     n_classes = columns[0].max() + 1
-    return points - design[:, n_classes:] @ shifts[n_classes:]
+    of_cues = design[:, n_classes:].tocsr()
+    return in_blocks(lambda rows: points[rows] - of_cues[rows] @ shifts[n_classes:], np.arange(len(points)))
 
 
 def is_honest(suspect: Suspect, pool: Pool) -> bool:

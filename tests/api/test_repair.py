@@ -79,7 +79,7 @@ def test_features_that_cluster_by_the_models_own_decision_are_no_shortcut():
 def test_repairing_a_frozen_run_reads_the_features_that_its_training_cached(tmp_path, monkeypatch):
     rows, backbone = pd.DataFrame(tiny.reviews(200)), tiny.save_text_backbone(tmp_path / "backbone")
     given = mc.train(rows, model=backbone, max_steps=3, **HEAD)
-    monkeypatch.setattr("hf_margctrl.models.frozen.logit_batches", lambda *_: pytest.fail("The backbone ran again."))
+    monkeypatch.setattr("hf_margctrl.data.row_cache._Shards.fill", lambda *_: pytest.fail("The backbone ran again."))
     assert mc.repair(given, rows, shortcuts="column:topic", **HEAD).verdict.reference == "given"
 
 

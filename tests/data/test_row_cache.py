@@ -1,6 +1,8 @@
 import io
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,11 +17,13 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(row_cache, "SMALLEST_SHARD", 4)
 
 
-def squares(numbers, recipe="square", fail_at=None):
+def squares(numbers, recipe="square", fail_at=None, meeting=None):
     """The cached squares of `numbers`, and those that had to be computed."""
     computed = []
 
     def compute(rows):
+        if meeting and not computed:
+            meeting.wait()
         for row in rows:
             if numbers[row] == fail_at:
                 raise OSError(28, "No space left on device")
@@ -55,8 +59,10 @@ def test_a_damaged_file_is_rebuilt(tmp_path, damage, pattern):
 
 
 def test_two_runs_at_once_share_the_work():
+    both_are_computing = threading.Barrier(2, timeout=60)
     with ThreadPoolExecutor(2) as pool:
-        assert sorted(map(len, pool.map(squares, [list(range(40))] * 2))) == [0, 40]
+        first, second = pool.map(partial(squares, meeting=both_are_computing), [list(range(40))] * 2)
+    assert first and second and sorted(first + second) == list(range(40))
 
 
 def test_an_array_too_large_for_memory_is_mapped_and_a_full_disk_is_then_an_error(tmp_path, monkeypatch):

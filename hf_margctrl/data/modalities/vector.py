@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import listing, only_input
 from hf_margctrl.data.modalities.base import Columns, Folders, Modality
+from hf_margctrl.data.row_cache import ROWS_AT_ONCE, gathered
 from hf_margctrl.data.values import Column, holds_lists, is_blank, numbers
 from hf_margctrl.errors import InputError
 
@@ -32,18 +33,37 @@ class Vectors(Modality):
         length, *others = lengths = sorted(pc.unique(pc.list_value_length(column).drop_null()).to_pylist())
         if others:
             raise InputError(f"The vectors in {name!r} differ in length ({listing(lengths, 5)}). Pad or cut them.")
-        values = numbers(pc.list_flatten(column), name).astype(np.float32)
-        if not (finite := np.isfinite(values)).all():
-            row = np.flatnonzero(~is_missing)[np.argmin(finite) // length] + 1
-            raise InputError(f"The vector in data row {row} of {name!r} has a missing or infinite value. Fill it in.")
-        offsets = np.concatenate([[0], np.cumsum(~is_missing) * length])
-        return {"inputs": pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))}, is_missing
+        parts = [batch[0] for batch in pa.table([column], [name]).to_batches(ROWS_AT_ONCE) if len(batch)]
+        starts = np.cumsum([0, *map(len, parts)])[:-1]
+        blocks = (_values_in(part, name, start) for part, start in zip(parts, starts, strict=True))
+        if column.type.value_type == pa.float32():  # views of the column, which may be larger than memory
+            values = list(blocks)
+        else:
+            ends = length * np.cumsum(np.add.reduceat(~is_missing, starts, dtype=int))
+            values = np.split(gathered(blocks, int(ends[-1])), ends[:-1])
+        offsets = (length * np.cumsum(np.append(0, own)) for own in np.split(~is_missing, starts[1:]))
+        chunks = [
+            pa.ListArray.from_arrays(pa.array(own, pa.int32()), flat) for own, flat in zip(offsets, values, strict=True)
+        ]
+        return {"inputs": pa.chunked_array(chunks).combine_chunks()}, is_missing
 
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.batches import VectorInputs
 
-        vectors = split.select_columns("inputs").with_format("arrow")[:]["inputs"].combine_chunks().flatten()
-        return VectorInputs(np.array(vectors).reshape(len(split), -1))
+        tables = split.select_columns("inputs").with_format("arrow").iter(ROWS_AT_ONCE)
+        blocks = (pc.list_flatten(table["inputs"]).to_numpy().reshape(len(table), -1) for table in tables)
+        return VectorInputs(gathered(blocks, len(split)))
+
+
+def _values_in(block: Column, name: str, first_row: int) -> np.ndarray:
+    flat = pc.list_flatten(block)
+    values = (
+        flat.to_numpy(zero_copy_only=False) if flat.type == pa.float32() else numbers(flat, name).astype(np.float32)
+    )
+    if not (finite := np.isfinite(values)).all():
+        row = first_row + pc.list_parent_indices(block)[int(np.argmin(finite))].as_py() + 1
+        raise InputError(f"The vector in data row {row} of {name!r} has a missing or infinite value. Fill it in.")
+    return values
 
 
 def _holds_vectors(column: Column) -> bool:
