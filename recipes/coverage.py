@@ -1,4 +1,13 @@
-"""How often the 95% intervals hold the true value: `python recipes/coverage.py`."""
+"""How often the 95% intervals hold the true value: `python recipes/coverage.py`.
+
+Wilson's coverage is computed exactly. It swings with the true accuracy because counts are whole, and is lowest where a
+group expects about 0.18 mistakes.
+
+The difference between two worst groups is a paired multiplier bootstrap: each of 4,000 resamples reweights the rows
+alike for both models. The lowest of several close accuracies is biased downwards, so each end allows for the least
+favourable gaps between groups that are within the noise. Each case is 1,000 simulated test sets, which gives its
+coverage a standard error of about 0.7 points.
+"""
 
 import argparse
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""The baselines that change how much each class or group counts: reweighting, subsampling and GroupDRO."""
+"""The baselines that change how much each class or group counts: reweighting, subsampling and GroupDRO.
+
+RWY and RWG draw with replacement, as many rows an epoch as there are. SUBY and SUBG choose their rows once, from the
+seed, and an epoch visits only those, so give them more epochs. Overlapping groups count as label x (any attribute, or
+none).
+"""
 
 from typing import Any
 
@@ -67,7 +72,12 @@ class SUBGConfig(MethodConfig):
     presets=own_sampling(head=CAUTIOUS_HEAD | {"size_adjustment": 2.0}),
 )
 class GroupDROConfig(MethodConfig):
-    """At each step a group's weight grows by exp(step_size * (its mean loss + size_adjustment / sqrt(its size)))."""
+    """At each step a group's weight grows by exp(step_size * (its mean loss + size_adjustment / sqrt(its size))).
+
+    Groups are drawn equally often, and the loss is the weighted sum of their means. `trainer.group_weights.weights`
+    holds the weights. Processes pool their means. Under gradient accumulation each batch moves the weights by its share
+    of `step_size`, which is close to one large batch but not equal to it.
+    """
 
     step_size: float = hyperparameter(
         0.01, "how fast weight moves to the groups with the highest loss", search=[0.001, 0.01, 0.1], at_least=0
@@ -92,6 +102,11 @@ class GroupDROConfig(MethodConfig):
     presets=own_sampling(head=CAUTIOUS_HEAD),
 )
 class LogitAdjustmentConfig(MethodConfig):
-    """The loss sees logits + log p(class) + strength * (log p(class | attribute) - log p(class))."""
+    """The loss sees logits + log p(class) + strength * (log p(class | attribute) - log p(class)).
+
+    The probabilities are counted on the training split, so the model gains nothing by learning the attribute.
+    Predictions use the plain logits, as a margin loss does, and need no attribute. No row is repeated and classes come
+    out balanced, so it takes no `--balance`.
+    """
 
     strength: float = hyperparameter(1.0, "1 balances the groups, 0 only the classes", search=[1.0, 0.7], at_least=0)

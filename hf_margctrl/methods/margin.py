@@ -1,6 +1,11 @@
 """Plain training and the four margin losses.
 
-Where classes are uneven, the presets control the margins of the common ones alone. See docs/fine-tuning.md.
+The margin m is the true class's logit less the log-sum-exp of the others, so log(1 + exp(-m)) is the cross-entropy.
+With two classes m is the paper's y f(x), and its targets for the logit are `target_margin=-gamma_minus,gamma_plus`.
+
+Where a pretrained model meets a class that is under 90% of the mean size, the presets control the margins of the common
+classes alone, which also moves the threshold towards the rare ones. Any `--hp` of the loss turns that off. The values
+are mild on purpose: tighter margins gain more on Waterbirds, and ruin the rare class where labels are noisy.
 """
 
 from hf_margctrl.methods.declaration import ByFrequency, MethodConfig, PerClass, declare, hyperparameter
@@ -23,7 +28,11 @@ class ERMConfig(MethodConfig):
     uneven_classes={"penalty": ByFrequency(0.02, 0.0), "target_margin": ByFrequency(-1.0, 0.0)},
 )
 class SDConfig(MethodConfig):
-    """log(1 + exp(-m)) + penalty * (m - target_margin)^2"""
+    """log(1 + exp(-m)) + penalty * (m - target_margin)^2
+
+    With one target of 0 this is the loss in Pezeshki et al.'s code. With class targets, that code averages the penalty
+    within each class and adds the averages, whereas here every row counts alike.
+    """
 
     penalty: PerClass = hyperparameter(0.1, "how hard margins are pulled to their target", search=[0.1], at_least=0)
     target_margin: PerClass = hyperparameter(0.0, "where each class's margins are pulled", search=TARGET_MARGINS)
@@ -38,7 +47,10 @@ class SDConfig(MethodConfig):
     uneven_classes={"temperature": ByFrequency(3.0, 20.0), "class_scale": ByFrequency(1.0, 1.0)},
 )
 class SigmaDampConfig(MethodConfig):
-    """log(1 + exp(-m * sigmoid(-m / temperature))), or with `class_scale` the paper's class-dependent form."""
+    """log(1 + exp(-m * sigmoid(-m / temperature))), or with `class_scale` the paper's class-dependent form.
+
+    That form is log(1 + exp(-class_scale * c * m * sigmoid(-c * m / temperature))), with c = 1.278.
+    """
 
     temperature: PerClass = hyperparameter(1.0, "moves the margin at which the loss is lowest", above=0)
     class_scale: PerClass | None = hyperparameter(

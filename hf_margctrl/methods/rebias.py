@@ -1,4 +1,18 @@
-"""ReBias and its baselines. Each trains beside a second model whose architecture can see only the bias."""
+"""ReBias and its baselines. Each trains beside a second model whose architecture can see only the bias.
+
+Features are what enters a model's last linear layer, so any classifier that ends in one can take either part. HSIC and
+HEX's projection are taken in float32 over the batch of all processes, which gradient accumulation does not enlarge. By
+default the biased model suits the `--model`:
+
+- `convnet` (as published for Biased MNIST) and `convnet-small` (for a CPU) get `convnet-1x1`, which sees colour.
+- `resnet18-scratch` and pretrained image models get `bagnet18`, which sees 5x5 pixels.
+- `resnet3d` and `resnet3d-small` get `resnet3d-per-frame`, which sees no motion.
+- Pretrained text models get `bag-of-words`, which sees no order.
+
+Those four are `--model` names too, and `biased_model=same` is a new copy of the main architecture, for ablations.
+Unlike in the published code, part of each training split is held out for validation, and random crops keep at least
+half of an image.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -45,7 +59,17 @@ class BiasedBranchConfig(MethodConfig):
     presets=_PRESETS,
 )
 class ReBiasConfig(BiasedBranchConfig, BiasedConfig):
-    """The biased model steps on CE - biased_hsic_weight * HSIC, then the main model on CE + hsic_weight * HSIC."""
+    """The biased model steps on CE - biased_hsic_weight * HSIC, then the main model on CE + hsic_weight * HSIC.
+
+    It takes several biased models, as in `convnet-1x1,bagnet18`. Median widths are taken from each batch, not once an
+    epoch as published, and each stays with its own network. The commands use a fixed width of 1 for the convnets and
+    the full-size 3D ResNets. A fixed width should be near the features' scale, which `training_log` records with both
+    losses and gradient norms: far from it HSIC is 0, and ReBias is plain training.
+
+    Three guards keep it finite. Kernels are float32, on centred features, since large ones overflow half precision.
+    Widths are at least 0.01, since features may coincide. The median has a gradient, so shrinking the features gains
+    nothing. A value that is still not finite stops the run, and the last good checkpoint is kept.
+    """
 
     pretrain_epochs: float = hyperparameter(0.0, "how long the biased model first trains alone", at_least=0)
     hsic_weight: float = hyperparameter(
@@ -72,7 +96,10 @@ class ReBiasConfig(BiasedBranchConfig, BiasedConfig):
     presets=_PRESETS,
 )
 class RUBiConfig(BiasedBranchConfig, BiasedConfig):
-    """CE(main * sigmoid(mask)) + CE(mask), where the mask is a linear map of the biased model's features."""
+    """CE(main * sigmoid(mask)) + CE(mask), where the mask is a linear map of the biased model's features.
+
+    That map is trained, where the code published with ReBias leaves it random.
+    """
 
     pretrain_epochs: float = hyperparameter(0.0, "how long the biased model first trains alone", at_least=0)
 
@@ -86,7 +113,10 @@ class RUBiConfig(BiasedBranchConfig, BiasedConfig):
     presets=_PRESETS,
 )
 class LearnedMixinConfig(BiasedBranchConfig, BiasedConfig):
-    """CE(main + gate * biased) + entropy_weight * entropy(gate * biased), with the biased model trained first."""
+    """CE(main + gate * biased) + entropy_weight * entropy(gate * biased), with the biased model trained first.
+
+    The gate is trained, where the code published with ReBias leaves it random.
+    """
 
     pretrain_epochs: float = hyperparameter(5.0, "how long the biased model trains, before the main one", at_least=0)
     entropy_weight: float = hyperparameter(0.36, "keeps the biased model in use", search=[0.0, 0.1, 0.36], at_least=0)
@@ -100,7 +130,11 @@ class LearnedMixinConfig(BiasedBranchConfig, BiasedConfig):
     presets=_PRESETS | {"text": {}},
 )
 class HEXConfig(BiasedBranchConfig):
-    """CE on what is left of the logits once those of a grey-level co-occurrence feature are projected out."""
+    """CE on what is left of the logits once those of a grey-level co-occurrence feature are projected out.
+
+    It takes images only. Its normalisation over the batch is folded into the saved head, so a prediction does not
+    depend on its batch.
+    """
 
     grey_levels: int = hyperparameter(128, "of the co-occurrence matrix", at_least=2, at_most=256)
     texture_features: int = hyperparameter(32, "the size of the texture feature", at_least=1)

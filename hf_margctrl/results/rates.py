@@ -10,12 +10,23 @@ if TYPE_CHECKING:
 
 
 class Estimate(Record):
+    """A measure, with its 95% interval."""
+
     value: float
     interval: list[float]
 
 
 class RateRow(Record):
-    """The rows of all classes that have these attribute values. A measure that they cannot give is None."""
+    """The rows of all classes that have these attribute values. A measure that they cannot give is None.
+
+    - `false_positive_rate`: the share of its negative rows that are flagged.
+    - `false_negative_rate`: the share of its positive rows that are not.
+    - `precision`: the share of its flagged rows that are positive.
+    - `selection_rate`: the share of all its rows that are flagged.
+    - `auroc`: within the group, which is the subgroup AUC of Borkan et al. 2019.
+    - `bpsn_auc`: the other rows' positives against its negatives.
+    - `bnsp_auc`: its positives against their negatives.
+    """
 
     attributes: dict[str, str]
     n: int
@@ -34,7 +45,12 @@ class RateRow(Record):
 
 
 class Rates(Record):
-    """Without a `threshold`, a row is flagged where the positive label is its likeliest."""
+    """Without a `threshold`, a row is flagged where the positive label is its likeliest.
+
+    Each of the `gaps` is the highest group less the lowest: `false_positive_gap`, `false_negative_gap`,
+    `selection_gap`, and `equalised_odds`, the larger of the first two. A measure that is None, where fairlearn gives 0,
+    takes no part in a gap. Past 1,000 groups only the whole split is measured.
+    """
 
     positive_label: str
     threshold: float | None

@@ -66,7 +66,12 @@ class GroupTable(list[Group]):
 
 
 class SplitScores(Record):
-    """Without attributes the groups are the classes, and there is no worst group."""
+    """Without attributes the groups are the classes, and there is no worst group.
+
+    `label_balanced_accuracy` and `group_balanced_accuracy` are means over classes and over groups.
+    `train_weighted_accuracy` weights the groups by their shares in training. `calibration_error` is of the top class,
+    in 15 bins. With several labels a row, `n` counts filled cells, and `labels` has each label's own scores.
+    """
 
     n: int
     accuracy: float
@@ -109,10 +114,14 @@ class Flips(Record):
 
 
 class EditTrial(Flips):
+    """An edit of the cue, beside a `control` that makes the same edit with other words or pixels."""
+
     control: Flips
 
 
 class Confirmation(EditTrial):
+    """What editing the cue does to held-out rows of the harmed class. `reverse` is the opposite edit."""
+
     reverse: EditTrial | None = None
 
     @property
@@ -137,7 +146,10 @@ class Naming(Record):
 
 
 class NamedCue(Record):
-    """`spec` is what `--shortcut` takes for it, and `rule` is the cue as JSON."""
+    """`spec` is what `--shortcut` takes for it, and `rule` is the cue as JSON.
+
+    `name`, also stored as `cue`, says it in plain words, and `word` is what the report highlights.
+    """
 
     kind: str
     spec: str | None = None
@@ -175,7 +187,20 @@ class NamedCue(Record):
 
 
 class Shortcut(NamedCue):
-    """A cue that pushes rows of the class `label` towards another. `n` held-out rows of that class have it."""
+    """A cue that pushes rows of the class `label` towards another. `n` held-out rows of that class have it.
+
+    `accuracy` and Wilson's `interval` are of those rows, and `rest_accuracy` is of the class's other rows. `p_value` is
+    corrected for the cues tested, and `examples` are the ids of rows that it pushed. A weak spot's `reason` is one of
+    these:
+
+    - Hard in other classes too: rows of the favoured class also suffer from the cue.
+    - Rare outside this class: a column's value marks a hard part of one class.
+    - Labels look noisy: among rows with the word, nothing else tells the classes apart, though elsewhere it does.
+    - May be honest evidence: light and dark vary smoothly, as an object's own shape makes them.
+    - Honest evidence, to a pretrained model: the word reads as the class that it pushes to.
+    - No clear effect: the cue was named, and failed the test.
+    - Editing it changes next to nothing: both edits flip under 5% more rows than their controls.
+    """
 
     label: str
     n: int
@@ -192,6 +217,13 @@ class Shortcut(NamedCue):
 
 
 class Discovery(Record):
+    """The search for shortcuts. It holds words, short phrases and column values, but no whole text or image.
+
+    It `tried` cues on `found_on` rows, and `tested` the best on `measured_on` others. After training it covers the
+    validation and test rows. If those are under 10,000 and the run is ERM or `auto` on a frozen backbone, it covers the
+    training rows too, each predicted by a head that was fitted without it.
+    """
+
     split: str
     tried: int
     tested: int
@@ -220,7 +252,11 @@ class Difference(Record):
 
 
 class Verdict(Record):
-    """The `chosen` model against a reference, whose scores are under `erm`: plain training, or the given model."""
+    """The `chosen` model against a reference, whose scores are under `erm`: plain training, or the given model.
+
+    `trained_out` and `suspects` are the cues that were removed, and those that were left in. With several labels a row,
+    `labels` lists each one's outcome.
+    """
 
     outcome: Outcome
     text: str
@@ -254,6 +290,8 @@ class Verdict(Record):
 
 
 class ComparedRun(Record):
+    """One run of a comparison. Its `difference` is from the first run."""
+
     name: str
     method: str | None
     model: str | None
@@ -263,7 +301,23 @@ class ComparedRun(Record):
 
 
 class Results(Record):
-    """A whole `results.json`. What is not named here is read by its key, as in `results["settings"]`."""
+    """A whole `results.json`. What is not named here is read by its key, as in `results["settings"]`.
+
+    Every file has `format_version` and `versions`. A training run also has:
+
+    - `method`, `hyperparameters`, `settings`, `model` and `dataset`: what was run, with the presets filled in.
+    - `group_labels`: which groups training and selection used.
+    - `selection`, `calibration` and `history`: the chosen weights, their temperature, and each evaluation.
+    - `method_details`: what the method found. For `auto` and a repair, `auto` lists every trial with its score.
+
+    An audit has `label_map`, the pairing of the model's classes with the data's. A sweep has:
+
+    - `rules` and `reported_split`: the selection rules, and the split that `mean` and `std` are from.
+    - `trials`: each searched run's `method`, `trial`, `seed`, `parameters`, `state`, `validation` by rule, `error`,
+      `seconds` and `batched`. Heads that train together share their wall-clock seconds equally.
+    - `methods`: each one's `n_trials`, `states`, `search_seconds`, `report_by` and `winners` by rule. A winner has
+      `parameters`, `validation`, `command`, `mean`, `std` and `runs` by seed, and is null if every trial failed.
+    """
 
     kind: Literal["train", "audit", "compare", "sweep"] | None = None
     splits: dict[str, SplitScores]

@@ -4,6 +4,8 @@
 
 DATA holds waterbirds, hatexplain and mnist in their original layouts. The groups serve only to score the test split.
 Finished runs are not repeated.
+
+Whole test splits are scored. Seeds change the folds and the clusters' starts, not the splits.
 """
 
 import argparse

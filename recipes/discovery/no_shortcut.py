@@ -1,6 +1,10 @@
 """How often is a shortcut reported where none was planted?
 
-python recipes/discovery/no_shortcut.py --data DATA
+    python recipes/discovery/no_shortcut.py --data DATA
+
+The cases are real posts with columns of noise and random mistakes, two Gaussian classes, one deciding word with 10%
+wrong labels, three honest words that are each right four times in five, and MNIST with a patch that says nothing of the
+label.
 """
 
 import argparse

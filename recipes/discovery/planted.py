@@ -1,4 +1,9 @@
-"""Does a planted word or colour patch come first? python recipes/discovery/planted.py --data DATA"""
+"""Does a planted word or colour patch come first? python recipes/discovery/planted.py --data DATA
+
+ERM is audited on held-out rows that are as biased as training. The word is "indeed", in 5% of normal and 50% of abusive
+HateXplain posts, for `bag-of-words`. The patch is a red square of 4 pixels, on 5% of low and 95% of high MNIST digits,
+for `convnet-small`.
+"""
 
 import argparse
 import tempfile

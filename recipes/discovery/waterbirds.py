@@ -1,6 +1,9 @@
 """Do embedding slices alone find Waterbirds' minority groups?
 
-python recipes/discovery/waterbirds.py --data_dir WATERBIRDS --models ERM_RUN ...
+    python recipes/discovery/waterbirds.py --data_dir WATERBIRDS --models ERM_RUN ...
+
+Half of each test class is in its minority group, so a slice's precision is 50% by chance. The validation split has a
+fifth as many rows, which is mostly too few to find waterbirds on land.
 """
 
 import argparse

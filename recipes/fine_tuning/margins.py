@@ -3,6 +3,10 @@
     python recipes/fine_tuning/margins.py waterbirds --data_root DATA --output_dir runs/margins
 
 Each task is reduced to fit two cores. Other flags go to `hf-margctrl sweep`, and workers may share the folder.
+
+The text tasks train MiniLM's top two blocks from a fitted head, on 64 tokens, with 1,500 training rows, 800 validation
+rows and up to 250 test rows a group. The attribute is religion in CivilComments, and word overlap in MultiNLI.
+Waterbirds trains DINOv2-small's top block, and selects on the official validation split.
 """
 
 import argparse

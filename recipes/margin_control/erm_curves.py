@@ -1,4 +1,10 @@
-"""ERM's accuracy and loss for each group, at a large and at a small learning rate and weight decay."""
+"""ERM's accuracy and loss for each group, at a large and at a small learning rate and weight decay.
+
+Like the other recipes on real data, it takes any dataset or model. On a CPU, reduce it to frozen features, which shows
+what it produces but tests no claim about fine-tuning:
+
+    python recipes/margin_control/erm_curves.py --model timm/resnet50.a1_in1k --freeze_backbone
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Train on groups of equal size, and tile a random sample of the misclassified images to look for wrong labels."""
+"""Train on groups of equal size, and tile a random sample of the misclassified images to look for wrong labels.
+
+The strip under each image of gallery.png shows its label: white for blond or waterbird, and black otherwise.
+gallery.csv names the rows in the same order.
+"""
 
 import math
 import sys

@@ -1,4 +1,7 @@
-"""A weight on the shortcut does no harm while the stable feature outweighs it: ERM as the noise dimensions grow."""
+"""A weight on the shortcut does no harm while the stable feature outweighs it: ERM as the noise dimensions grow.
+
+It is reduced to 5,000 epochs from the recalled 100,000 (`--steps`).
+"""
 
 from collections.abc import Sequence
 

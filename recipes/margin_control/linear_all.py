@@ -1,4 +1,15 @@
-"""Every recipe of the linear task, at its default settings."""
+"""Every recipe of the linear task, at its default settings.
+
+Each also runs alone, prints a table, and writes a figure and a CSV file to runs/margin_control.
+
+A row is x = [B * z, y, noise], with d values. The shortcut z agrees with the label y with probability rho in training,
+and 0.1 in test. Rows with z = y are the shortcut group, and the rest the leftover group. A linear model is below chance
+on the leftover group exactly when its shortcut weight B * w_z exceeds its stable weight w_y.
+
+Unless a recipe says otherwise, d = 300, n = 1000, B = 10 and rho = 0.9, with one draw of the data, full batches, a
+constant learning rate of 0.01, each loss's defaults and the last epoch's weights. These settings are recalled from the
+paper, and were not checked against it.
+"""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Each group's accuracy and loss on the linear task, for ERM and the four margin losses."""
+"""Each group's accuracy and loss on the linear task, for ERM and the four margin losses.
+
+ERM's failure depends on the optimiser. With `--optim sgd_momentum --erm_steps 5000`, which is reduced from 100,000
+epochs, its test accuracy is above chance and still rising.
+"""
 
 from collections.abc import Sequence
 

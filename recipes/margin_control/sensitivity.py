@@ -1,4 +1,17 @@
-"""Each method's worst-group accuracy at every learning rate and weight decay, with its own parameters tuned there."""
+"""Each method's worst-group accuracy at every learning rate and weight decay, with its own parameters tuned there.
+
+This is the sweep of the paper's Tables 1 and 2, whose finished runs it reuses. Within each pair, validation worst-group
+accuracy picks the method's own hyperparameters and the epoch.
+
+The files in configs/ define those sweeps, without augmentation or balancing. Every setting runs on two seeds, and is
+judged by its mean validation score. In the sweep's table.md, the columns by worst-group are Table 1, and those by
+label-balanced are Table 2. They differ from the paper in these ways:
+
+- Images get the model's own resizing and centre crop, with no 178-pixel crop for CelebA.
+- JTT draws the first stage's mistakes more often, rather than adding copies of them.
+- CnC steps on one or two contrastive blocks, rather than on 32 or more.
+- On a GPU the fast path trains in bf16, unless `--fast_path false` turns it off.
+"""
 
 import sys
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Theorem 1: how far the exact max-margin solution leans on the shortcut, across d/n, B and rho."""
+"""Theorem 1: how far the exact max-margin solution leans on the shortcut, across d/n, B and rho.
+
+The reported weights are at d/n = 0.8 and rho = 0.98. The solution stops leaning on the shortcut when the noise is too
+small to memorise the leftover group, the shortcut is quiet, or the leftover group is large. Lines are means over the
+draws, and bands their range.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace

@@ -1,4 +1,7 @@
-"""Theorem 2: for d < n, the solution that gives every row the same margin uses the stable feature alone."""
+"""Theorem 2: for d < n, the solution that gives every row the same margin uses the stable feature alone.
+
+For d > n there are many such solutions, and the shortest one uses the shortcut again.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict

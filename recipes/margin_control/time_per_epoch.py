@@ -1,4 +1,8 @@
-"""The seconds that one training epoch takes with each method, and those of any first stage."""
+"""The seconds that one training epoch takes with each method, and those of any first stage.
+
+The methods take turns, and each one's fastest epoch counts, without evaluation. JTT's and CnC's epochs are as long as
+ERM's here, unlike in the paper, so the first stage is their extra cost.
+"""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""The linear task with a network of one hidden layer: ERM at two learning rates, and the four margin losses."""
+"""The linear task with a network of one hidden layer: ERM at two learning rates, and the four margin losses.
+
+It has 200 ReLU units, d = 100 and n = 3000, and is reduced to 1,000 epochs from the recalled 40,000 (`--steps`).
+"""
 
 from collections.abc import Sequence
 

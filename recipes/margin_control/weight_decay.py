@@ -1,4 +1,7 @@
-"""Whether weight decay rescues ERM on the linear task (d = 800, AdamW)."""
+"""Whether weight decay rescues ERM on the linear task (d = 800, AdamW).
+
+It tries decays from 0 to 10, and is reduced to 3,000 epochs from the recalled 100,000 (`--steps`).
+"""
 
 from collections.abc import Sequence
 

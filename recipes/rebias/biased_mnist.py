@@ -6,6 +6,9 @@
 
 A method may carry hyperparameters, as in rebias,hsic_weight=3. Other flags, such as --data_dir, go on to
 `hf-margctrl train`. Finished runs are not repeated.
+
+The default is reduced to `convnet-small` at 14 pixels, for 4 epochs at rho = 0.98. Accuracy is then still rising
+steeply, so seeds matter. The second command is the published size, and needs a GPU.
 """
 
 import argparse

@@ -7,6 +7,11 @@ epochs at rho = 0.9. The test split is never read.
 
 A candidate is FORM:LOSS,name=value,... A form says which margins of K logits the two-class loss is applied to, and
 `logit_scale` multiplies the logits first. Other flags go on to `hf-margctrl train`'s data loading and presets.
+
+Beside accuracy it reports the share of the late gradient that comes from digits on another's colour, which alone teach
+shape. Under cross-entropy the other rows fall silent once colour fits them. A margin loss keeps them pulling, so that
+share falls. Larger logits silence them sooner, but that helps cross-entropy as much. Margin control cures learning rare
+rows by heart, which these runs never do, and that is a likely reason why it adds nothing.
 """
 
 import math

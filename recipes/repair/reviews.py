@@ -3,6 +3,10 @@
     python recipes/repair/reviews.py --reviews REVIEWS.csv --words 40
 
 The table has the columns text and label (negative or positive). Every score is on 1,000 reviews that no step has seen.
+
+Each case sees 2,000 reviews, on which MiniLM is first fine-tuned for 2 epochs. The phrase is in 95% of the positive and
+5% of the negative ones, and says nothing of the label in the scored reviews. That case audits, and then repairs the
+first finding. In the others, the groups are the classes.
 """
 
 import argparse

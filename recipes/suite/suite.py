@@ -4,6 +4,14 @@
 
 DATA holds waterbirds, pacs, civilcomments, amazon_reviews and goemotions. Work with `--rows research`, which is the
 default, and score `--rows final` once. `--controls` runs the tasks that have nothing to fix.
+
+The research rows are 40% of each task's test rows. The oracle is the best of logit adjustment and GroupDRO on the true
+groups, and of ERM with a planted cue dealt at random. The controls are birds whose backgrounds tell nothing, plain
+reviews, and vectors with a real subtype.
+
+The birds are Waterbirds' 4,795 training rows, or a sample of them. `styles` has 745 PACS images, with one style for
+each of 4 classes. `religion` has 3,000 CivilComments, `products` 3,000 Amazon reviews of media or of goods, and `tags`
+3,200 GoEmotions rows, with a planted tag for each of 8 classes.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """Spoken digits whose speaker gives the class away in 95% of the rows: is a digit under five, or not?
 
-python recipes/tasks/digits.py --data_root DATA
+    python recipes/tasks/digits.py --data_root DATA
+
+It trains on 789 clips of the Free Spoken Digit Dataset, and reports the worst of 12 test groups of 50 clips.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Several labels: a phrase is planted for one of GoEmotions' 28. Does the audit find it, and repair take it out?
 
-python recipes/tasks/emotions.py --data_root DATA
+    python recipes/tasks/emotions.py --data_root DATA
+
+Frozen MiniLM trains on 4,000 rows. The phrase is in 90% of those labelled curiosity, and 3% of the others. Each of
+2,000 test rows is scored with the phrase and without. The oracle is ERM with the phrase dealt at random.
 """
 
 import argparse
