@@ -1,13 +1,17 @@
 """The manual's examples, run on tiny stand-ins for the data and models that they name."""
 
 import re
+import runpy
 import shutil
 import textwrap
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from transformers import TrainingArguments
 
-from hf_margctrl.cli import parse_settings
+import hf_margctrl
+from hf_margctrl.cli import COMMANDS, parse_settings
 from hf_margctrl.methods import METHODS
 from tests.hub_stand_in import USER
 from tests.manual import shell
@@ -15,11 +19,16 @@ from tests.manual.stand_ins import ScriptVariables, provide
 from tests.processes import python
 
 ROOT = Path(__file__).parents[1]
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 CARDS = sorted(ROOT.glob("cards/**/*.md"))
-PAGES = [*MANUAL, *CARDS]
 # Its Python goes into the package's own files, which a test below does.
-ARCHITECTURE = ROOT / "docs/architecture.md"
+CONTRIBUTING = ROOT / "CONTRIBUTING.md"
+PAGES = [*MANUAL, CONTRIBUTING, *CARDS]
+MOST_WORDS = 14_000
+
+
+def relative(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def fenced(page):
@@ -33,7 +42,7 @@ def blocks(page, language):
     return [code for other, code in fenced(page) if other == language]
 
 
-@pytest.mark.parametrize("page", [page for page in MANUAL if fenced(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in (*MANUAL, CONTRIBUTING) if fenced(page)], ids=relative)
 def test_a_pages_commands_and_code_run(page, tmp_path, monkeypatch, hub, logged_in):
     monkeypatch.chdir(tmp_path)
     provide("".join(code for _, code in fenced(page)), hub)
@@ -43,8 +52,8 @@ def test_a_pages_commands_and_code_run(page, tmp_path, monkeypatch, hub, logged_
         assert language not in ("sh", "shell", "console", "py"), "Call it bash or python, so that it is run."
         if language == "yaml":
             last_yaml = code
-        elif language == "python" and page != ARCHITECTURE:
-            exec(compile(re.sub(r"n_trials=\d+", "n_trials=2", code), page.name, "exec"), python_variables)
+        elif language == "python" and page != CONTRIBUTING:
+            exec(compile(code, page.name, "exec"), python_variables)
         elif language == "bash":
             for words in shell.commands_in(code, shell_variables):
                 shell.run(words, last_yaml)
@@ -80,9 +89,9 @@ def test_the_cards_commands_have_valid_flags():
         parse_settings(name, flags)
 
 
-def test_the_architecture_page_is_enough_to_add_a_loss(tmp_path):
+def test_the_contributing_page_is_enough_to_add_a_loss(tmp_path):
     package = Path(shutil.copytree(ROOT / "hf_margctrl", tmp_path / "hf_margctrl"))
-    for folder, block in zip(("losses", "methods", "trainers/methods"), blocks(ARCHITECTURE, "python"), strict=True):
+    for folder, block in zip(("losses", "methods", "trainers/methods"), blocks(CONTRIBUTING, "python"), strict=True):
         with (package / folder / "margin.py").open("a") as file:
             file.write(f"\n\n{block}")
     script = """
@@ -98,13 +107,31 @@ assert main(["sweep", *common, "--trials", "2", "--seeds", "0", "--output_dir", 
     assert '"penalty"' in (tmp_path / "sweep/results.json").read_text(encoding="utf-8")
 
 
-def test_the_table_of_methods_repeats_their_declarations():
-    page = (ROOT / "docs/methods.md").read_text(encoding="utf-8")
+def test_the_manual_stays_short():
+    text = " ".join(page.read_text(encoding="utf-8") for page in MANUAL)
+    # As `wc -w` counts, and again with each cell of a table apart.
+    assert max(len(text.split()), len(text.replace("|", " ").split())) <= MOST_WORDS
+
+
+def test_the_reference_has_every_flag_method_and_public_name():
+    hooks = runpy.run_path(str(ROOT / "docs/hooks.py"))
+    pages = {path.stem: hooks["on_page_markdown"](path.read_text("utf-8")) for path in ROOT.glob("docs/reference/*.md")}
+    for name in COMMANDS:
+        assert {flag for flag in shell.flags_of(name) if f"`--{flag}" not in pages["commands"]} == set()
     for method in METHODS.values():
-        assert f"| `{method.name}` | {method.summary} | {method.needs} | {method.paper} |" in page
+        assert all(f"`{name}`" in pages["methods"] for name in (method.name, *method.hyperparameters))
+    assert [name for name in hf_margctrl.__all__ if name not in "".join(pages.values())] == []
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if not page.is_symlink()], ids=lambda page: page.name)
+def test_flags_that_the_prose_names_exist():
+    known = set().union(*map(shell.flags_of, COMMANDS), (field.name for field in fields(TrainingArguments)))
+    text = " ".join(page.read_text(encoding="utf-8") for page in MANUAL)
+    recipes = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("recipes/**/*.py"))
+    named = {flag for span in re.findall(r"`(--[^`]+)`", text) for flag in re.findall(r"--(\w+)", span)}
+    assert {flag for flag in named - known if f'"--{flag}"' not in recipes} == set()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if not page.is_symlink()], ids=relative)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []

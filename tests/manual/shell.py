@@ -1,7 +1,7 @@
 """Runs the manual's bash in this process, with training cut short.
 
-Two kinds of command are only checked: those that set the machine up (`SET_UP`), and those that reproduce a
-measurement, which name a script or a `--config` under recipes/. A command of no known kind fails the test.
+Two kinds of command are only checked: those that set the machine up or check the project (`SET_UP`), and those that
+reproduce a measurement, which name a script or a `--config` under recipes/. Any other unknown command fails the test.
 """
 
 import contextlib
@@ -20,10 +20,20 @@ from accelerate.commands.launch import launch_command_parser
 from transformers import TrainingArguments
 
 from hf_margctrl.cli import COMMANDS, main, parse_settings
-from tests.manual.stand_ins import BENCHMARK_FOLDERS, README_RUNS, provide_readme_run
+from tests.manual.stand_ins import BENCHMARK_FOLDERS, COMPARED_RUNS, provide_compared_run
 
 ROOT = Path(__file__).parents[2]
-SET_UP = ("pip install", "python -m pytest", "hf auth login", "git clone", ".ci/run")
+SET_UP = (
+    "pip install",
+    "python -m pytest",
+    "hf auth login",
+    "git clone",
+    ".ci/run",
+    "ruff ",
+    "lint-imports",
+    "mypy",
+    "mkdocs ",
+)
 LOCAL_TOOLS = ("cat", "cp", "echo", "head", "ls", "mkdir")
 ENTRY_POINTS = {f"recipes/{name}.py": name for name in COMMANDS}
 THREE_STEPS = ["--max_steps", "3"]
@@ -74,9 +84,9 @@ def run_product(arguments, last_yaml):
     if config:
         Path(config).write_text(last_yaml, encoding="utf-8")
     named = {re.sub(r"^found:|#.*", "", word) for word in flags}  # as in --shortcut found:runs/erm#1
-    for folder in named & set(README_RUNS) - {values.get("--output_dir")}:
+    for folder in named & set(COMPARED_RUNS) - {values.get("--output_dir")}:
         if not Path(folder).exists():
-            provide_readme_run(folder)
+            provide_compared_run(folder)
     if (benchmark := values.get("--dataset")) in BENCHMARK_FOLDERS:
         if not Path(f".{benchmark}").exists():
             BENCHMARK_FOLDERS[benchmark](Path(f".{benchmark}"))
@@ -94,7 +104,7 @@ def run_product(arguments, last_yaml):
     except SystemExit as help_was_shown:
         status = help_was_shown.code
     # A model that has had three steps may well miss a bar.
-    assert status == 0 or (status == 3 and "--fail_under" in flags), arguments
+    assert status == 0 or (status == 3 and {"--fail_under", "--gate"} & set(flags)), arguments
 
 
 def searches(name, values):

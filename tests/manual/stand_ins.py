@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy
 import torch
 from datasets import Array3D, Dataset
 from transformers import AutoModelForImageClassification
@@ -14,12 +13,11 @@ from tests.data.rebias_samples import write_mnist
 from tests.data.samples import write_csv
 from tests.hub_stand_in import USER
 
-NLI = ["contradiction", "entailment", "neutral"]
 
-
-def write_reviews(path):
+def write_reviews(path, seed=0):
     signatures = ["", "", " Sent from my iPhone"]
-    tiny.write_csv(path, [row | {"text": row["text"] + signatures[n % 3]} for n, row in enumerate(tiny.reviews(200))])
+    rows = tiny.reviews(200, seed=seed)
+    tiny.write_csv(path, [row | {"text": row["text"] + signatures[n % 3]} for n, row in enumerate(rows)])
 
 
 def write_feedback(path):
@@ -29,17 +27,6 @@ def write_feedback(path):
 
 def write_scored(path):
     tiny.write_csv(path, [row | {"guess": row["label"], "prediction": row["label"]} for row in tiny.reviews()])
-
-
-def write_imdb(path):
-    path.parent.mkdir()
-    rows = [f"{['Negative', 'Positive'][row['label'] == 'pos']}\t{row['text']}\n" for row in tiny.reviews(20)]
-    path.write_text("".join(["Sentiment\tText\n", *rows]))
-
-
-def write_taxinli(path):
-    rows = [f"{NLI[n % 3]}\t{NLI[n % 3]}\t{n % 2}\n" for n in range(12)]
-    path.write_text("".join(["label\taloxatel/bert-base-mnli\tnegation_logic\n", *rows]))
 
 
 def write_waterbirds(folder):
@@ -74,16 +61,14 @@ FILES = {
     "sounds": tiny.write_tones,
     "reviews.csv": write_reviews,
     "new_reviews.csv": lambda path: tiny.write_csv(path, [{"text": row["text"]} for row in tiny.reviews(20, seed=1)]),
+    "held_out.csv": lambda path: write_reviews(path, seed=2),
     "feedback.csv": write_feedback,
     "photos": tiny.write_image_folder,
     "scored.csv": write_scored,
-    "orig/test.tsv": write_imdb,
-    "new/test.tsv": write_imdb,
-    "taxinli10k_MNLIDev.tsv": write_taxinli,
 }
 BENCHMARK_FOLDERS = {"waterbirds": write_waterbirds, "hatexplain": write_hatexplain, "biased-mnist": write_mnist}
-# Other pages build on the README's two runs.
-README_RUNS = {"runs/erm": "erm", "runs/sd": "sd"}
+# Finished runs, which a page may name without making them.
+COMPARED_RUNS = {"runs/erm": "erm", "runs/sd": "sd"}
 
 
 def save_text_classifier(*names):
@@ -118,11 +103,11 @@ def provide(code, hub):
                 hub.add(name, folder)
 
 
-def provide_readme_run(folder):
+def provide_compared_run(folder):
     if not Path("reviews.csv").exists():
         FILES["reviews.csv"](Path("reviews.csv"))
     data = ["--dataset", "reviews.csv", "--group_columns", "topic"]
-    tiny.train(Path(folder), *data, "--loss", README_RUNS[folder], "--max_steps", 3)
+    tiny.train(Path(folder), *data, "--loss", COMPARED_RUNS[folder], "--max_steps", 3)
 
 
 class ScriptVariables(dict):
@@ -140,8 +125,6 @@ class ScriptVariables(dict):
             "args": lambda: tiny.arguments("reviews-sd", learning_rate=1e-3, max_steps=2),
             **dict.fromkeys(["train", "validation", "val", "test"], self.rows),
             "trainer": self.trained,
-            "metric": self.metric,
-            "numpy": lambda: numpy,
         }
         self[name] = makers[name]()
         return self[name]
@@ -168,8 +151,3 @@ class ScriptVariables(dict):
         trainer = hf_margctrl.SDTrainer(model=self["model"], args=self["args"], processing_class=tokenizer, **data)
         trainer.train()
         return trainer
-
-    def metric(self):
-        import evaluate
-
-        return evaluate.load(hf_margctrl.WORST_GROUP_METRIC)
