@@ -205,8 +205,8 @@ def recipes() -> Iterator[str]:
         source = path.read_text(encoding="utf-8")
         if "__main__" in source:
             yield f"## `{path.relative_to(ROOT / 'recipes').as_posix()}`"
-            # Uncleaned, so that a command that is all of the docstring's body stays a block of code.
-            yield _escaped(ast.get_docstring(ast.parse(source), clean=False) or "")
+            docstring = ast.get_docstring(ast.parse(source), clean=False) or ""
+            yield _escaped(re.sub(r"(?m)(?:^|(?<=[?:]) )(?=python recipes/)", "\n\n    ", docstring))
 
 
 def _prose(docstring: str | None) -> str:
