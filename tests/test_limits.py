@@ -44,6 +44,7 @@ EXPECTED = {
     "values.csv": "2 .*150,000 values, over the limit of 1,000.*--group_bins a=4",
     "groups.csv": "2 .*300,000 groups, over the limit of 100,000",
     "packed.csv.gz": "2 .*unpacks to over 200 times",
+    "repeated.parquet": "2 .*unpacks to over 200 times",
     "keys.jsonl": "2 .*grow over the limit of 200 times",
     "formatted.xlsx": "0 ",
     "training on photos": "huge.png: .*limit of 120,000,000 pixels",
@@ -58,6 +59,8 @@ def write_oversized_files(folder):
     write_csv(folder / "values.csv", [HEADER, *(["a text", row % 2, 0, row / 7, 0] for row in many)])
     write_csv(folder / "groups.csv", [HEADER, *(["a text", row % 2, 0, row % 997, row % 991] for row in many)])
     (folder / "packed.csv.gz").write_bytes(gzip.compress(b"0,1\n" * 2_500_000) * 500)  # 5 GB
+    repeated = pa.DictionaryArray.from_arrays([0] * 20_000, ["x" * 3_000_000])  # 60 GB
+    pq.write_table(pa.table({"text": repeated}), folder / "repeated.parquet", store_schema=False)
     (folder / "keys.jsonl").write_text("".join(f'{{"label": 0, "key {row}": 1}}\n' for row in many))
     path = write_workbook(folder / "formatted.xlsx", data=[HEADER, ["a text", 0, 0, 0, 0], ["a text", 1, 0, 0, 0]])
     workbook = openpyxl.load_workbook(path)

@@ -60,7 +60,8 @@ class SearchedData:
 def data_of_task(task: Task) -> SearchedData:
     def take(split: str, rows: np.ndarray, names: Sequence[str]) -> pa.Table:
         present = [name for name in names if name in task.splits[split].column_names]
-        return task.splits[split].select_columns(present).with_format("arrow")[rows] if present else pa.table({})
+        table = task.splits[split].select_columns(present).with_format("arrow")[rows] if present else pa.table({})
+        return task.modality.in_usual_form(table)
 
     names = list(dict.fromkeys(name for rows in task.splits.values() for name in rows.column_names))
     inputs = [name for name in task.modality.columns if name in names]

@@ -1,17 +1,20 @@
 """Which of the data's classes each of a model's classes means. The scores never take part in the choice."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hf_margctrl.data.columns import listing
+from hf_margctrl.data.prepare.no_label import doubtful_markers
 from hf_margctrl.data.values import value_keys
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.thresholds import log_odds_of
 
 NO_CLASS = -1
+MOST_PAIRS_ADVISED = 200
 UNNAMED = re.compile(r"(?:label[_ ]?)?([0-9]+)", re.IGNORECASE)
 
 
@@ -78,6 +81,11 @@ class LabelMatch:
             warnings.append(f"The data has no class {listing(spare, 5)}. Predicting one of these counts as a mistake.")
         if lacking := [self.data_names[i] for i in np.setdiff1d(np.arange(len(self.data_names)), self.targets)]:
             warnings.append(f"No predicted class means {listing(lacking, 5)}, so those rows are all mistakes.")
+            if markers := [name for name in doubtful_markers(self.data_names) if name in lacking]:
+                warnings[-1] += f" If they have no label, pass --unlabelled {shlex.join(markers)}."
+        is_by_name = all(model == data for model, data in self.pairs().items())
+        if (spare or lacking) and is_by_name and (advice := _offset_advice(self.model_names, self.data_names)):
+            warnings[-1] += f" {advice}"
         return warnings
 
 
@@ -98,10 +106,49 @@ def match_labels(
         return LabelMatch(model_names, data_names, by_position, by_position=True)
     unmatched = [name for name, found in zip(model_names, matched, strict=True) if not found]
     free = [name for index, name in enumerate(data_names) if index not in targets]
+    # Only the last pair left is no guess.
+    example = f"{unmatched[0]}={free[0] if len(free) == 1 else 'CLASS'}"
+    advice = _offset_advice(model_names, data_names) if not label_map else None
+    if advice:
+        unmatched, free = list(model_names), list(data_names)
     raise InputError(
         f"The predicted classes {listing(unmatched, 10)} could not be matched by name to the data's "
-        f"{listing(free, 10)}. Say what each one means, in the form --label_map '{unmatched[0]}={free[0]}' ..."
+        f"{listing(free, 10)}. {advice or f'Say what each one means, in the form --label_map {example!r} ...'}"
     )
+
+
+def _offset_advice(model_names: Sequence[str], data_names: Sequence[str]) -> str | None:
+    """Where two numberings of the classes start at different numbers, the whole map from one to the other."""
+    model_ids, data_ids = _numbers(model_names), _numbers(data_names)
+    if not model_ids:
+        return None
+    if data_ids is None:  # named classes, counted from 1
+        data_ids, shifts = list(range(len(data_names))), [-1]
+    else:
+        shifts = [min(data_ids) - min(model_ids), max(data_ids) - max(model_ids)]
+    names = dict(zip(data_ids, data_names, strict=True))
+    for shift in filter(None, shifts):
+        moved = {own + shift for own in model_ids}
+        if moved <= set(names) or moved > set(names):
+            pairs = [(name, names.get(own + shift)) for name, own in zip(model_names, model_ids, strict=True)]
+            cause = f"If the two count from different numbers, with an offset of {shift:+}"
+            return f"{cause}, pass {_as_flag([(model, data) for model, data in pairs if data])}"
+    if len(model_ids) == len(data_ids) and set(model_ids) != set(data_ids):  # such as 0, 1 and -1, 1
+        ordered = sorted(zip(model_ids, model_names, strict=True))
+        pairs = [(name, names[own]) for (_, name), own in zip(ordered, sorted(names), strict=True)]
+        return f"If they stand in the same order, pass {_as_flag(pairs)}"
+    return None
+
+
+def _numbers(names: Sequence[str]) -> list[int] | None:
+    return [int(name) for name in names] if all(re.fullmatch("-?[0-9]+", name) for name in names) else _ids(names)
+
+
+def _as_flag(pairs: Sequence[tuple[str, str | None]]) -> str:
+    # Without its spaces, a pair that starts with a minus sign would be taken for a flag.
+    entries = [f"{model} = {data}" if model.startswith("-") else f"{model}={data}" for model, data in pairs]
+    more = " ..." * (len(entries) > MOST_PAIRS_ADVISED)
+    return f"--label_map {shlex.join(entries[:MOST_PAIRS_ADVISED])}{more}"
 
 
 def check_map(label_map: Sequence[str] | None, data_names: Sequence[str]) -> None:
@@ -145,7 +192,7 @@ def _read_map(
 ) -> dict[int, int]:
     pairs: dict[int, int] = {}
     for entry in entries:
-        source, separator, target = entry.partition("=")
+        source, separator, target = map(str.strip, entry.partition("="))
         if not separator:
             raise InputError(f"Cannot read --label_map {entry}. Give each pair as MODEL_CLASS=DATA_CLASS.")
         source_index, target_index = (

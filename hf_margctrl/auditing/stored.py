@@ -13,16 +13,24 @@ import pyarrow.parquet as pq
 
 from hf_margctrl.auditing.data import SearchedData
 from hf_margctrl.auditing.shortcuts import Audited
-from hf_margctrl.auditing.stored_columns import prediction_column_of, stored_answers, stored_classes
+from hf_margctrl.auditing.stored_columns import (
+    predicted_classes,
+    stored_answers,
+    stored_classes,
+    with_prediction_column,
+)
 from hf_margctrl.auditing.table import data_of_table, examples_of_split
 from hf_margctrl.auditing.thresholds import positive_label_of
-from hf_margctrl.data.columns import find_column, find_label_columns, listed, match_column
-from hf_margctrl.data.prepare.assembly import labels_of
+from hf_margctrl.data.columns import find_column, listed, match_column
 from hf_margctrl.data.prepare.grouping import read_groups
 from hf_margctrl.data.prepare.inputs import named_inputs
+from hf_margctrl.data.prepare.label_columns import with_label_columns
+from hf_margctrl.data.prepare.labelling import labels_of
 from hf_margctrl.data.prepare.owners import read_owners
+from hf_margctrl.data.prepare.reviews import read_review, refuse_one_accepted_class
 from hf_margctrl.data.prepare.several_labels import LabelMatrix
 from hf_margctrl.data.prepare.splits import find_split_column, rows_by_split
+from hf_margctrl.data.prepare.summary import quoted, summary
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.values import MISSING, Categories, as_text
 from hf_margctrl.errors import InputError
@@ -68,8 +76,8 @@ def rows_of_table(
     table: pa.Table, folder: Path, split: str | None, settings: AuditSettings
 ) -> tuple[Audited, str, dict[str, Any]]:
     """Also the name of the predictions, and what to note about the data. Relative paths start at `folder`."""
-    label_columns = find_label_columns(table.column_names, listed(settings.label_column))
-    prediction_column = prediction_column_of(table.column_names, settings.prediction_column)
+    table, label_columns = with_label_columns(table, listed(settings.label_column))
+    table, prediction_column = with_prediction_column(table, settings.prediction_column, settings.has_several_labels)
     wanted_groups = _wanted_groups(settings.group_columns)
     others = [prediction_column, *(find_column(table.column_names, name, "group column") for name in wanted_groups)]
     if both := set(label_columns) & set(others):
@@ -78,7 +86,10 @@ def rows_of_table(
     splits = rows_by_split(table[split_column], split_column) if split_column else {UNSPLIT: np.arange(len(table))}
     split = choose_split(splits, split)
 
-    labels = labels_of(table, label_columns, settings, Source(tables={}))
+    review = read_review(table, settings.review_column, {*label_columns, *filter(None, others)})
+    predicted = predicted_classes(table, prediction_column, settings.label_map)
+    labels = labels_of(table, label_columns, settings, Source(tables={}), review.is_rejected, predicted)
+    refuse_one_accepted_class(review, labels.names)
     codes, matrix = labels.codes, labels if isinstance(labels, LabelMatrix) else None
     labelled = {name: members[codes[members] != MISSING] for name, members in splits.items()}
     if not len(kept := labelled[split]):
@@ -111,10 +122,16 @@ def rows_of_table(
     audited = Audited(split=split, rows=rows, data=data, match=stored.match)
     audited.example_of = examples_of_split(data, split, ids(split))
     audited.cell_rows = cells_of(matrix.cells[kept])[0] if matrix else None
-    notes = [*stored.notes, *(matrix.notes if matrix else [])]
-    if unlabelled := len(splits[split]) - len(kept):
-        notes.append(f"Rows left out (unlabelled): {unlabelled:,} of {len(splits[split]):,}.")
-    return audited, stored.name, {"notes": notes, "skipped_rows": {"unlabelled": unlabelled} if unlabelled else {}}
+    n_rows, n_rejected = len(splits[split]), int(review.is_rejected[splits[split]].sum())
+    counts = {"rejected": n_rejected, "unlabelled": n_rows - n_rejected - len(kept)}
+    skipped = {reason: count for reason, count in counts.items() if count}
+    notes = [
+        *(*stored.notes, *review.notes, *(matrix.notes if matrix else [])),
+        *(f"Rows left out ({reason}): {count:,} of {n_rows:,}." for reason, count in skipped.items()),
+        summary(labels, kept, quoted(label_columns), f"Predictions: from {stored.name!r}", wanted_groups),
+    ]
+    warnings = [*review.warnings, *getattr(labels, "warnings", [])]
+    return audited, stored.name, {"notes": notes, "warnings": warnings, "skipped_rows": skipped}
 
 
 def _positive_label(settings: AuditSettings, names: Sequence[str], is_multi_label: bool) -> str | None:

@@ -9,10 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.auditing.labels import LabelMatch, match_labels
-from hf_margctrl.data.columns import column_key, find_column, guess_column, listing
+from hf_margctrl.data.columns import column_key, find_column, guess_column, listing, match_column
 from hf_margctrl.data.limits import MOST_CLASSES
+from hf_margctrl.data.prepare.label_columns import with_parts_joined
+from hf_margctrl.data.prepare.one_label import unwrapped
 from hf_margctrl.data.prepare.several_labels import names_in_cells
-from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, as_text, categories, holds_lists, numbers
+from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, as_text, categories, holds_lists, numbers, tidy
 from hf_margctrl.errors import InputError
 
 PREDICTION_COLUMNS = ("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "predicted_label", "y_hat")
@@ -32,7 +35,24 @@ class Stored:
     notes: list[str] = field(default_factory=list)
 
 
-def prediction_column_of(columns: Sequence[str], wanted: str | None) -> str | None:
+def with_prediction_column(table: pa.Table, wanted: str | None, has_several: bool) -> tuple[pa.Table, str | None]:
+    """The table with bare predictions, in whatever form one label a row may have, and their column."""
+    usual = [wanted] if wanted else PREDICTION_COLUMNS
+    if not any(match_column(table.column_names, name) for name in usual):
+        table = next((own for name in usual if (own := with_parts_joined(table, name)) is not None), table)
+    name = _prediction_column(table.column_names, wanted)
+    return table if name is None or has_several else with_column(table, name, unwrapped(table[name])), name
+
+
+def predicted_classes(table: pa.Table, column: str | None, label_map: Sequence[str] | None) -> set[str]:
+    """The classes that the model is known to have."""
+    names = {*_with_probabilities(table.column_names), *(entry.partition("=")[2] for entry in label_map or ())}
+    if column is not None and not pa.types.is_nested(table[column].type):
+        names |= set(as_text(table[column], column).drop_null().unique()[:MOST_CLASSES].to_pylist())
+    return {tidy(name) for name in names} - {""}
+
+
+def _prediction_column(columns: Sequence[str], wanted: str | None) -> str | None:
     """None where there are only probabilities."""
     if wanted is not None:
         return find_column(columns, wanted, "prediction column")

@@ -13,6 +13,7 @@ from hf_margctrl.data.examples import Example, ExampleOf
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, guess_inputs, input_columns
 from hf_margctrl.data.prepare.labels import named_indices
+from hf_margctrl.data.read.file_ids import paths_of_ids
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import stack, with_column
 from hf_margctrl.data.task import InputKind
@@ -47,6 +48,10 @@ def data_of_table(
 ) -> SearchedData:
     """`table` has the columns that are not the label, the prediction, the split or the id. `chosen` are inputs."""
     outputs = [name for name in table.column_names if _is_model_output(name, table[name], labels.names)]
+    if chosen and (suffixes := MODALITIES[chosen[0]].suffixes):
+        source, name = Source(tables={UNSPLIT: table}, folders={UNSPLIT: folder}), chosen[1][0]
+        if (paths := paths_of_ids(table, name, source, suffixes)) is not None:
+            table = with_column(table, name, paths)
     kind, sources = _inputs(table, chosen, {*outputs, *group_columns}, folder)
     inputs = list(MODALITIES[kind].columns[: len(sources)])
     others = {

@@ -10,11 +10,17 @@ from hf_margctrl.errors import InputError, unknown
 LABEL_COLUMNS = ("label", "labels", "class", "target", "y", "gold_label", "label_gold", "true_label", "y_true")
 MORE_LABEL_COLUMNS = ("category", "sentiment", "class_name", "label_name", "ground_truth")
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$|^unnamed)|[a-z](Id|ID)$")
+NAMELESS = re.compile(r"column \d+")
+NO_HEADER = "If the first row is data, and not names, pass --header_row 0."
 
 
 def column_key(name: str) -> str:
     """What is left of a column's name once the ways of typing it are set aside."""
     return re.sub(r"[\s_.\-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def are_nameless(columns: Sequence[str]) -> bool:
+    return all(map(NAMELESS.fullmatch, columns))
 
 
 def match_column(columns: Sequence[str], wanted: str) -> str | None:
@@ -60,7 +66,7 @@ def find_label_column(columns: Sequence[str], wanted: str | None) -> str:
     for usual_names in (LABEL_COLUMNS, ("label", *MORE_LABEL_COLUMNS)):
         if found := guess_column(columns, usual_names, "--label_column"):
             return found
-    raise InputError(f"No column is evidently the label. Name one with --label_column: {listing(columns)}.")
+    raise InputError(f"No column is evidently the label. Name one with --label_column: {listing(columns)}. {NO_HEADER}")
 
 
 def find_label_columns(columns: Sequence[str], wanted: Sequence[str | None] | None) -> list[str]:

@@ -23,7 +23,7 @@ from hf_margctrl.errors import DataTooLarge, InputError, unknown
 
 UNLABELLED_FLAGS = {
     *("dataset_config", "revision", "data_dir", *INPUT_FLAGS.values()),
-    *("split", "split_column", "split_seed", "encoding", "delimiter", "header_row", "sheet"),
+    *("split", "split_column", "split_seed", "encoding", "delimiter", "header_row", "sheet", "pixel_range"),
 }
 
 
@@ -71,7 +71,7 @@ def load_inputs(dataset: Any, kind: str, *, preferred: Sequence[str] | None = No
         if isinstance(dataset, LISTS):
             source = read_list(dataset, MODALITIES[kind], options.preferred)
             if source.kind:  # bare inputs have no names for a flag to choose among
-                options = UnlabelledOptions(kind=kind, split=options.split)
+                options = UnlabelledOptions(kind=kind, split=options.split, pixel_range=options.pixel_range)
             return assemble_inputs(source, options)
     return assemble_inputs(_read(dataset, options), options)
 

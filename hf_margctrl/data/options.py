@@ -2,12 +2,15 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.columns import listed
 from hf_margctrl.data.prepare.inputs import Found, feature_names, guess_inputs, named_inputs
+from hf_margctrl.data.read.file_ids import find_id_column
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.errors import InputError
@@ -21,8 +24,10 @@ class Options(DataSettings):
     needs_labels = True
 
     def __post_init__(self) -> None:
-        for name in ("label_names", "text_column", "feature_columns", "group_columns", "group_bins"):
+        for name in ("label_names", "unlabelled", "text_column", "feature_columns", "group_columns", "group_bins"):
             setattr(self, name, listed(getattr(self, name)))
+        if self.pixel_range is not None and not (len(self.pixel_range) == 2 and 0 < np.diff(self.pixel_range) < np.inf):
+            raise InputError("--pixel_range takes the value of black, then the higher one of white, as in 0 4095.")
 
     @property
     def label_columns(self) -> list[str]:
@@ -46,12 +51,20 @@ class Options(DataSettings):
         if source and source.kind:
             return source.kind, source.input_columns
         features = feature_names(table, roles)
+        # A function that is audited reads the table itself, ids and all.
+        ids = (
+            partial(find_id_column, source, {*roles, *groups}) if source and not self.inputs_optional else lambda: None
+        )
         try:
             kind, names = guess_inputs(table, {*roles, *groups})
         except InputError:
+            if found := ids():
+                return found
             if not (self.inputs_optional and features):
                 raise
             kind, names = "table", []
+        if kind == "table" and (found := ids()):
+            return found
         if kind == "table":
             names = [name for name in features if self.inputs_optional or name in (*names, *groups)]
         return kind, names

@@ -45,6 +45,7 @@ class Task:
     given: pa.Table | None = field(default=None, repr=False)  # every row, as the user has it
     positions: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # of each split's rows in `given`
     added_groups: dict[str, dict[str, pa.Array]] = field(default_factory=dict, repr=False)  # by split
+    own_modality: Modality | None = field(default=None, repr=False)  # where this data needs a rule of its own
     is_labelled: bool = True
     split_by: str | None = None
     owner_codes: np.ndarray | None = field(default=None, repr=False)  # of the rows of `given`
@@ -65,7 +66,7 @@ class Task:
 
     @property
     def modality(self) -> Modality:
-        return MODALITIES[self.kind]
+        return self.own_modality or MODALITIES[self.kind]
 
     def original(self, split: str, rows: Sequence[int] | np.ndarray | slice = slice(None)) -> pa.Table:
         """These rows of a split with the user's own column names and types. Paths of inputs are absolute."""

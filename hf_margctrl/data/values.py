@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -31,6 +31,7 @@ class Categories:
 
     names: list[str]
     codes: np.ndarray
+    warnings: list[str] = field(default_factory=list)  # on how they were read
 
     def as_text(self) -> pa.Array:
         return pa.array(self.names, pa.string()).take(pa.array(self.codes, mask=self.codes == MISSING))
@@ -118,6 +119,11 @@ def as_text(column: Column, name: str) -> Column:
         return column.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         raise InputError(f"The column {name!r} must have one value a row, but it holds {column.type}.") from error
+
+
+def emptied(column: Column, rows: np.ndarray) -> Column:
+    """With nulls where `rows` is true."""
+    return column.take(pa.array(np.arange(len(column)), mask=rows)) if rows.any() else column
 
 
 def is_blank(column: Column) -> np.ndarray:

@@ -7,6 +7,10 @@ from hf_margctrl.settings.flags import flag
 
 NO_MODEL = "none"
 ZERO_SHOT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+PIXEL_RANGE_HELP = (
+    "the values that are black and white in 16-bit and float images, such as 0 4095 (default: those saved with the "
+    "model, else measured once over all the data)"
+)
 
 
 @dataclass(kw_only=True)
@@ -15,7 +19,9 @@ class TableSettings:
 
     encoding: str | None = flag(None, "the encoding of text tables, such as cp1251")
     delimiter: str | None = flag(None, "the character between cells, or 'tab'")
-    header_row: int | None = flag(None, "the row that holds the column names, counted from 1")
+    header_row: int | None = flag(
+        None, "the row that holds the column names, counted from 1; with 0 there is none, and they are column_1, ..."
+    )
     sheet: str | None = flag(None, "the workbook's sheet")
 
     def table_keywords(self) -> dict[str, Any]:
@@ -34,12 +40,31 @@ class DataSettings(TableSettings):
     train_file: str | None = flag(None, "the training table, instead of --dataset")
     validation_file: str | None = flag(None, "the validation table")
     test_file: str | None = flag(None, "the test table")
-    label_column: list[str] | str | None = flag(None, "the column of classes, or a column of 0 and 1 for each label")
-    multi_label: bool | None = flag(None, "a row has any number of labels, as a list or joined by commas")
+    label_column: list[str] | str | None = flag(
+        None,
+        "the column of classes, or a column of 0 and 1 for each label; in nested folders, the level that names the "
+        "classes: folder_1 (the outer), folder_2, ...",
+    )
+    multi_label: bool | None = flag(
+        None,
+        "a row has any number of labels, as a list or joined by commas; false reads several label columns as one-hot "
+        "classes",
+    )
     label_names: list[str] | None = flag(None, "the classes, in the order that the model should have them")
+    unlabelled: list[str] | None = flag(
+        None,
+        "labels that mean 'no label', such as unknown; their rows are left out, as are those with -, ? or n/a unless "
+        "--label_names lists them",
+    )
+    review_column: str | None = flag(
+        None,
+        "the column in which labels were accepted or rejected; rejected and skipped rows are left out (default: one "
+        "such as answer or status that evidently says so; 'none' keeps every row)",
+    )
     text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
-    image_column: str | None = flag(None, "the column of images or image paths")
-    audio_column: str | None = flag(None, "the column of sounds or their paths")
+    image_column: str | None = flag(None, "the column of images, or of their paths, file names or ids")
+    pixel_range: list[float] | None = flag(None, PIXEL_RANGE_HELP)
+    audio_column: str | None = flag(None, "the column of sounds, or of their paths, file names or ids")
     feature_columns: list[str] | None = flag(None, "the numbers and categories of a table that are the input")
     split_by: str | None = flag(None, "rows that share this column's value, such as a patient's id, stay together")
     split_column: str | None = flag(None, "the column that says train, validation or test; 'none' ignores it")
@@ -60,7 +85,8 @@ class DataSettings(TableSettings):
 
     @property
     def has_several_labels(self) -> bool:
-        return bool(self.multi_label) or (isinstance(self.label_column, list) and len(self.label_column) > 1)
+        has_columns = isinstance(self.label_column, list) and len(self.label_column) > 1
+        return has_columns if self.multi_label is None else self.multi_label
 
     def data_keywords(self, **changes: Any) -> dict[str, Any]:
         """The arguments of `load_task`."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.settings.data import TableSettings
+from hf_margctrl.settings.data import PIXEL_RANGE_HELP, TableSettings
 from hf_margctrl.settings.flags import flag
 
 OUTPUT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
@@ -22,8 +22,9 @@ class PredictSettings(TableSettings):
     revision: str | None = flag(None, "the Hub dataset's revision")
     split: str | None = flag(None, "only this split (default: every row)")
     text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
-    image_column: str | None = flag(None, "the column of images or image paths")
-    audio_column: str | None = flag(None, "the column of sounds or their paths")
+    image_column: str | None = flag(None, "the column of images, or of their paths, file names or ids")
+    pixel_range: list[float] | None = flag(None, PIXEL_RANGE_HELP)
+    audio_column: str | None = flag(None, "the column of sounds, or of their paths, file names or ids")
     positive_label: str | None = flag(None, "the class that --threshold is for")
     threshold: float | None = flag(None, "flag a row from this probability up (default: as saved with the model)")
     max_length: int | None = flag(None, "the most tokens of a text or seconds of a sound (default: as in training)")

@@ -146,7 +146,7 @@ def test_warnings_name_duplicates_and_thin_groups(tmp_path):
 
 def test_a_placeholder_among_the_classes_is_pointed_out(tmp_path):
     rows = [[f"text {row}", ["good", "bad", "N/A"][row % 3]] for row in range(12)]
-    assert "'N/A' is trained on as a class" in load(table_of(tmp_path, "text label", *rows)).warnings[0]
+    assert "'N/A' (4 rows) is read as no label" in load(table_of(tmp_path, "text label", *rows)).warnings[0]
 
 
 def test_warnings_name_leaks_and_nothing_else(tmp_path):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.values import Column
 from hf_margctrl.methods.declaration import Regime
+from hf_margctrl.settings.data import DataSettings
 
 if TYPE_CHECKING:
     from hf_margctrl.data.batches import Inputs
@@ -66,6 +67,16 @@ class Modality:
         """Where inputs can be damaged: a hash of each, and which are unreadable. Unless `skip`, those are refused."""
         return None
 
+    def suited_to(
+        self, inputs: Columns, rows: np.ndarray, hashes: np.ndarray, settings: DataSettings
+    ) -> tuple["Modality", list[str]]:
+        """This kind with any rule that these checked files need, and notes on it."""
+        return self, []
+
+    def in_usual_form(self, table: pa.Table) -> pa.Table:
+        """Some rows, for code that opens their files without knowing of that rule."""
+        return table
+
     def features(self) -> dict[str, Any]:
         """The `datasets` features that the inputs' Arrow types do not imply."""
         return {}
@@ -97,4 +108,4 @@ class Modality:
         """Change a pretrained model that pads every row to one length, to suit the training split."""
 
     def limit_length(self, processor: Any, max_length: int | None) -> None:
-        """Have the processor itself cut rows, so that a saved model goes on cutting them where training did."""
+        """Have the processor itself cut or scale rows, so that a saved model goes on reading them as training did."""

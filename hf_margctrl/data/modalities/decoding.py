@@ -2,12 +2,21 @@
 
 import io
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from hf_margctrl.data.limits import MOST_PIXELS
+from hf_margctrl.data.modalities.deep_pixels import (
+    PixelRange,
+    deep_values,
+    extremes,
+    is_deep,
+    is_deep_grey,
+    to_eight_bits,
+)
 from hf_margctrl.errors import InputError
 
 # Pillow goes by content, not by name, and would hand PostScript to an interpreter.
@@ -16,20 +25,26 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MOST_PIXELS decides instead
 
 
-def open_image(source: bytes | str | Path) -> Image.Image:
-    """The image in RGB, upright as its EXIF tag says, with anything transparent laid on white."""
-    return open_reduced(source, None)[0]
+def open_image(source: bytes | str | Path, pixel_range: PixelRange | None = None) -> Image.Image:
+    """The image in RGB, upright as its EXIF tag says, with anything transparent laid on white.
+
+    `pixel_range` is for one of more than 8 bits.
+    """
+    return open_reduced(source, None, pixel_range)[0]
 
 
-def open_reduced(source: bytes | str | Path, least_side: int | None) -> tuple[Image.Image, tuple[int, int]]:
+def open_reduced(
+    source: bytes | str | Path, least_side: int | None, pixel_range: PixelRange | None = None
+) -> tuple[Image.Image, tuple[int, int]]:
     """As `open_image`, but a JPEG may come out as small as `least_side`, which is quicker. Also its whole size."""
     try:
         with _open(source) as image:
             whole = image.size
             if least_side:
                 image.draft(None, (least_side, least_side))
-            image.load()
-            stored, upright = image.size, upright_rgb(image)
+            loaded = _within(pixel_range, image, source) if pixel_range and is_deep(image) else image
+            loaded.load()
+            stored, upright = loaded.size, upright_rgb(loaded)
             return upright, whole if upright.size == stored else (whole[1], whole[0])
     except MemoryError:
         raise
@@ -49,6 +64,29 @@ def image_fault(content: bytes) -> str | None:
     except Exception as error:
         return _reason(error) if content else "the file is empty"
     return None
+
+
+def has_deep_pixels(source: bytes | str) -> bool:
+    with suppress(Exception), _open(source) as image:  # an unreadable file is reported where it is decoded
+        return is_deep(image)
+    return False
+
+
+def deep_extremes(source: bytes | str) -> PixelRange | None:
+    """The lowest and highest value of an image of more than 8 bits. None for any other, and for an unreadable one."""
+    if not has_deep_pixels(source):
+        return None
+    with suppress(OSError, ValueError), _open(source) as image:
+        return extremes(deep_values(image, lambda: _open(source)))
+    return None
+
+
+def _within(pixel_range: PixelRange, image: Image.Image, source: bytes | str | Path) -> Image.Image:
+    scaled = to_eight_bits(deep_values(image, lambda: _open(source)), pixel_range)
+    if image.mode == "RGBA":
+        scaled.putalpha(image.getchannel("A"))
+    scaled.info["exif"] = image.getexif().tobytes() if image.format == "PNG" else b""  # Pillow turns a TIFF itself
+    return scaled
 
 
 def _open(source: bytes | str | Path) -> Image.Image:
@@ -72,16 +110,16 @@ def _reason(error: Exception) -> str:
 def upright_rgb(image: Image.Image) -> Image.Image:
     """`image` itself is turned."""
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I") or image.mode == "F":
-        return _to_eight_bits(image).convert("RGB")
+    if is_deep_grey(image):
+        return _by_own_range(image).convert("RGB")
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     return image.convert("RGB")
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit scan white."""
+def _by_own_range(image: Image.Image) -> Image.Image:
+    """For an image seen apart from any dataset. Pillow's own conversion clips at 255, which turns a scan white."""
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
     if image.mode.startswith("I;16"):
         white = 65535.0
@@ -89,4 +127,4 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
         brightest = float(values.max())
         usual = (1.0, 255.0, 65535.0) if image.mode == "F" else (255.0, 65535.0)
         white = next((level for level in usual if brightest <= level), brightest)
-    return Image.fromarray(np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
+    return to_eight_bits(values, (0, white))

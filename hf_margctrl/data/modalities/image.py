@@ -1,13 +1,23 @@
 """Images, held in a table or named by their paths."""
 
 import io
+import logging
 from collections.abc import Mapping
 from typing import Any
 
-from hf_margctrl.data.modalities.base import Example
-from hf_margctrl.data.modalities.decoding import image_fault, open_image
-from hf_margctrl.data.modalities.stored_files import StoredFiles
+import numpy as np
+import pyarrow as pa
+
+from hf_margctrl.data.modalities.base import Columns, Example
+from hf_margctrl.data.modalities.decoding import has_deep_pixels, image_fault, open_image
+from hf_margctrl.data.modalities.deep_pixels import PixelRange
+from hf_margctrl.data.modalities.stored_files import FILE_TYPE, StoredFiles
+from hf_margctrl.data.prepare.pixel_range import measured_range
+from hf_margctrl.data.read.stacking import with_column
 from hf_margctrl.errors import InputError
+from hf_margctrl.settings.data import DataSettings
+
+logger = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
@@ -30,6 +40,30 @@ class Images(StoredFiles):
     auto_class = "AutoModelForImageClassification"
     has_fixed_image_shape = True
 
+    def __init__(self, pixel_range: PixelRange | None = None, *, is_given: bool = False) -> None:
+        """`pixel_range` is for images of over 8 bits. Unless the user gave it, a model's own replaces it."""
+        self.pixel_range, self._is_given = pixel_range, is_given
+
+    def suited_to(
+        self, inputs: Columns, rows: np.ndarray, hashes: np.ndarray, settings: DataSettings
+    ) -> tuple["Images", list[str]]:
+        given = settings.pixel_range
+        if not (found := (given[0], given[1]) if given else measured_range(inputs["image"], rows, hashes)):
+            return self, []
+        others = "" if given else ", unless --pixel_range or a trained model gives another range"
+        note = f"Images of more than 8 bits are all scaled from {found[0]:g} (black) to {found[1]:g} (white){others}."
+        return Images(found, is_given=bool(given)), [note]
+
+    def in_usual_form(self, table: pa.Table) -> pa.Table:
+        if not self.pixel_range or "image" not in table.column_names:
+            return table
+        files = table["image"].to_pylist()
+        for file in files:
+            if has_deep_pixels(file["bytes"] or file["path"]):
+                self.opened(file).save(encoded := io.BytesIO(), "PNG", compress_level=1)
+                file["bytes"] = encoded.getvalue()
+        return with_column(table, "image", pa.array(files, FILE_TYPE))
+
     def fault(self, content: bytes) -> str | None:
         return image_fault(content)
 
@@ -39,11 +73,11 @@ class Images(StoredFiles):
         return {"image": Image()}
 
     def opened(self, file: Mapping[str, Any]) -> Any:
-        return open_image(file["bytes"] or file["path"])
+        return open_image(file["bytes"] or file["path"], self.pixel_range)
 
     def example(self, row: Mapping[str, Any]) -> Example | None:
         try:
-            image = open_image(row["image"]["bytes"] or row["image"]["path"] or b"")
+            image = open_image(row["image"]["bytes"] or row["image"]["path"] or b"", self.pixel_range)
         except InputError:  # a file that went missing must not cost a finished run its results
             return None
         image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
@@ -55,7 +89,20 @@ class Images(StoredFiles):
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.modalities.image_batches import ImagePreprocessing, image_inputs
 
-        return image_inputs(split, ImagePreprocessing(processor))
+        self._follow(processor)
+        return image_inputs(split, ImagePreprocessing(processor, self.pixel_range))
+
+    def limit_length(self, processor: Any, max_length: int | None) -> None:
+        self._follow(processor)
+        if self.pixel_range:
+            processor.pixel_range = list(self.pixel_range)
+
+    def _follow(self, processor: Any) -> None:
+        """From here on the search and the report, too, see the images as this model was trained to."""
+        saved = getattr(processor, "pixel_range", None)
+        if saved and self.pixel_range and not self._is_given and tuple(saved) != self.pixel_range:
+            logger.info("The model was trained with the pixel range %g to %g, which is used here too.", *saved)
+            self.pixel_range = saved[0], saved[1]
 
     def read_processor(self, name: str, config: Any, trust_remote_code: bool, **options: Any) -> Any:
         from transformers import AutoImageProcessor
@@ -66,6 +113,9 @@ class Images(StoredFiles):
 
     def fit(self, config: Any, processor: Any, image_size: int | None) -> Any:
         if config.model_type == "timm_wrapper":
+            self._follow(processor)
+            if self.pixel_range:  # timm's processor has no file of its own
+                config.pixel_range = list(self.pixel_range)
             _fit_timm_config(config, image_size)
             return _timm_processor(config)
         if image_size:
@@ -76,7 +126,10 @@ class Images(StoredFiles):
 def _timm_processor(config: Any) -> Any:
     from transformers import TimmWrapperImageProcessor
 
-    return TimmWrapperImageProcessor(config.pretrained_cfg, config.architecture)
+    processor = TimmWrapperImageProcessor(config.pretrained_cfg, config.architecture)
+    if saved := getattr(config, "pixel_range", None):
+        processor.pixel_range = saved
+    return processor
 
 
 def _fit_timm_config(config: Any, image_size: int | None) -> None:

@@ -13,6 +13,7 @@ from hf_margctrl.data.batches import Inputs, Tensors, in_threads
 from hf_margctrl.data.modalities.augmentation import crop_and_flip
 from hf_margctrl.data.modalities.bitmaps import read_bitmaps
 from hf_margctrl.data.modalities.decoding import open_image
+from hf_margctrl.data.modalities.deep_pixels import PixelRange
 from hf_margctrl.data.row_cache import CachedRows, cached_rows, content_key
 from hf_margctrl.errors import InputError
 
@@ -25,8 +26,8 @@ ROWS_COMPARED = 8
 class ImagePreprocessing:
     """A model's own image processor, cut in two: its resizing, and the scale and shift that it gives each channel."""
 
-    def __init__(self, processor: Any) -> None:
-        self._processor = processor
+    def __init__(self, processor: Any, pixel_range: PixelRange | None = None) -> None:
+        self._processor, self._pixel_range = processor, pixel_range
         black, white = (self._reference(Image.new("RGB", (64, 64), (level,) * 3)) for level in (0, 255))
         if black.ndim != 3 or black.shape != self._reference(Image.new("RGB", (96, 64))).shape:
             raise InputError("This model's image processor gives images of varying size. Set --image_size.")
@@ -39,13 +40,16 @@ class ImagePreprocessing:
             image = image.convert("L")
         return self._processor(image, return_tensors="pt")["pixel_values"][0]
 
+    def decode(self, file: bytes | str) -> np.ndarray:
+        return self.resize(open_image(file, self._pixel_range))
+
     def resize(self, image: Image.Image) -> np.ndarray:
         """Height x width x channels. Undoing the scale and shift works alike for every processor."""
         pixels = (self._reference(image) - self.shift) / self.scale
         return pixels.round_().clamp_(0, 255).to(torch.uint8).permute(1, 2, 0).numpy()
 
     def recipe(self) -> Any:
-        return [DECODING_VERSION, type(self._processor).__name__, self._processor.to_dict()]
+        return [DECODING_VERSION, type(self._processor).__name__, self._processor.to_dict(), *(self._pixel_range or ())]
 
 
 class ImageInputs(Inputs):
@@ -104,7 +108,7 @@ class ImageInputs(Inputs):
 
     def _decode(self, positions: np.ndarray) -> np.ndarray:
         files = self._files[positions.tolist()]["image"]
-        return np.stack([self._preprocessing.resize(open_image(file["bytes"] or file["path"])) for file in files])
+        return np.stack([self._preprocessing.decode(file["bytes"] or file["path"]) for file in files])
 
 
 class BitmapInputs(ImageInputs):

@@ -3,7 +3,6 @@
 import os
 import re
 import unicodedata
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -11,6 +10,10 @@ from hf_margctrl.data.modalities.base import Folders
 from hf_margctrl.data.values import Column, filled_cells
 
 PATH_COLUMNS = ("file_name", "image_path", "path", "file", "file_path", "img_filename")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 
 def names_files(column: Column, suffixes: tuple[str, ...]) -> bool:
@@ -38,4 +41,4 @@ def _locate(folder: str, typed: str) -> str:
     parts = typed.strip().replace("\\", "/").split("/")
     if re.fullmatch(r"([A-Za-z]:)?", parts[0]):  # absolute on another machine: its longest tail that exists here
         candidates += ["/".join([folder, *parts[start:]]) for start in range(1, len(parts))]
-    return next((candidate for candidate in candidates if Path(candidate).is_file()), path)
+    return next((candidate for candidate in candidates if os.path.isfile(candidate)), path)  # noqa: PTH113

@@ -10,16 +10,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import find_column, find_label_columns, listing, match_column
+from hf_margctrl.data.columns import find_column, listing, match_column
 from hf_margctrl.data.modalities.base import Columns
+from hf_margctrl.data.modalities.paths import names_files
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
 from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare import checks
 from hf_margctrl.data.prepare.grouping import read_groups, refuse_partly_missing
-from hf_margctrl.data.prepare.labels import in_order, named_indices, read_labels
+from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED
+from hf_margctrl.data.prepare.label_columns import with_label_columns
+from hf_margctrl.data.prepare.labelling import labels_of
+from hf_margctrl.data.prepare.labels import named_indices
 from hf_margctrl.data.prepare.owners import crossing_ids, read_owners, refuse_crossing
-from hf_margctrl.data.prepare.several_labels import LabelMatrix, read_label_matrix, refuse_several
+from hf_margctrl.data.prepare.reviews import Review, read_review, refuse_one_accepted_class
+from hf_margctrl.data.prepare.several_labels import LabelMatrix
 from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits, complete_splits, find_split_column, rows_by_split
+from hf_margctrl.data.prepare.summary import quoted, summary
+from hf_margctrl.data.read.file_ids import paths_of_ids
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import stack, with_column
 from hf_margctrl.data.read.tables.layout import refuse_long_cells
@@ -27,15 +34,17 @@ from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_blank
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.cells import MISSING_CELL, cell_classes
-from hf_margctrl.settings.data import DataSettings
 
 MOST_BYTES_COPIED = 500_000_000
 
 
 def assemble(source: Source, options: Options) -> Task:
-    table = stacked(source)
-    label_columns = find_label_columns(table.column_names, options.label_columns or [source.label_column])
-    labels = labels_of(table, label_columns, options, source)
+    table, label_columns = with_label_columns(
+        stacked(source), [source.label_column] if source.labels_from else options.label_columns or [source.label_column]
+    )
+    review = _review_of(table, label_columns, source, options)
+    labels = labels_of(table, label_columns, options, source, review.is_rejected)
+    refuse_one_accepted_class(review, labels.names)
     for name in source.value_names.keys() & set(table.column_names) - {*label_columns}:
         table = with_column(table, name, named_indices(table[name], name, source.value_names[name]).as_text())
 
@@ -58,7 +67,8 @@ def assemble(source: Source, options: Options) -> Task:
         hides_columns=bool(source.group_columns) and not groups,
         name=source.name,
         hub_id=source.hub_id,
-        notes=[*source.notes, *getattr(labels, "notes", [])],
+        notes=[*source.notes, *review.notes, *getattr(labels, "notes", [])],
+        warnings=[*review.warnings, *getattr(labels, "warnings", [])],
         default_model=source.default_model,
         split_by=split_by or None,
         owner_codes=read_owners(table[split_by], split_by) if split_by else None,
@@ -71,15 +81,17 @@ def assemble(source: Source, options: Options) -> Task:
     others = [name for name in table.column_names if name not in {*roles, *grouped, *(input_names if inputs else [])}]
     whole = pa.table(fixed | groups | {_free_name(name, fixed | groups): table[name] for name in others})
 
+    splits = _leave_out(splits, review.is_rejected, "rejected", task)
     splits = _leave_out(splits, codes == MISSING, "unlabelled", task)
     splits = _leave_out(splits, has_no_input, f"no {kind}", task)
     refuse_partly_missing(groups, splits, [len(part) for part in source.tables.values()])
     if checked := task.modality.check(inputs, np.concatenate([*splits.values()]), source, options.skip_unreadable):
         splits = _leave_out(splits, checked[1], f"unreadable {kind}", task)
+        suit_modality(task, inputs, np.concatenate([*splits.values()]), checked[0], source, options)
     if options.for_training:
         # A benchmark is split by its own groups, so that the flags never change its splits.
         own = read_groups(table, source.group_columns) or groups
-        are_declared = bool(options.label_names) or label_columns[0] in source.value_names
+        are_declared = bool(options.label_names) or label_columns[0] in source.value_names | source.list_names
         splits = _splits_to_train_on(splits, labels, own, task, options, are_declared)
 
     task.positions = splits = {split: splits[split] for split in (*STANDARD_SPLITS, *sorted(splits)) if split in splits}
@@ -100,19 +112,16 @@ def assemble(source: Source, options: Options) -> Task:
         _remark_on(task, whole, labels, is_benchmark=bool(source.default_model))
     if not split_by and not source.default_model:
         task.warnings += crossing_ids(table.select([*grouped, *others]), codes, splits)
+    read_from = f"Input: {kind}" + ("" if source.labels_from and source.kind else f", from {quoted(input_names)}")
+    used = np.concatenate([*splits.values()])
+    task.notes.append(summary(labels, used, source.labels_from or quoted(label_columns), read_from, task.group_columns))
     return task
 
 
-def labels_of(table: pa.Table, columns: list[str], options: DataSettings, source: Source) -> Categories | LabelMatrix:
-    name, wanted = columns[0], options.label_names
-    if options.multi_label or len(columns) > 1:
-        return read_label_matrix(table, columns, wanted, source.list_names)
-    if name in source.value_names:
-        labels = named_indices(table[name], name, source.value_names[name])
-        return in_order(labels, name, wanted) if wanted else labels
-    if options.multi_label is None and not source.input_columns:  # a folder's name is one class
-        refuse_several(table[name], name, wanted)
-    return read_labels(table[name], name, wanted)
+def _review_of(table: pa.Table, label_columns: list[str], source: Source, options: Options) -> Review:
+    named = [*(options.group_columns or []), *(options.feature_columns or []), *(options.text_column or [])]
+    taken = {*label_columns, *filter(None, (match_column(table.column_names, name) for name in named))}
+    return read_review(table, options.review_column, table.column_names if source.default_model else taken)
 
 
 def _splits_to_train_on(
@@ -176,10 +185,25 @@ def read_inputs(table: pa.Table, names: list[str], source: Source, task: Task) -
     """The inputs under their fixed names, and which rows have none. `task` is told how the user has them."""
     refuse_long_cells(table.select(names), source.name)  # only files have been through the table reader
     folders = [(len(part), source.folders.get(split, Path())) for split, part in source.tables.items()]
-    inputs, has_no_input = task.modality.read(table, names, folders)
-    given = stack((source.typed_tables or source.tables).values())
-    task.input_names, task.given = names, task.modality.as_given(given, names, inputs, source)
+    paths = paths_of_ids(table, names[0], source, task.modality.suffixes) if task.modality.suffixes else None
+    inputs, has_no_input = task.modality.read(table if paths is None else pa.table([paths], names), names, folders)
+    task.input_names, task.given = names, stack((source.typed_tables or source.tables).values())
+    if paths is None or names_files(table[names[0]][:ROWS_SAMPLED], task.modality.suffixes):  # ids stay ids
+        task.given = task.modality.as_given(task.given, names, inputs, source)
+    if paths is not None:
+        row = int(np.argmin(has_no_input))
+        task.notes.append(
+            f"The column {names[0]!r} names files, as {Path(str(table[names[0]][row])).name} does {paths[row]}."
+        )
     return inputs, has_no_input
+
+
+def suit_modality(
+    task: Task, inputs: Columns, rows: np.ndarray, hashes: np.ndarray, source: Source, options: Options
+) -> None:
+    if not source.default_model or options.pixel_range:  # a benchmark's files are known
+        task.own_modality, notes = task.modality.suited_to(inputs, rows, hashes, options)
+        task.notes += notes
 
 
 def given_splits(table: pa.Table, source: Source) -> tuple[dict[str, np.ndarray], str | None]:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_GROUPS
+from hf_margctrl.data.prepare.no_label import doubtful_markers
 from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, is_text, to_numpy, value_codes
@@ -91,9 +92,11 @@ def duplicates(contents: np.ndarray, splits: Splits, row_ids: Column) -> Iterato
 
 
 def placeholder_classes(names: list[str]) -> Iterator[str]:
+    doubtful = doubtful_markers(names)
     for name in names:
-        if name.casefold() in MISSING_AMONG_NUMBERS - {"none"}:
-            yield f"{name!r} is trained on as a class. If it means that a row has no label, empty those cells."
+        is_sign = "+" in names and name == "-"
+        if (name in doubtful or name.casefold() in MISSING_AMONG_NUMBERS) and name != "none" and not is_sign:
+            yield f"{name!r} is trained on as a class. If it means that a row has no label, pass --unlabelled {name!r}."
 
 
 def thin_groups(task: Task, labels: np.ndarray, splits: Splits) -> Iterator[str]:

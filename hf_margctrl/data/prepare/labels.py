@@ -1,27 +1,70 @@
 """One mapping from label cells to class indices, for all splits."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_CLASSES
-from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, categories, numbers, tidy, value_keys
+from hf_margctrl.data.prepare.no_label import markers_among
+from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, categories, emptied, numbers, tidy, value_keys
 from hf_margctrl.errors import InputError
 
 UNLABELLED = ("-1", "-100")
 MOST_FRACTIONAL_CLASSES = 10  # half stars are classes; more than that are scores
+OTHER_COLUMN = "Is it the label? Choose the column of classes with --label_column."
 
 
-def read_labels(column: Column, name: str, label_names: Sequence[str] | None = None) -> Categories:
-    """The classes of a column, sorted or in the order of `label_names`. Unlabelled rows get `MISSING`."""
-    cure = "Is it the label? Choose the column of classes with --label_column."
-    found = categories(column, name, most=MOST_CLASSES, cure=cure, match_case=_differ_only_in_case(label_names or []))
+def read_labels(
+    column: Column,
+    name: str,
+    label_names: Sequence[str] | None = None,
+    unlabelled: Sequence[str] | None = None,
+    predicted: Collection[str] | None = None,
+) -> Categories:
+    """The classes of a column, sorted or in the order of `label_names`. Unlabelled rows get `MISSING`.
+
+    `unlabelled` are the user's own marks for those, and `predicted` the classes of stored predictions.
+    """
+
+    def read(cells: Column) -> Categories:
+        match_case = _differ_only_in_case(label_names or [])
+        return categories(cells, name, most=MOST_CLASSES, cure=OTHER_COLUMN, match_case=match_case)
+
+    found = read(column)
+    stated = _stated_markers(found.names, unlabelled)
+    guessed = markers_among([own for own in found.names if own not in stated], label_names or (), predicted)
+    warnings = [
+        f"The label {own!r} ({(found.codes == found.names.index(own)).sum():,} rows) is read as no label. If it is a "
+        "class, list every class in --label_names."
+        for own in guessed
+    ]
+    if markers := [*stated, *guessed]:  # read again, since `1` and `true` are one only in a column of two answers
+        found = read(emptied(column, np.isin(found.codes, [found.names.index(own) for own in markers])))
+    return replace(_as_classes(found, name, label_names), warnings=warnings)
+
+
+def without_stated_markers(found: Categories, unlabelled: Sequence[str] | None) -> Categories:
+    """For classes that the data declares, of which none is guessed to be a marker."""
+    if not (stated := _stated_markers(found.names, unlabelled)):
+        return found
+    kept = [own for own in found.names if own not in stated]
+    codes = np.array([*(kept.index(own) if own in kept else MISSING for own in found.names), MISSING])
+    return Categories(kept, codes[found.codes])
+
+
+def _stated_markers(names: Sequence[str], unlabelled: Sequence[str] | None) -> list[str]:
+    keys = {tidy(own).casefold() for own in unlabelled or ()}
+    return [name for name in names if name.casefold() in keys]
+
+
+def _as_classes(found: Categories, name: str, label_names: Sequence[str] | None) -> Categories:
     if label_names:
         return in_order(found, name, label_names)
     fractions = [value for value in found.names if NUMBER.fullmatch(value) and not value.lstrip("-").isdigit()]
     if len(fractions) > MOST_FRACTIONAL_CLASSES:
-        raise InputError(f"The column {name!r} holds scores such as {fractions[0]}, not classes. {cure}")
+        raise InputError(f"The column {name!r} holds scores such as {fractions[0]}, not classes. {OTHER_COLUMN}")
     if found.names == ["-1", "0", "1"]:
         raise InputError(
             f"The column {name!r} holds -1, 0 and 1, and -1 (data row {np.argmax(found.codes == 0) + 1}) could be a "
@@ -61,8 +104,8 @@ def in_order(found: Categories, name: str, label_names: Sequence[str]) -> Catego
     used = [code for code in np.unique(found.codes) if code != MISSING and found.names[code] not in UNLABELLED]
     if strangers := [found.names[code] for code in used if codes[code] == MISSING]:
         raise InputError(
-            f"The column {name!r} has classes that --label_names lacks: {listing(strangers)}. Add them, or remove "
-            "their rows."
+            f"The column {name!r} has classes that --label_names lacks: {listing(strangers)}. Add them, or leave "
+            "their rows out with --unlabelled."
         )
     return Categories(list(label_names), codes[found.codes])
 

@@ -1,5 +1,6 @@
 """Split names, and making the splits that a dataset lacks."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,12 @@ def standard_split(name: str) -> str | None:
     """`train`, `validation` or `test` if `name` is a way to write one of them (`Val`, `dev`, `test set`)."""
     key = column_key(name).removesuffix("set").removesuffix("data")
     return next((split for split, spellings in SPELLINGS.items() if key in spellings), None)
+
+
+def split_in_name(file_name: str) -> str | None:
+    """The one split that a name such as `reviews_dev.csv` speaks of."""
+    splits = {standard_split(word) for word in re.split(r"[\W_]+", file_name)} - {None}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def split_name(name: str) -> str:

@@ -9,9 +9,10 @@ import pyarrow as pa
 from hf_margctrl.data.columns import LABEL_COLUMNS, column_key, listing, match_column
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.options import Options
-from hf_margctrl.data.prepare.assembly import as_dataset, given_splits, read_inputs, row_ids, stacked
-from hf_margctrl.data.prepare.inputs import Found, feature_names, flag_of, guess_inputs
+from hf_margctrl.data.prepare.assembly import as_dataset, given_splits, read_inputs, row_ids, stacked, suit_modality
+from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, Found, feature_names, flag_of, guess_inputs
 from hf_margctrl.data.prepare.splits import split_name
+from hf_margctrl.data.read.file_ids import find_id_column
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
@@ -44,6 +45,9 @@ class UnlabelledOptions(Options):
                 raise InputError(f"The model takes {kind} input, but {source.name} holds {source.kind} input.")
             return kind, source.input_columns
         others = [name for name in feature_names(table, roles) if column_key(name) not in NOT_INPUTS]
+        is_evident = len(others) == 1 or MODALITIES[kind].find({name: table[name][:ROWS_SAMPLED] for name in others})
+        if source and not is_evident and (found := find_id_column(source, {*table.column_names} - {*others}, [kind])):
+            return found
         if MODALITIES[kind].columns:
             kind, names = (kind, others) if len(others) == 1 else guess_inputs(table.select(others), (), [kind])
         else:
@@ -78,7 +82,8 @@ def assemble_inputs(source: Source, options: UnlabelledOptions) -> Task:
             f"The column {names[0]!r} has no {kind} in data row {listing((empty + 1).tolist(), 5)}. Fill it in, or "
             "remove the row."
         )
-    task.modality.check(inputs, rows, source, None)
+    if checked := task.modality.check(inputs, rows, source, None):
+        suit_modality(task, inputs, rows, checked[0], source, options)
     whole = pa.table({"row_id": row_ids(table, source), "label": np.zeros(len(table), dtype=np.int64), **inputs})
     task.splits, task.positions = as_dataset({UNSPLIT: whole}, {UNSPLIT: rows}, task), {UNSPLIT: rows}
     return task

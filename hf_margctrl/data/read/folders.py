@@ -2,27 +2,27 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import LABEL_COLUMNS, MORE_LABEL_COLUMNS, listing, match_column
+from hf_margctrl.data.columns import listing
 from hf_margctrl.data.modalities import MODALITIES, Modality
+from hf_margctrl.data.modalities.paths import is_hidden
 from hf_margctrl.data.options import Options
-from hf_margctrl.data.prepare.splits import find_split_column, split_name, standard_split
+from hf_margctrl.data.prepare.splits import split_in_name, split_name, standard_split
+from hf_margctrl.data.read.folder_labels import LAYOUTS, complete_from_paths, label_by_folder, label_column_of
+from hf_margctrl.data.read.label_tables import label_tables_in
+from hf_margctrl.data.read.levels import read_levels
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.table_files import read_files
 from hf_margctrl.data.read.tables import is_table
-from hf_margctrl.data.values import value_keys
 from hf_margctrl.errors import InputError
 
 METADATA_NAMES = ("metadata", "labels")
 FILES_SAMPLED = 5000
-LAYOUTS = "Sort the files into one folder for each class, or add a metadata.csv with file_name and label columns."
 
 
 def read_folder(root: Path, options: Options) -> Source:
@@ -39,44 +39,50 @@ def read_folder(root: Path, options: Options) -> Source:
     metadata = {split: [path] for split, folder in folders.items() if (path := _metadata_file(folder))}
     if not metadata and (tables := _split_tables(root, suffixes)):
         return read_files(tables, name, options)
+    paths = {split: _files(folder, suffixes) for split, folder in folders.items() if split not in metadata}
+    if not metadata and options.needs_labels:
+        if at_root := label_tables_in(root, suffixes, sum(map(len, paths.values())), options):
+            metadata, paths = at_root, {}
+        for split in (split for split in paths if split != UNSPLIT):
+            if found := label_tables_in(folders[split], suffixes, len(paths[split]), options):
+                metadata[split], paths[split] = [path for own in found.values() for path in own], []
+    paths = {split: own for split, own in paths.items() if own}
+    if not (metadata or paths):
+        raise InputError(f"The folder {root} holds no {kind}s, and no table named after a split. {LAYOUTS}")
 
     source = read_files(metadata, name, options)
-    source.tables = {split: _completed_from_paths(table, split, options) for split, table in source.tables.items()}
-    for split, folder in folders.items():
-        if split not in metadata and len(table := _class_folders(folder, suffixes, kind)):
-            if metadata:  # a split of class folders takes the column names of those that have a metadata file
-                model = next(iter(source.tables.values()))
-                label = _label_column(model, next(iter(options.label_columns), None)) or "label"
-                table = table.rename_columns([options.find_inputs(model)[1][0], label])
-            source.tables[split], source.folders[split] = table, folder
-    if not source.tables:
-        raise InputError(f"The folder {root} holds no {kind}s, and no table named after a split. {LAYOUTS}")
-    if not metadata:
+    for split in metadata:
+        complete_from_paths(source, split, options)
+    if metadata:
+        tables_read = sorted({path.name for own in metadata.values() for path in own})
+        source.notes.append(f"The rows are those of {listing(tables_read)}.")
+    else:
         source.kind, source.input_columns = kind, [kind]
-        if options.needs_labels:
-            _label_by_folder(source, root, kind)
-        else:
-            source.tables = {split: table.select([kind]) for split, table in source.tables.items()}
+    for split, own in paths.items():
+        table = pa.table({kind: _as_column(own, folders[split])})
+        if metadata:  # a split of class folders takes the column names of those that have a metadata file
+            model, labels = next(iter(source.tables.values())), read_levels(own, options).labels or [""] * len(own)
+            names = [options.find_inputs(model, source=source)[1][0], label_column_of(model, options) or "label"]
+            table = pa.table([table[kind], pa.array(labels)], names)
+        source.tables[split], source.folders[split] = table, folders[split]
+    if options.needs_labels and not metadata:
+        label_by_folder(source, paths, root, options)
     return source
 
 
 def _modality_of_files(root: Path) -> Modality:
     """The commonest kind among the first files, since sounds may come with a cover, and images with a stray clip."""
     kinds = {suffix: modality for modality in MODALITIES.values() for suffix in modality.suffixes}
-    names = (name for _, _, names in os.walk(root) for name in names if not _is_hidden(name))
+    names = (name for _, _, names in os.walk(root) for name in names if not is_hidden(name))
     found = Counter(filter(None, (kinds.get(Path(name).suffix.lower()) for name in islice(names, FILES_SAMPLED))))
     return max(found, key=found.__getitem__, default=MODALITIES["image"])
 
 
 def _entries(folder: Path) -> list[Path]:
     try:
-        return sorted(path for path in folder.iterdir() if not _is_hidden(path.name))
+        return sorted(path for path in folder.iterdir() if not is_hidden(path.name))
     except OSError as error:
         raise InputError(f"Cannot list the folder {folder}: {error.strerror}. Check its permissions.") from error
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 
 def _metadata_file(folder: Path) -> Path | None:
@@ -109,8 +115,8 @@ def _split_tables(root: Path, suffixes: tuple[str, ...]) -> dict[str, list[Path]
     tables = [path for path in [*_entries(root), *sorted(root.glob("data/[!.]*"))] if is_table(path)]
     found = defaultdict(list)
     for path in tables:
-        if len(splits := {standard_split(word) for word in re.split(r"[\W_]+", path.name)} - {None}) == 1:
-            found[str(splits.pop())].append(path)
+        if split := split_in_name(path.name):
+            found[split].append(path)
     for split, paths in found.items():
         if len({re.sub(r"\d+", "", path.name) for path in paths}) > 1:
             raise InputError(
@@ -127,57 +133,16 @@ def _files(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
     found, visited = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = Path(parent).resolve()
-        folders[:] = [] if real in visited else sorted(name for name in folders if not _is_hidden(name))
+        folders[:] = [] if real in visited else sorted(name for name in folders if not is_hidden(name))
         if real not in visited:
             prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-            found += [prefix + name for name in names if name.lower().endswith(suffixes) and not _is_hidden(name)]
+            found += [prefix + name for name in names if name.lower().endswith(suffixes) and not is_hidden(name)]
         visited.add(real)
     return sorted(found)
 
 
-def _class_folders(folder: Path, suffixes: tuple[str, ...], kind: str) -> pa.Table:
-    paths = _files(folder, suffixes)
+def _as_column(paths: list[str], folder: Path) -> pa.Array:
     try:
-        return pa.table({kind: paths, "label": [path.partition("/")[0] if "/" in path else "" for path in paths]})
+        return pa.array(paths, pa.string())
     except UnicodeEncodeError as error:
         raise InputError(f"The name {error.object!a} in {folder} is not valid UTF-8. Rename that file.") from error
-
-
-def _label_by_folder(source: Source, root: Path, kind: str) -> None:
-    classes = [set(table["label"].unique().to_pylist()) - {""} for table in source.tables.values()]
-    if not any(classes):
-        raise InputError(f"The {kind}s in {root} have no labels. {LAYOUTS}")
-    source.label_column = "label"
-    # Sibling folders are different classes, even `a` and `A`, which a table's cells would not be.
-    names = sorted(set().union(*classes))
-    is_literal = any(len(set(value_keys(siblings)) - {None}) < len(siblings) for siblings in classes)
-    if is_literal:
-        source.value_names["label"] = [unicodedata.normalize("NFC", name) for name in names]
-    for split, table in source.tables.items():
-        ids = table[kind] if split == UNSPLIT else pc.binary_join_element_wise(split, table[kind], "/")
-        labels = pc.index_in(table["label"], pa.array(names)) if is_literal else table["label"]
-        source.tables[split] = pa.table({kind: table[kind], "label": labels, "row_id": ids})
-
-
-def _label_column(table: pa.Table, wanted: str | None) -> str | None:
-    usual = [wanted] if wanted else [*LABEL_COLUMNS, *MORE_LABEL_COLUMNS]
-    return next((found for name in usual if (found := match_column(table.column_names, name))), None)
-
-
-def _completed_from_paths(table: pa.Table, split: str, options: Options) -> pa.Table:
-    """A metadata file may leave the splits and the classes to the folders that its paths go through."""
-    needs_label = options.needs_labels and not options.label_columns and _label_column(table, None) is None
-    needs_split = split == UNSPLIT and options.split_column is None and find_split_column(table, None) is None
-    if not (needs_label or needs_split):
-        return table
-    kind, (column, *_) = options.find_inputs(table)
-    if not MODALITIES[kind].suffixes or table[column].type != pa.string():
-        return table
-    folders = [re.split(r"[\\/]+", (path or "").strip().lstrip("./\\"))[:-1] for path in table[column].to_pylist()]
-    if all(parts and standard_split(parts[0]) for parts in folders):
-        if needs_split:
-            table = table.append_column("split", pa.array([parts[0] for parts in folders]))
-        folders = [parts[1:] for parts in folders]
-    if needs_label and all(folders) and len({parts[-1] for parts in folders}) > 1:
-        table = table.append_column("label", pa.array([parts[-1] for parts in folders]))
-    return table

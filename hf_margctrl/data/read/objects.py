@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from PIL import Image
+from PIL import Image, ImageOps
 
 from hf_margctrl.data.modalities import Modality
 from hf_margctrl.data.modalities.decoding import upright_rgb
+from hf_margctrl.data.modalities.deep_pixels import is_deep_grey
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
 from hf_margctrl.data.prepare.splits import with_standard_names
 from hf_margctrl.data.read.source import UNSPLIT, Source
@@ -109,7 +110,8 @@ def _is_missing(cell: Any) -> bool:
 
 def _is_image(cell: Any) -> bool:
     if isinstance(cell, np.ndarray):
-        return cell.dtype == np.uint8 and (cell.ndim == 2 or cell.shape[2:] in ((3,), (4,)))
+        is_grey = cell.ndim == 2 and cell.dtype in (np.uint8, np.uint16)
+        return is_grey or (cell.dtype == np.uint8 and cell.shape[2:] in ((3,), (4,)))
     return isinstance(cell, Image.Image) or (isinstance(cell, dict) and cell.keys() == {"bytes", "path"})
 
 
@@ -121,7 +123,10 @@ def _image_cell(cell: Any, name: str, row: int) -> dict[str, Any] | None:
     file = io.BytesIO()
     try:
         image = cell.copy() if isinstance(cell, Image.Image) else Image.fromarray(cell)
-        upright_rgb(image).save(file, "PNG", compress_level=1)
+        if is_deep_grey(image):  # it is scaled later, with all the others
+            ImageOps.exif_transpose(image).save(file, "TIFF")
+        else:
+            upright_rgb(image).save(file, "PNG", compress_level=1)
     except (OSError, ValueError, AssertionError) as error:
         raise InputError(
             f"Cannot read the image in data row {row + 1} of {name!r} ({error or 'its file is closed'}). Give its path."

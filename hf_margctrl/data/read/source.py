@@ -25,6 +25,7 @@ class Source:
     kind: str | None = None
     input_columns: list[str] = field(default_factory=list)  # given together with `kind`
     label_column: str | None = None
+    labels_from: str | None = None  # for people, where that column is none of the user's
     split_column: str | None = None
     id_column: str | None = None
     group_columns: list[str] = field(default_factory=list)

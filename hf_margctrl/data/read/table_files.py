@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
+from hf_margctrl.data.columns import are_nameless, listing
 from hf_margctrl.data.options import Options
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.read.stacking import stack
 from hf_margctrl.data.read.tables import table_suffix
+from hf_margctrl.data.read.tables.layout import count_usual_names
+from hf_margctrl.data.read.tables.parquet import refuse_parquet_bomb
 from hf_margctrl.errors import InputError
 
 LARGEST_PARQUET_IN_MEMORY = 200_000_000
@@ -17,8 +21,24 @@ LARGEST_PARQUET_IN_MEMORY = 200_000_000
 
 def read_files(files: Mapping[str, Sequence[Path]], name: str, options: Options) -> Source:
     source = Source(tables={}, name=name)
+    read = {split: _read_all(paths, options) for split, paths in files.items()}
+    tables = [part for parts in read.values() for part in parts]
+    if any(are_nameless(part.column_names) for part in tables):
+        if not any(
+            count_usual_names(part.column_names) for part in tables
+        ):  # a short file may not show that it has none
+            read |= {
+                split: _read_all(files[split], replace(options, header_row=0))
+                for split, parts in read.items()
+                if not all(are_nameless(part.column_names) for part in parts)
+            }
+        bare = [files[split][0].name for split, parts in read.items() if are_nameless(parts[0].column_names)]
+        source.notes.append(
+            f"The first row of {listing(bare)} is read as data, and the columns are numbered. If it names them, pass "
+            "--header_row 1."
+        )
     for split, paths in files.items():
-        parts = _read_all(paths, options)
+        parts = read[split]
         source.tables[split], source.folders[split] = stack(parts), paths[0].parent
         of_cells, of_lists = _class_names(parts[0].schema)
         source.value_names, source.list_names = source.value_names | of_cells, source.list_names | of_lists
@@ -43,6 +63,8 @@ def _read_all(paths: Sequence[Path], options: Options) -> list[pa.Table]:
     parquet = [path for path in paths if table_suffix(path) == ".parquet" and path.is_file()]
     if len(parquet) < len(paths) or sum(path.stat().st_size for path in parquet) <= LARGEST_PARQUET_IN_MEMORY:
         return [options.read_table(path) for path in paths]
+    for path in paths:
+        refuse_parquet_bomb(path)
     import datasets
 
     try:  # `datasets` converts them once to Arrow files, which are mapped and not read

@@ -1,14 +1,13 @@
 """One table file in, Arrow out, with each cell as the user typed it. Imports neither torch nor datasets."""
 
 from pathlib import Path
-from typing import IO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hf_margctrl.data.read.tables.delimited import read_delimited
-from hf_margctrl.data.read.tables.encoding import refuse_bomb, utf8_content
-from hf_margctrl.data.read.tables.layout import column_names, refuse_long_cells
+from hf_margctrl.data.read.tables.encoding import utf8_content
+from hf_margctrl.data.read.tables.layout import refuse_long_cells
+from hf_margctrl.data.read.tables.parquet import read_parquet
 from hf_margctrl.data.read.tables.records import read_records
 from hf_margctrl.errors import DataTooLarge, InputError
 
@@ -63,7 +62,7 @@ def _read(
         if suffix in OTHER_SUFFIXES or signature == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{path} is in a format that is not read, or has a password. Save it as {FORMATS}.")
         if suffix == ".parquet":
-            return _read_parquet(file, path)
+            return read_parquet(path)
         if suffix in (".xlsx", ".xlsm") or signature == b"PK\x03\x04":
             from hf_margctrl.data.read.tables.workbook import read_workbook
 
@@ -72,18 +71,3 @@ def _read(
     if suffix in JSON_SUFFIXES or content.startswith((b'{"', b"[{")):
         return read_records(content, path)
     return read_delimited(content, path, delimiter, header_row, usual="\t" if suffix in (".tsv", ".tab") else ",")
-
-
-def _read_parquet(file: IO[bytes], path: Path) -> pa.Table:
-    try:
-        parquet = pq.ParquetFile(file)
-        row_groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-        refuse_bomb(sum(group.total_byte_size for group in row_groups), path.stat().st_size, path)
-        table = parquet.read(use_threads=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise InputError(f"{path} is not a whole Parquet file ({error}). Export it again.") from error
-    plain = [
-        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-        for column in table.columns
-    ]
-    return pa.Table.from_arrays(plain, names=column_names(table.column_names), metadata=table.schema.metadata)

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from hf_margctrl.data.columns import are_nameless
 from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_LINE_BYTES
 from hf_margctrl.data.read.tables import layout
 from hf_margctrl.errors import InputError
@@ -31,17 +32,18 @@ def read_delimited(content: bytes, path: Path, delimiter: str | None, header_row
     # Tab-separated corpora quote nothing, and a quote that opens one text may close another far below.
     quoting = is_regular or delimiter != "\t" or not _has_even_lines(content)
 
-    sample = _sample(content, delimiter, quoting, layout.SAMPLE_ROWS + (header_row or 0))
+    sample = _sample(content, delimiter, quoting, layout.SAMPLE_ROWS + max(header_row or 0, 0))
     layout.refuse_too_wide(max((len(row) for row, _ in sample), default=0), path)
-    index = layout.header_index([row for row, _ in sample], header_row, path)
-    header, start = sample[index]
+    header, index = layout.find_header([row for row, _ in sample], header_row, path)
+    start = sample[index - 1][1] if index else 0
     if any(len(name) > MOST_CELL_BYTES for name in header):
-        raise layout.long_cell(f"Row {index + 1} of {path}")
-    is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:] if name)
+        raise layout.long_cell(f"Row {index} of {path}")
+    top = sample[index][0] if are_nameless(header) and index < len(sample) else header
+    is_spaced = len(top) > 1 and all(cell.startswith(" ") for cell in top[1:] if cell)
     columns = _parse_with_arrow(content, start, delimiter, len(header)) if is_regular and not is_spaced else None
     if columns is None:
         rows = (row for row, _ in _scan(content, delimiter, start, quoting=quoting, is_spaced=is_spaced))
-        columns = layout.columns_of(_of_header_width(rows, header, index + 2, path, delimiter), len(header))
+        columns = layout.columns_of(_of_header_width(rows, header, index + 1, path, delimiter), len(header))
     return layout.data_table(header, columns, path)
 
 
@@ -71,6 +73,8 @@ def _delimiter(content: bytes, path: Path, usual: str) -> str:
         widths = Counter(len(row) for row in rows if len(row) > 1 or row[0].strip())
         width, count = max(((w, n) for w, n in widths.items() if w > 1), key=lambda item: item[::-1], default=(1, 0))
         scores[delimiter] = (count / max(widths.total(), 1), width)
+    if scores["\t"][0] == 1 and (usual == "\t" or scores["\t"] not in (scores[own] for own in ",;|")):
+        return "\t"  # with no header, texts that are all alike may split as evenly at their commas
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and scores[best[0]][1] > 1:
         raise InputError(

@@ -39,11 +39,15 @@ def utf8_content(file: BufferedReader, path: Path, encoding: str | None) -> byte
     return content
 
 
-def refuse_bomb(unpacked_bytes: int, packed_bytes: int, path: Path) -> None:
-    if unpacked_bytes > max(FREELY_UNPACKED_BYTES, MOST_EXPANSION * packed_bytes):
+def most_unpacked_bytes(packed_bytes: int) -> int:
+    return max(FREELY_UNPACKED_BYTES, MOST_EXPANSION * packed_bytes)
+
+
+def refuse_bomb(unpacked_bytes: int, packed_bytes: int, path: Path, cure: str = "save it as plain CSV") -> None:
+    if unpacked_bytes > most_unpacked_bytes(packed_bytes):
         raise InputError(
-            f"{path} unpacks to over {MOST_EXPANSION} times its size, which is the limit. If it is a real table, save "
-            "it as CSV or Parquet without compression."
+            f"{path} unpacks to over {MOST_EXPANSION} times its size, which is the limit. If it is a real table, "
+            f"{cure}."
         )
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import LABEL_COLUMNS, column_key
+from hf_margctrl.data.columns import LABEL_COLUMNS, are_nameless, column_key
 from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS
+from hf_margctrl.data.read.tables.headerless import is_data
 from hf_margctrl.data.values import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, NUMBER, TRUTH, is_text
 from hf_margctrl.errors import InputError
 
@@ -28,12 +29,24 @@ UNIT = re.compile(r"\(.{1,12}\)|\[.{1,12}\]")
 Row = Sequence[str]
 
 
-def header_index(sample: Sequence[Row], header_row: int | None, path: Path) -> int:
-    """Which of a file's first rows holds the column names."""
+def find_header(sample: Sequence[Row], header_row: int | None, path: Path) -> tuple[Row, int]:
+    """The column names, and which of a file's first rows is the first below them. Without any, they are numbered."""
+    index = _first_row_of_table(sample, header_row or None, path)
+    first, below = sample[index], sample[index + 1 :]
+    is_set_off = bool(below) and not "".join(below[0]).strip()
+    if header_row == 0 or (
+        header_row is None and not (count_usual_names(first) or is_set_off) and is_data(first, below)
+    ):
+        width = max(position for row in sample[index:] for position, cell in enumerate(row, 1) if cell.strip())
+        return column_names([""] * min(width, len(first))), index
+    return first, index + 1
+
+
+def _first_row_of_table(sample: Sequence[Row], header_row: int | None, path: Path) -> int:
     filled = [{position for position, cell in enumerate(row) if cell.strip()} for row in sample]
     if header_row is not None:
         if not (1 <= header_row <= len(sample) and filled[header_row - 1]):
-            raise InputError(f"Row {header_row} of {path} is empty. Give --header_row the row of column names.")
+            raise InputError(f"Row {header_row} of {path} is empty. Give --header_row the row of column names, or 0.")
         return header_row - 1
     rows = [index for index, cells in enumerate(filled) if cells]
     if not rows:
@@ -120,11 +133,11 @@ def data_table(header: Row, columns: Sequence[pa.ChunkedArray], path: Path) -> p
     table = table.select(
         [index for index, name in enumerate(header) if name.strip() or pc.any(has_value[index]).as_py()]
     )
-    is_data = pc.and_(reduce(pc.or_, has_value), reduce(pc.or_, differs))
-    table = table if pc.all(is_data).as_py() else table.filter(is_data)
+    is_kept = pc.and_(reduce(pc.or_, has_value), reduce(pc.or_, differs))
+    table = table if pc.all(is_kept).as_py() else table.filter(is_kept)
     if table.num_rows <= 3 or table.num_columns == 1:  # in a lone column of texts, any text may come first or last
         return table
-    if _starts_with_units(table):
+    if not are_nameless(table.column_names) and _starts_with_units(table):
         logger.info("The row under the header of %s holds units, and is left out.", path.name)
         table = table.slice(1)
     if table.num_rows > 3 and _ends_with_totals(table):

@@ -25,14 +25,14 @@ def read_workbook(file: IO[bytes], path: Path, sheet_name: str | None, header_ro
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             sheet = _sheet(openpyxl.load_workbook(file, read_only=True, data_only=True), path, sheet_name)
             sample = list(islice(_rows(sheet), layout.SAMPLE_ROWS + max(header_row or 0, 0)))
-            index = layout.header_index(sample, header_row, path)
-            width = max(map(len, sample[index:]))
-            columns = layout.columns_of(filter(None, islice(_rows(sheet, width), index + 1, None)), width)
+            header, index = layout.find_header(sample, header_row, path)
+            width = max(map(len, [header, *sample[index:]]))
+            columns = layout.columns_of(filter(None, islice(_rows(sheet, width), index, None)), width)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # a damaged workbook fails in zipfile, the XML parser or openpyxl, each in its own way
         raise InputError(f"{path} is not a whole XLSX workbook ({error}). Save it again as XLSX or CSV.") from error
-    return layout.data_table(sample[index], columns, path)
+    return layout.data_table(header, columns, path)
 
 
 def _sheet(workbook: Any, path: Path, wanted: str | None) -> Any:
