@@ -11,6 +11,20 @@ def file_if_present(name: str, file: str, revision: str | None) -> str | None:
     return cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False)
 
 
+def drop_stored_implementations(config: Any) -> None:
+    """A config.json may name a kernel on the Hub, or flash attention, for which one is fetched in its place."""
+    if config._attn_implementation not in (None, "eager", "sdpa"):
+        config._attn_implementation = None
+    if config._experts_implementation not in (None, "eager", "batched_mm", "grouped_mm"):
+        config._experts_implementation = None
+
+
+def forget_adapter(merged_model: Any) -> None:
+    """Or transformers would go on saving only the adapter, which is no longer there."""
+    vars(merged_model).pop("peft_config", None)
+    merged_model._hf_peft_config_loaded = False
+
+
 def fingerprint_of(dataset: Any) -> str:
     """The hash that `datasets` keeps of a `Dataset`'s source and transforms."""
     return dataset._fingerprint

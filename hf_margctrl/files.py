@@ -5,7 +5,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,17 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def give_usual_permissions(folder: Path) -> None:
+    """safetensors writes weights for their owner alone. They get what any new file in the folder would."""
+    sample = folder / f".{uuid.uuid4().hex}"
+    sample.touch()
+    mode = sample.stat().st_mode
+    sample.unlink()
+    for path in folder.rglob("*.safetensors"):
+        with suppress(OSError):  # some file systems have no permissions
+            path.chmod(mode)
 
 
 def cache_folder() -> Path:

@@ -22,6 +22,7 @@ from hf_margctrl.models.heads import ONE_CLASS, THRESHOLDS, class_names_of, has_
 from hf_margctrl.models.inference import best_device, head_reads_features, logits_from, predict_features, predict_logits
 from hf_margctrl.models.loading import load_model, load_processor
 from hf_margctrl.models.networks import networks_of
+from hf_margctrl.models.padding import fit_padding
 from hf_margctrl.models.pretrained import kind_of
 from hf_margctrl.results.stored import RESULTS_FILE
 
@@ -43,11 +44,13 @@ class Network:
             network, processor = copy_of_given(model, processor, trust_remote_code)
             if network.base_model is network and not networks_of(network.config):
                 raise InputError(f"{type(network).__name__} has no head. Give a trained classifier, or use `train`.")
+            fit_padding(network.cpu(), processor)
             return cls(network.to(best_device()), processor, name_of(network), None, max_length)
         folder = Path(model).expanduser()
         source = str(folder if folder.exists() else model)
         network = load_model(source, trust_remote_code=trust_remote_code)
         processor = copy.deepcopy(processor) or load_processor(source, network, trust_remote_code=trust_remote_code)
+        fit_padding(network, processor)
         name, hub_id = (folder.resolve().name, None) if folder.exists() else (source, source)
         return cls(network.to(best_device()), processor, name, hub_id, max_length or _trained_length(source))
 

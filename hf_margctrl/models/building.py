@@ -10,8 +10,10 @@ from torch import nn
 
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
+from hf_margctrl.models.adapters import is_adapter, train_adapter_alone
 from hf_margctrl.models.heads import ONE_CLASS, SEVERAL_LABELS, find_head, head_name
 from hf_margctrl.models.networks import NETWORKS, Network, label_maps, networks_of
+from hf_margctrl.models.padding import fit_padding
 from hf_margctrl.models.pretrained import kind_of, read_classifier, read_config, read_processor
 
 HEAD_SCALE = 0.01
@@ -56,6 +58,7 @@ class Blueprint:
             head.weight.normal_(std=HEAD_SCALE)
             if head.bias is not None:
                 head.bias.zero_()
+        fit_padding(model, self.processor)
         fresh = {name.rpartition(".")[0] for name in fresh_weights} | {head_name(model)}
         # A loose weight, such as the mix of a speech model's layers, must not make its whole parent count as new.
         return model, sorted(name for name in fresh if not list(model.get_submodule(name).children()))
@@ -78,7 +81,9 @@ class GivenClassifier(Blueprint):
 
     def build(self) -> tuple[nn.Module, list[str]]:
         model = copy.deepcopy(self.model)
-        if self.pretrained:
+        if is_adapter(model):  # it could not be merged, so only what it saves may change
+            train_adapter_alone(model)
+        elif self.pretrained:
             model.requires_grad_(True)  # merging an adapter leaves every weight frozen
         return model, [head_name(model)]
 

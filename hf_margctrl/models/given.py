@@ -12,6 +12,8 @@ from transformers import Pipeline
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import scratch_folder
+from hf_margctrl.models.adapters import merged
+from hf_margctrl.models.kernels import drop_kernels
 from hf_margctrl.models.loading import load_processor
 from hf_margctrl.models.pretrained import kind_of
 from hf_margctrl.models.saving import save_classifier
@@ -22,7 +24,8 @@ def copy_of_given(model: Any, processor: Any, trust_remote_code: bool = False) -
     if isinstance(model, Pipeline):
         model, processor = model.model, processor or model.tokenizer or model.image_processor or model.feature_extractor
     model = copy.deepcopy(model)
-    model = (model.merge_and_unload() if hasattr(model, "merge_and_unload") else model).float().eval()
+    drop_kernels(model)
+    model = merged(model).float().eval()
     modality = MODALITIES[kind_of(model.config)]
     if processor is not None:
         return model, copy.deepcopy(processor)

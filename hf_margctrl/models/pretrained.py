@@ -10,8 +10,10 @@ import transformers
 from huggingface_hub import errors as hub_errors
 
 from hf_margctrl.data.modalities import MODALITIES
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import InputError, chain_of, hub_reason
+from hf_margctrl.models.kernels import kernel_options
 from hf_margctrl.models.networks import NETWORKS, networks_of
+from hf_margctrl.models.timm_configs import mend_timm_config
 
 SUGGESTED = [modality.default_model for modality in MODALITIES.values() if modality.auto_class]
 
@@ -25,13 +27,13 @@ def explaining_failure(name: str) -> Iterator[None]:
     except (OSError, ValueError) as error:
         if getattr(error, "errno", None):
             raise
-        raise InputError(f"Cannot load the model {name!r}: {_cause_and_cure(name, error)}") from error
+        raise InputError(
+            f"Cannot load the model {name!r}: {_cause_and_cure(name, error)}{hub_reason(error)}"
+        ) from error
 
 
 def _cause_and_cure(name: str, error: BaseException) -> str:
-    causes = [error]
-    while causes[-1].__cause__:
-        causes.append(causes[-1].__cause__)
+    causes = list(chain_of(error))
     statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
     text = str(error).strip()
     if any(isinstance(cause, hub_errors.GatedRepoError) for cause in causes):
@@ -39,7 +41,10 @@ def _cause_and_cure(name: str, error: BaseException) -> str:
     if "trust_remote_code" in text:
         return "it runs code from its repository. If you trust that code, pass --trust_remote_code."
     if "model.safetensors" in text:
-        return "it has no safetensors weights, and pickles are not loaded. Save it again with `save_pretrained`."
+        return (
+            "it has no safetensors weights, and pickles are not loaded. Save it again with `save_pretrained`, or with "
+            "timm's `save_for_hf(..., safe_serialization=True)`."
+        )
     if statuses & {401, 403, 404} or "Repo id must" in text or "not a valid model identifier" in text:
         return (
             "there is no such folder, and the Hub has no such model (for a private one, run `hf auth login`). Give a "
@@ -52,11 +57,17 @@ def _cause_and_cure(name: str, error: BaseException) -> str:
 
 def read_config(name: str, trust_remote_code: bool = False, **options: Any) -> Any:
     with explaining_failure(name):
-        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
+    if config.model_type == "timm_wrapper":
+        mend_timm_config(config)
+    return config
 
 
 def kind_of(config: Any) -> str:
     """The kind of input that a model with this config classifies."""
+    # Some architectures, such as Perceiver, have a classifier of each kind.
+    if any("ForImageClassification" in name for name in config.architectures or []):
+        return "image"
     usual = next((network.kind for network in networks_of(config)), "image")
     return next((kind for kind, modality in MODALITIES.items() if modality.is_read_by(config)), usual)
 
@@ -68,12 +79,12 @@ def read_classifier(name: str, config: Any, trust_remote_code: bool = False, **o
     with explaining_failure(name):
         model, report = model_class.from_pretrained(
             name,
-            config=config,
             dtype=torch.float32,
             use_safetensors=True,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
             trust_remote_code=trust_remote_code,
+            **kernel_options(config),
             **options,
         )
     fresh = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}

@@ -53,7 +53,8 @@ def conclude(
     changes = None
     if settings.heat_maps:
         changes = changes_of(trainer, prepared, scored.verdict) if search and scored.verdict else []
-    model = trainer.model if results["model"]["mode"] == "adapter" else fitted.whole_model()
+    keeps_lora = results["model"]["mode"] == "adapter" and prepared.mode == "lora"
+    model = trainer.model if keeps_lora else fitted.whole_model()
     _keep_thresholds(model.config, predictions["test"], results.get("label_map") or {})
     network = Network(model, prepared.blueprint.processor, results["model"]["name"], None, prepared.max_length)
     if discovers:

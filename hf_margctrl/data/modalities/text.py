@@ -10,6 +10,7 @@ import pyarrow as pa
 from hf_margctrl.data.columns import column_key, guess_column, match_column, only_input
 from hf_margctrl.data.modalities.base import Columns, Example, Folders, Modality
 from hf_margctrl.data.values import Column, as_text, filled_cells, is_blank, is_text
+from hf_margctrl.errors import InputError
 
 TEXT_COLUMNS = ("text", "sentence", "comment", "comment_text", "review", "content", "tweet", "message", "body")
 PAIR_COLUMNS = (
@@ -67,13 +68,16 @@ class Texts(Modality):
         from transformers import AutoTokenizer
 
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
+        # Where a model was saved without its tokenizer, transformers makes one that knows no words.
+        if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
+            raise InputError(f"{name!r} has no tokenizer. Save the model's own beside it, with `save_pretrained`.")
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         if 0 < (n_positions := getattr(config, "max_position_embeddings", 0)) < tokenizer.model_max_length:
             tokenizer.model_max_length = n_positions - 2  # RoBERTa and its kin reserve two
         return tokenizer
 
     def fit(self, config: Any, processor: Any, image_size: int | None) -> Any:
-        config.pad_token_id = processor.pad_token_id
+        config.get_text_config().pad_token_id = processor.pad_token_id
         return processor
 
     def limit_length(self, processor: Any, max_length: int | None) -> None:

@@ -1,5 +1,6 @@
 """Text as batches: tokenised once, and padded to the longest row of each batch."""
 
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -11,6 +12,28 @@ from hf_margctrl.data.batches import Inputs, Tensors
 from hf_margctrl.data.row_cache import content_key
 
 TOKENISED_AT_ONCE = 2048
+PADDING = "hf_margctrl_padding"  # the attribute under which a tokenizer carries its model's `Padding`
+
+
+@dataclass(frozen=True)
+class Padding:
+    token: int
+    side: str
+    is_exact: bool = True  # a padded row gets the logits that it would get alone
+    counted_token: int | None = None  # BART and T5 need as many of these in each row of a batch
+
+
+def padding_of(tokenizer: Any) -> Padding:
+    return vars(tokenizer).get(PADDING) or Padding(tokenizer.pad_token_id or 0, tokenizer.padding_side)
+
+
+def set_padding(tokenizer: Any, padding: Padding) -> None:
+    """As far as it can, the tokenizer itself pads so too, also once it is saved."""
+    vars(tokenizer)[PADDING] = padding
+    if padding.side != tokenizer.padding_side:
+        tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = padding.side
+    if padding.token != tokenizer.pad_token_id and padding.token in tokenizer.all_special_ids:
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(padding.token)
 
 
 class TextInputs(Inputs):
@@ -25,22 +48,41 @@ class TextInputs(Inputs):
         for batch in split.select_columns(columns).iter(TOKENISED_AT_ONCE):
             texts = [batch[column] for column in columns]
             encoded = tokenizer(*texts, truncation=True, max_length=max_length, return_attention_mask=False)
-            lengths += [len(tokens) for tokens in encoded["input_ids"]]
+            lengths += [len(tokens) or 1 for tokens in encoded["input_ids"]]
             for name, rows in encoded.items():
-                pieces.setdefault(name, []).append(np.fromiter(chain.from_iterable(rows), dtype=np.int32))
+                # A model needs a token to read, and GPT-2's tokenizer makes none of an empty text.
+                blank = [tokenizer.pad_token_id or 0] if name == "input_ids" else [0]
+                tokens = chain.from_iterable(row or blank for row in rows)
+                pieces.setdefault(name, []).append(np.fromiter(tokens, dtype=np.int32))
         self._tokens = {name: np.concatenate(arrays) for name, arrays in pieces.items()}
-        self._padding = {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id}
-        self._pads_left = tokenizer.padding_side == "left"
+        self._tokenizer = tokenizer  # its padding may be fitted later, when the model is built
         self.lengths = np.array(lengths)
         self._starts = np.cumsum(self.lengths) - self.lengths
 
+    @property
+    def is_changed_by_padding(self) -> bool:  # type: ignore[override]
+        padding = padding_of(self._tokenizer)
+        if padding.counted_token is None or not padding.is_exact or not self._tokens:
+            return not padding.is_exact
+        counts = np.add.reduceat(self._tokens["input_ids"] == padding.counted_token, self._starts)
+        return bool(np.ptp(counts))
+
     def fetch(self, positions: np.ndarray) -> Tensors:
+        return self.padded(positions, padding_of(self._tokenizer))
+
+    def padded(self, positions: np.ndarray, padding: Padding) -> Tensors:
         lengths = self.lengths[positions, None]
         width = int(lengths.max())
-        steps = np.arange(width) - (width - lengths if self._pads_left else 0)
+        steps = np.arange(width) - (width - lengths if padding.side == "left" else 0)
         real = (steps >= 0) & (steps < lengths)
         places = np.where(real, self._starts[positions, None] + steps, 0)
-        batch = {name: np.where(real, flat[places], self._padding.get(name, 0)) for name, flat in self._tokens.items()}
+        fillers = {"input_ids": padding.token, "token_type_ids": self._tokenizer.pad_token_type_id}
+        batch = {name: np.where(real, flat[places], fillers.get(name, 0)) for name, flat in self._tokens.items()}
+        if padding.counted_token is not None:
+            # Only in training, where a text that spells out `</s>` cannot have a batch to itself.
+            counted = batch["input_ids"] == padding.counted_token
+            surplus = counted & (counted[:, ::-1].cumsum(axis=1)[:, ::-1] > counted.sum(axis=1).min())
+            batch["input_ids"][surplus] = padding.token
         batch["attention_mask"] = real
         return {name: torch.from_numpy(values.astype(np.int64)) for name, values in batch.items()}
 
@@ -52,4 +94,4 @@ class TextInputs(Inputs):
 
     def recipe(self) -> Any:
         # The keys are of tokens, which already reflect the tokenizer and the truncation.
-        return list(self._tokens)
+        return [*self._tokens, *([] if padding_of(self._tokenizer).is_exact else ["unpadded"])]
