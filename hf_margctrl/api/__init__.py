@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hf_margctrl.api.results import AuditResult, RepairResult, Result, TrainResult, load_result
+from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import NewFolderIn
 from hf_margctrl.results.found import ShortcutLike
 
@@ -41,7 +42,8 @@ def audit(
     """
     from hf_margctrl.api.auditing import run_audit
 
-    return run_audit(model, processing_class, dataset, predictions, _folder(output_dir), _joined(shortcuts, flags))
+    with claimed(folder := _folder(output_dir)):
+        return run_audit(model, processing_class, dataset, predictions, folder, _joined(shortcuts, flags))
 
 
 def repair(

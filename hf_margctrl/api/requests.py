@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.cells import ANSWERS
+from hf_margctrl.results.claims import claimed, is_first_process
 from hf_margctrl.results.folder import NewFolderIn, refuse_finished
 from hf_margctrl.settings.keywords import settings_from
 from hf_margctrl.settings.repair import RepairSettings
@@ -52,30 +54,32 @@ def run_request(
         "output_dir": place if isinstance(place, Path) else None,
     }
     settings = settings_from(RepairSettings, flags) if made is RepairResult else settings_from(TrainSettings, flags)
-    _refuse_early(settings, model, place)
-    task = load_task(**settings.data_keywords(dataset=data))
-    _check_class_names(settings, task)
-    cues, honest = fitted_to(data_of_task(task), cues, honest, settings.concept_model)
-    is_typed = are_typed and is_name(model) and is_name(data)
-    objects = {"model": model, "processor": processor, "data": data}
-    request = Request(
-        settings=settings,
-        **objects,
-        task=task,
-        cues=cues,
-        honest=honest,
-        is_typed=is_typed,
-        started=started,
-        events_folder=lasting_events_folder(settings.command) if place is None else None,
-    )
+    with ExitStack() as held:
+        held.enter_context(claimed(place if isinstance(place, Path) and is_first_process() else None))
+        _refuse_early(settings, model, place)
+        task = load_task(**settings.data_keywords(dataset=data))
+        _check_class_names(settings, task)
+        cues, honest = fitted_to(data_of_task(task), cues, honest, settings.concept_model)
+        request = Request(
+            settings=settings,
+            model=model,
+            processor=processor,
+            data=data,
+            task=task,
+            cues=cues,
+            honest=honest,
+            is_typed=are_typed and is_name(model) and is_name(data),
+            started=started,
+            events_folder=lasting_events_folder(settings.command) if place is None else None,
+        )
 
-    from hf_margctrl.api.training import run_training
-    from hf_margctrl.hub.runs import push_run
+        from hf_margctrl.api.training import run_training
+        from hf_margctrl.hub.runs import push_run
 
-    with scratch_unless(place) as where:
-        folder, destination, classifier = run_training(request, where)
-    if destination:  # before a scratch folder is given up, so that a failed upload leaves the model on disk
-        push_run(folder, destination)
+        with scratch_unless(place) as where:
+            folder, destination, classifier = run_training(request, where, held)
+        if destination:  # before a scratch folder is given up, so that a failed upload leaves the model on disk
+            push_run(folder, destination)
     return made(folder, is_scratch=place is None, classifier=classifier)
 
 

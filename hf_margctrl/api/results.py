@@ -3,7 +3,6 @@
 import html
 import os
 import shutil
-import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,8 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hf_margctrl.api.objects import classifier_of
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import scratch_folder, write_json
+from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.records import Results, Shortcut, SplitScores, Verdict
+from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, read_predictions, read_results
 from hf_margctrl.settings.thresholds import ThresholdSettings
 
@@ -105,16 +106,12 @@ class Result:
         """Write the folder that the command would have written. `overwrite` replaces a run that is there."""
         target = RunFolder(Path(folder).expanduser(), {})
         if target.path.resolve() != self.folder.resolve():
-            target.refuse_if_taken(overwrite)
-            target.path.mkdir(parents=True, exist_ok=True)
-            # Copied first, so that a full disk costs an earlier run nothing.
-            with tempfile.TemporaryDirectory(dir=target.path, prefix=".saving-") as draft:
-                copies = [Path(shutil.copy(self.folder / name, draft)) for name in self._files()]
-                target.remove_replaced_run()
-                for copy in copies:
-                    copy.replace(target.path / copy.name)
+            with claimed(target.path):
+                target.refuse_if_taken(overwrite)
+                with replacing_run(target.path) as draft:
+                    self._copy_into(draft, target.path)
+                target.finish(keep_checkpoints=True)  # or a stopped run's command would go on, and replace this one
             self.record.point_specs_at(target.path)
-            write_json(target.path / RESULTS_FILE, self.record)
             self.folder = target.path
         return target.path
 
@@ -126,9 +123,21 @@ class Result:
         from hf_margctrl.hub.upload import Destination, open_repository
 
         own_files(self.folder, self.record)  # an incomplete run is refused before a repository is made for it
-        commit = push_run(self.folder, open_repository(Destination(repo_id, private, revision, token)))
+        with claimed(self.folder):
+            commit = push_run(self.folder, open_repository(Destination(repo_id, private, revision, token)))
         del self.record
         return str(commit.repo_url)
+
+    def _copy_into(self, draft: Path, target: Path) -> None:
+        for name in self._files():
+            shutil.copyfile(self.folder / name, draft / name)
+        record = read_results(self.folder)
+        # Marks that were filled in at the target are never replaced.
+        marks = record.verdict and Path(record.verdict.rows_to_mark or "").name
+        if marks and (self.folder / marks).is_file() and not (target / marks).exists():
+            shutil.copyfile(self.folder / marks, draft / marks)
+        record.point_specs_at(target)
+        write_json(draft / RESULTS_FILE, record)
 
     def _files(self) -> Sequence[str]:
         saved_groups = self.record.shortcuts and self.record.shortcuts.saved_groups

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from accelerate.utils import gather_object
+
 from hf_margctrl.api.objects import is_name
 from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import chosen_flags, command_line, data_digest, resolved_settings
@@ -16,6 +18,7 @@ from hf_margctrl.auditing.networks import Network
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.errors import InputError
 from hf_margctrl.hub.upload import Destination, open_repository, require_token
+from hf_margctrl.models.adapters import is_adapter
 from hf_margctrl.models.given import saved_copy
 from hf_margctrl.models.heads import SEVERAL_LABELS, find_head
 from hf_margctrl.report.terminal import printable
@@ -36,17 +39,21 @@ from hf_margctrl.training.presets import preset_for
 logger = logging.getLogger(__name__)
 
 
-def run_training(request: Request, place: Path | NewFolderIn) -> tuple[Path, Destination | None, Network | None]:
-    """The run's folder, where it is to be pushed, and in the main process its model."""
-    with ExitStack() as held:
-        backbone = request.model and str(request.model) if is_name(request.model) else None
-        if not is_name(request.model) and not isinstance(request.settings, RepairSettings):
-            backbone = held.enter_context(saved_copy(request.model, request.processor))
-        return _run(request, backbone, place)
+def run_training(
+    request: Request, place: Path | NewFolderIn, held: ExitStack
+) -> tuple[Path, Destination | None, Network | None]:
+    """The run's folder, where it is to be pushed, and in the main process its model.
+
+    `held` keeps what lasts until the run is pushed, such as the claim on a new folder.
+    """
+    backbone = request.model and str(request.model) if is_name(request.model) else None
+    if not is_name(request.model) and not isinstance(request.settings, RepairSettings):
+        backbone = held.enter_context(saved_copy(request.model, request.processor))
+    return _run(request, backbone, place, held)
 
 
 def _run(
-    request: Request, backbone: str | None, place: Path | NewFolderIn
+    request: Request, backbone: str | None, place: Path | NewFolderIn, held: ExitStack
 ) -> tuple[Path, Destination | None, Network | None]:
     settings, cues, honest = request.settings, request.cues, request.honest
     searches_itself = settings.choice.method.tunes_itself
@@ -65,7 +72,8 @@ def _run(
             "%s is a classifier, whose head and classes `train` replaces. To keep them, use `repair`.",
             printable(prepared.describe()["model"]["name"]),
         )
-    folder = _choose_folder(request, place, _identity(request, prepared, given, processes.num_processes))
+    identity = _identity(request, prepared, given, processes.num_processes)
+    folder = _choose_folder(request, place, identity, held if processes.is_main_process else None)
     prepared.go_on_as(folder.stored_ways or prepared.ways)
     preset = folder.stored_preset or preset_for(prepared, settings.choice, settings.hyperparameters)
     plan = plan_run(
@@ -99,8 +107,9 @@ def _run(
     if not processes.is_main_process:
         return folder.path, destination, None
 
+    saves_adapter = adapter_only or is_adapter(prepared.example_model)
     described = prepared.describe() | ({"label_map": match.pairs()} if match else {})
-    described["model"] |= {"replaced_head": bool(replaces_head)} | ({"mode": "adapter"} if adapter_only else {})
+    described["model"] |= {"replaced_head": bool(replaces_head)} | ({"mode": "adapter"} if saves_adapter else {})
     described |= {
         "settings": resolved_settings(settings, plan) | {"processes": processes.num_processes},
         "command": command_line(settings, given) if request.is_typed else None,
@@ -119,6 +128,11 @@ def _given_classifier(request: Request) -> tuple[Network, LabelMatch]:
     """Also puts the task's classes in the classifier's order."""
     settings = request.settings
     network = Network.load(request.model, request.processor, settings.max_length, settings.trust_remote_code)
+    if is_adapter(network.model) and settings.mode in ("lora", "layers"):
+        raise InputError(
+            f"{network.name!r} is an adapter that cannot be merged, so only it and its head can be trained. Leave out "
+            "--lora and --train_layers."
+        )
     match = match_labels(
         network.class_names(request.task), request.task.label_names, getattr(settings, "label_map", None)
     )
@@ -137,11 +151,15 @@ def _identity(request: Request, prepared: Prepared, given: Mapping[str, Any], n_
     return chosen_flags(request.settings, given) | {"data": data, "processes": n_processes}
 
 
-def _choose_folder(request: Request, place: Path | NewFolderIn, identity: dict[str, Any]) -> RunFolder:
+def _choose_folder(
+    request: Request, place: Path | NewFolderIn, identity: dict[str, Any], held: ExitStack | None
+) -> RunFolder:
+    """Only the main process has `held`. It picks a new folder for them all."""
     settings = request.settings
     if isinstance(place, NewFolderIn):
         method = settings.command if isinstance(settings, RepairSettings) else settings.choice.name
-        return RunFolder.unused(place.parent, f"{request.task.name}-{method}", identity)
+        chosen = held and RunFolder.unused(place.parent, f"{request.task.name}-{method}", identity, held)
+        return gather_object([chosen])[0]
     folder = RunFolder(place, identity)
     folder.refuse_if_taken(settings.overwrite_output_dir)
     return folder

@@ -11,9 +11,11 @@ from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.report.page import REPORT_FILE, write_report
 from hf_margctrl.report.terminal import print_comparison
+from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import ComparedRun, Results, SplitScores
-from hf_margctrl.results.stored import RESULTS_FILE, read_predictions, read_results, refuse_finished_run, write_results
+from hf_margctrl.results.replacing import replacing_run
+from hf_margctrl.results.stored import RESULTS_FILE, read_predictions, read_results, write_results
 from hf_margctrl.settings.compare import CompareSettings
 
 logger = logging.getLogger(__name__)
@@ -32,21 +34,24 @@ class StoredRun:
 
 def compare(settings: CompareSettings) -> None:
     folder = Path(settings.output_dir).expanduser()
-    if (folder / RESULTS_FILE).exists() and read_results(folder).get("kind") != "compare":
-        raise InputError(f"{folder} holds a run, whose results would be lost. Choose another --output_dir.")
-    refuse_finished_run(folder, overwrite=True)
+    with claimed(folder):
+        if (folder / RESULTS_FILE).exists() and read_results(folder).get("kind") != "compare":
+            raise InputError(f"{folder} holds a run, whose results would be lost. Choose another --output_dir.")
+        results, runs = _compared(settings)
+        with replacing_run(folder) as draft:
+            write_report(draft, results, {run.name: run.rows for run in runs})
+            write_results(draft, results)
+    print_comparison(results)
+    logger.info("Results are in %s and %s", folder / RESULTS_FILE, folder / REPORT_FILE)
+
+
+def _compared(settings: CompareSettings) -> tuple[Results, list[StoredRun]]:
     runs, remarks = _on_shared_rows([_read_run(name, settings.split) for name in settings.runs])
     runs, more = _in_shared_groups(runs)
     described = [_describe(run, runs[0]) for run in runs]
     warnings = [*remarks, *more, *_warnings(runs, described[0].scores)]
     results = Results.of({"kind": "compare", "reference": runs[0].name, "runs": described, "warnings": warnings})
-    try:
-        write_report(folder, results, {run.name: run.rows for run in runs})
-        write_results(folder, results)
-    except (PermissionError, NotADirectoryError) as error:
-        raise InputError(f"Cannot write to {folder} ({error.strerror}). Choose another --output_dir.") from error
-    print_comparison(results)
-    logger.info("Results are in %s and %s", folder / RESULTS_FILE, folder / REPORT_FILE)
+    return results, runs
 
 
 def _read_run(name: str, split: str | None) -> StoredRun:

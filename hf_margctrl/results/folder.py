@@ -4,14 +4,16 @@ import json
 import re
 import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import FolderInUse, InputError
 from hf_margctrl.files import write_json
-from hf_margctrl.results.stored import RESULTS_FILE, read_results, refuse_finished_run
+from hf_margctrl.results.claims import claimed, is_claim
+from hf_margctrl.results.stored import refuse_finished_run
 
 UNFINISHED_FILE = "unfinished_run.json"
 UNFINISHED_VERSION = 1
@@ -40,11 +42,11 @@ class RunFolder:
         self.path, self.identity = path, json.loads(json.dumps(identity, default=str))
 
     @classmethod
-    def unused(cls, parent: Path, name: str, identity: Mapping[str, Any]) -> "RunFolder":
-        """The first folder in `parent` that is new, or holds this same run unfinished."""
+    def unused(cls, parent: Path, name: str, identity: Mapping[str, Any], held: ExitStack) -> "RunFolder":
+        """The first folder in `parent` that is new, or holds this same run stopped. `held` keeps the claim on it."""
         stem = re.sub(r"[^\w+.-]+", "-", name)
         folders = (cls(Path(parent, stem if number == 1 else f"{stem}-{number}"), identity) for number in count(1))
-        return next(folder for folder in folders if folder.can_continue or not folder.path.exists())
+        return next(folder for folder in folders if folder._claim_if_unused(held))
 
     @property
     def can_continue(self) -> bool:
@@ -84,20 +86,19 @@ class RunFolder:
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise InputError(f"Cannot write to {self.path} ({error.strerror}). Choose another --output_dir.") from error
 
-    def remove_replaced_run(self) -> None:
-        """Called only once the new model is trained, so that a failed run costs the old one nothing."""
-        if (self.path / RESULTS_FILE).exists():
-            try:
-                names = read_results(self.path).get("files", [])
-            except InputError:
-                names = []
-            for name in [RESULTS_FILE, *names]:
-                (self.path / Path(name).name).unlink(missing_ok=True)
-
     def finish(self, keep_checkpoints: bool) -> None:
-        (self.path / UNFINISHED_FILE).unlink()
+        (self.path / UNFINISHED_FILE).unlink(missing_ok=True)
         if not keep_checkpoints:
             self._remove_work_in_progress()
+
+    def _claim_if_unused(self, held: ExitStack) -> bool:
+        if self.can_continue or not self.path.exists():
+            with suppress(FolderInUse), ExitStack() as claim:
+                claim.enter_context(claimed(self.path))
+                if self.can_continue or all(map(is_claim, self.path.iterdir())):  # another may have come first
+                    held.enter_context(claim.pop_all())
+                    return True
+        return False
 
     def _unfinished(self) -> dict[str, Any]:
         try:

@@ -17,6 +17,7 @@ from hf_margctrl.report.page.example import Change
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Results
+from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, write_predictions, write_results
 
 
@@ -31,20 +32,20 @@ def store_run(
     changes: Sequence[Change] | None,
 ) -> None:
     """With None for `changes`, the report has no heat maps at all."""
-    folder.remove_replaced_run()
-    files, example_of = save_classifier(network.model, network.processor, folder.path), examples_from(task)
-    files += [PREDICTIONS_FILE, CARD_FILE, RESULTS_FILE, REPORT_FILE]
-    # It is not among the run's files, so that it is never pushed, and no later run removes what was filled in.
-    if to_mark and results.verdict and not (folder.path / MARKS_FILE).exists():
-        write_rows_to_mark(folder.path / MARKS_FILE, task, to_mark)
-        results.verdict.rows_to_mark = MARKS_FILE
-    write_predictions(folder.path, predictions)
-    if results["history"]:
-        plot_curves(results, folder.path / CURVES_FILE)
-        files.append(CURVES_FILE)
-    results.files = files
-    results.point_specs_at(folder.path)
-    look_at = None if changes is None or task.is_multi_label else Looker(network, task, task.label_names)
-    write_report(folder.path, results, predictions, example_of, look_at, changes or ())
-    examples = choose_examples(results, predictions, example_of) if card_examples else None
-    write_results(folder.path, write_card(folder.path, results, examples))
+    with replacing_run(folder.path) as draft:
+        files, example_of = save_classifier(network.model, network.processor, draft), examples_from(task)
+        files += [PREDICTIONS_FILE, CARD_FILE, RESULTS_FILE, REPORT_FILE]
+        # It is not among the run's files, so that it is never pushed, and no later run removes what was filled in.
+        if to_mark and results.verdict and not (folder.path / MARKS_FILE).exists():
+            write_rows_to_mark(draft / MARKS_FILE, task, to_mark)
+            results.verdict.rows_to_mark = MARKS_FILE
+        write_predictions(draft, predictions)
+        if results["history"]:
+            plot_curves(results, draft / CURVES_FILE)
+            files.append(CURVES_FILE)
+        results.files = files
+        results.point_specs_at(folder.path)
+        look_at = None if changes is None or task.is_multi_label else Looker(network, task, task.label_names)
+        write_report(draft, results, predictions, example_of, look_at, changes or ())
+        examples = choose_examples(results, predictions, example_of) if card_examples else None
+        write_results(draft, write_card(draft, results, examples))

@@ -18,17 +18,20 @@ from hf_margctrl.commands.memory import keep_freed_memory
 from hf_margctrl.commands.sweep.runner import Runner
 from hf_margctrl.commands.sweep.space import Space, given_spaces, trial_parameters
 from hf_margctrl.commands.sweep.study import (
+    WORK_FOLDER,
     SharedStudy,
-    claim_folder,
+    claimed_for,
     open_storage,
     stored_ways,
     study_identity,
+    workers_lock,
 )
 from hf_margctrl.commands.sweep.trials import Record, Run, Trial, digest, shared_flags
 from hf_margctrl.commands.sweep.winners import Search
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.report.sweep_tables import print_sweep, write_tables
+from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import write_results
 from hf_margctrl.settings.sweep import SweepSettings
 from hf_margctrl.training.arguments import given_arguments, join_processes
@@ -61,9 +64,28 @@ def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float)
         prepared.go_on_as(ways)
         search = _plan_search(settings, prepared, given, spaces)
     identity = study_identity(settings, prepared, search.rules)
-    claim_folder(folder, identity, settings.overwrite_output_dir)
+    with claimed_for(folder, identity, settings.overwrite_output_dir):
+        results = _run_search(settings, prepared, search, given, identity, folder)
+        results["seconds"] = {"total": round(time.monotonic() - started, 2)}
+        with workers_lock(folder), replacing_run(folder) as draft:
+            write_tables(draft, results)
+            write_results(draft, results)
+    logger.info("Saved the tables, every trial and the winners' commands in %s\n", folder)
+    print_sweep(results)
+    if all(trial["state"] == "failed" for trial in results["trials"]):
+        raise InputError(f"Every trial failed. The first: {results['trials'][0]['error']}")
+
+
+def _run_search(
+    settings: SweepSettings,
+    prepared: Prepared,
+    search: Search,
+    given: Mapping[str, Any],
+    identity: Mapping[str, Any],
+    folder: Path,
+) -> dict[str, Any]:
     study = SharedStudy(open_storage(settings.storage, folder), digest(identity), search.rules)
-    runner = Runner(prepared, search.rules, folder / "work" / digest(identity), settings.patience)
+    runner = Runner(prepared, search.rules, folder / WORK_FOLDER / digest(identity), settings.patience)
 
     trainers = logging.getLogger("hf_margctrl.trainers")
     with ExitStack() as afterwards:
@@ -71,21 +93,14 @@ def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float)
         trainers.setLevel(logging.ERROR)  # their remarks suit a single run
         _finish("search", search.search_runs(), study, runner)
         _finish("winners", search.repeat_runs(study.records()), study, runner)
-    results = {
+    return {
         "kind": "sweep",
         **prepared.describe(),
         "settings": shared_flags(settings) | essential(given) | {key: getattr(settings, key) for key in RECORDED_FLAGS},
         "rules": sorted(search.rules, key=lambda rule: rule != "worst-group"),
         "reported_split": runner.reported_split,
         **search.describe(study.records()),
-        "seconds": {"total": round(time.monotonic() - started, 2)},
     }
-    write_tables(folder, results)
-    write_results(folder, results)
-    logger.info("Saved the tables, every trial and the winners' commands in %s\n", folder)
-    print_sweep(results)
-    if all(trial["state"] == "failed" for trial in results["trials"]):
-        raise InputError(f"Every trial failed. The first: {results['trials'][0]['error']}")
 
 
 def _plan_search(

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,10 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from hf_margctrl.api.record import PATH_FLAGS, data_digest
-from hf_margctrl.commands.sweep.trials import Record, Run, shared_flags
-from hf_margctrl.errors import InputError
+from hf_margctrl.commands.sweep.trials import Record, Run, digest, shared_flags
+from hf_margctrl.errors import FolderInUse, InputError
 from hf_margctrl.files import write_json
+from hf_margctrl.results.claims import claimed
 from hf_margctrl.settings.sweep import SweepSettings
 from hf_margctrl.settings.training import PLAN_FLAGS
 from hf_margctrl.training.preparation import Prepared
@@ -29,6 +30,7 @@ STUDY_FORMAT = 1
 FIRST_WAYS = {"pools_by_mean": False, "fits_head": False, "presets": 1}
 IDENTITY_FILE = "study.json"
 JOURNAL_FILE = "journal.log"
+WORK_FOLDER = "work"
 HEARTBEAT_SECONDS, SILENT_SECONDS_UNTIL_DEAD = 30, 300
 WORKER_PREFIX = "worker:"
 
@@ -59,8 +61,27 @@ def _stored_identity(folder: Path) -> Any:
         return None
 
 
-def claim_folder(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> None:
+@contextmanager
+def claimed_for(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> Iterator[None]:
     """A folder belongs to one dataset and model; the methods, trials and seeds may change."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(claimed(folder / WORK_FOLDER, team=digest(identity)))
+        except FolderInUse as error:
+            raise FolderInUse(
+                f"A sweep with other data or settings is writing to {folder}. Wait for it to end, or choose another "
+                "--output_dir."
+            ) from error
+        _record_identity(folder, identity, overwrite)
+        yield
+
+
+def workers_lock(folder: Path) -> FileLock:
+    """For what the workers of one sweep must do in turn."""
+    return FileLock(folder / f".{JOURNAL_FILE}.lock")
+
+
+def _record_identity(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> None:
     stored = _stored_identity(folder)
     if stored == identity:
         return
@@ -70,10 +91,7 @@ def claim_folder(folder: Path, identity: Mapping[str, Any], overwrite: bool) -> 
             f"{folder} holds a sweep that differs in: {', '.join(changed)}. Choose another --output_dir, or pass "
             "--overwrite_output_dir."
         )
-    try:
-        write_json(folder / IDENTITY_FILE, identity)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise InputError(f"Cannot write to {folder} ({error.strerror}). Choose another --output_dir.") from error
+    write_json(folder / IDENTITY_FILE, identity)
 
 
 def open_storage(url: str | None, folder: Path) -> Any:
@@ -84,7 +102,7 @@ def open_storage(url: str | None, folder: Path) -> Any:
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged. Delete it to start the sweep again.") from error
     try:
-        with FileLock(folder / f".{JOURNAL_FILE}.lock"):  # workers that start together would both create the tables
+        with workers_lock(folder):  # workers that start together would both create the tables
             return optuna.storages.RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
     except Exception as error:  # each database driver has its own; their messages may quote the password
         raise InputError(
@@ -97,7 +115,7 @@ class _JournalLock:
     """Unlike Optuna's own lock, this one dies with its process, and mends the line that a kill has cut short."""
 
     def __init__(self, journal: Path) -> None:
-        self.journal, self.lock = journal, FileLock(journal.with_name(f".{journal.name}.lock"))
+        self.journal, self.lock = journal, workers_lock(journal.parent)
 
     def acquire(self) -> bool:
         self.lock.acquire()
