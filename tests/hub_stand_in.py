@@ -71,9 +71,16 @@ class HubStandIn:
     def repo(self, repo_id: str, kind: str = "model") -> Repo:
         return self.repos[kind, repo_id]
 
-    def fail(self, how: int | Literal["drop"], on: str = "", times: float = float("inf")) -> None:
+    def fail(
+        self,
+        how: int | Literal["drop"],
+        on: str = "",
+        times: float = float("inf"),
+        reason: str = "Injected by the test",
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         """Answer with this status, or hang up, when "METHOD /path" contains `on`. `faults.clear()` ends it."""
-        self.faults.append({"how": how, "on": on, "times": times})
+        self.faults.append({"how": how, "on": on, "times": times, "reason": reason, "headers": dict(headers or {})})
 
     def reset(self) -> None:
         for record in (self.repos, self.requests, self.faults):
@@ -85,7 +92,11 @@ class HubStandIn:
         for fault in self.faults:
             if fault["times"] > 0 and fault["on"] in self.requests[-1]:
                 fault["times"] -= 1
-                return None if fault["how"] == "drop" else _error(fault["how"], "Injected by the test")
+                if fault["how"] == "drop":
+                    return None
+                refusal = _error(fault["how"], fault["reason"])
+                refusal.headers |= fault["headers"]
+                return refusal
         if url.path == "/api/validate-yaml":
             errors = [{"message": message} for message in metadata_errors(json.loads(body)["content"])]
             return Reply(400 if errors else 200, {"errors": errors, "warnings": []})

@@ -7,6 +7,7 @@ from typing import Any
 from huggingface_hub import RepoCard
 from yaml import YAMLError
 
+from hf_margctrl.data.benchmarks import BENCHMARKS
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.errors import InputError
 
@@ -22,7 +23,7 @@ METRIC_NAMES = {
 def card_metadata(results: Mapping[str, Any], model_name: str) -> dict[str, Any]:
     """The metadata of a trained model's card."""
     model, extra = results["model"], results.get("card", {})
-    base_model, dataset = _hub_id(model), _hub_id(results["dataset"])
+    base_model, dataset = _hub_id(model), _dataset_id(results["dataset"])
     tags = ["hf-margctrl", "shortcut-learning", results["method"], results.get("loss"), *extra.get("tags", [])]
     scores = index_results(results)
     metadata = {
@@ -43,8 +44,7 @@ def index_results(results: Mapping[str, Any]) -> list[dict[str, Any]]:
     """One `model-index` result for each split."""
     dataset = results["dataset"]
     name = " ".join((dataset["name"] or "unnamed").split())
-    # The Hub wants an id here. The prefix keeps a file called "imdb" from being linked to a dataset of that name.
-    identity = {"type": _hub_id(dataset) or "local-" + "-".join(re.findall(r"[A-Za-z0-9]+", name) or ["data"])[:80]}
+    identity = {"type": _dataset_id(dataset) or _local_id(name)}
     settings = results.get("settings") or {}
     for key, flag in (("config", "dataset_config"), ("revision", "revision")):
         if settings.get(flag):
@@ -64,6 +64,7 @@ def index_results(results: Mapping[str, Any]) -> list[dict[str, Any]]:
 def with_index_results(card_text: str, results: Mapping[str, Any], model_name: str) -> str:
     """The card with these scores in its `model-index`, in place of earlier ones of the same data and groups."""
     card = parse_card(card_text)
+    _correct_source(card, results["dataset"])
     index = card.data.get("model-index") or [{"name": model_name}]
     listed = index[0].setdefault("results", [])
     for new in index_results(results):
@@ -75,6 +76,25 @@ def with_index_results(card_text: str, results: Mapping[str, Any], model_name: s
         old["metrics"] = [metric for metric in old["metrics"] if _measure(metric) not in replaced] + new["metrics"]
     card.data["model-index"] = index
     return str(card)
+
+
+def with_true_dataset(card_text: str, dataset: Mapping[str, Any]) -> str:
+    """The card of a run by an earlier release, which may give a benchmark's scores as those of its source."""
+    if _dataset_id(dataset) == _hub_id(dataset) or not _correct_source(card := parse_card(card_text), dataset):
+        return card_text
+    if others := [name for name in card.data.pop("datasets", None) or [] if name != _hub_id(dataset)]:
+        card.data["datasets"] = others
+    return str(card)
+
+
+def _correct_source(card: RepoCard, dataset: Mapping[str, Any]) -> bool:
+    """Whether any of the card's scores had to be moved from a benchmark's source to the benchmark."""
+    scored = [result["dataset"] for model in card.data.get("model-index") or [] for result in model.get("results", [])]
+    source = _hub_id(dataset) if _dataset_id(dataset) is None else None
+    wrong = [own for own in scored if source and (own.get("type"), own.get("name")) == (source, dataset["name"])]
+    for own in wrong:
+        own["type"] = _local_id(dataset["name"])
+    return bool(wrong)
 
 
 def parse_card(card_text: str) -> RepoCard:
@@ -106,6 +126,17 @@ def _scored_data(result: Mapping[str, Any]) -> list[Any]:
 
 def _measure(metric: Mapping[str, Any]) -> tuple[str, str | None]:
     return metric["type"], metric.get("config")
+
+
+def _dataset_id(dataset: Mapping[str, Any]) -> str | None:
+    """Biased MNIST is read from MNIST, but its scores are not MNIST's."""
+    benchmark = BENCHMARKS.get(dataset.get("name") or "")
+    return None if benchmark and benchmark.is_derived else _hub_id(dataset)
+
+
+def _local_id(name: str) -> str:
+    """The Hub wants an id. The prefix keeps a file called "imdb" from being linked to a dataset of that name."""
+    return "local-" + "-".join(re.findall(r"[A-Za-z0-9]+", name) or ["data"])[:80]
 
 
 def _hub_id(described: Mapping[str, Any]) -> str | None:

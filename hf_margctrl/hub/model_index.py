@@ -1,6 +1,7 @@
 """Writing an audit's scores into an existing card, on disk or on the Hub."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from huggingface_hub import CommitInfo, HfApi
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import write_text
 from hf_margctrl.hub.cards import CARD_FILE
+from hf_margctrl.hub.limits import waiting_out_limits
 from hf_margctrl.hub.metadata import HUB_ID, parse_card, with_index_results
 from hf_margctrl.hub.upload import Destination, explaining_refusal, require_token, upload
 
@@ -43,13 +45,17 @@ def _local_card(location: str) -> Path | None:
 
 def _hub_card(destination: Destination) -> str:
     require_token(destination.token)
+    with explaining_refusal(destination.repo_id):
+        path = waiting_out_limits(partial(_download_card, destination))
+    return _text_of(path, destination.repo_id) if path else ""
+
+
+def _download_card(destination: Destination) -> Path | None:
     api, repo_id, revision = HfApi(token=destination.token), destination.repo_id, destination.revision
-    with explaining_refusal(repo_id):
-        api.auth_check(repo_id, write=True)
-        if CARD_FILE not in api.list_repo_files(repo_id, revision=revision):
-            return ""
-        path = Path(api.hf_hub_download(repo_id, CARD_FILE, revision=revision, force_download=True))
-    return _text_of(path, repo_id)
+    api.auth_check(repo_id, write=True)
+    if CARD_FILE not in api.list_repo_files(repo_id, revision=revision):
+        return None
+    return Path(api.hf_hub_download(repo_id, CARD_FILE, revision=revision, force_download=True))
 
 
 def _text_of(path: Path, location: str) -> str:

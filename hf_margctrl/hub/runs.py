@@ -10,8 +10,9 @@ from typing import Any
 from huggingface_hub import CommitInfo
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.files import write_json
+from hf_margctrl.files import write_json, write_text
 from hf_margctrl.hub.cards import CARD_FILE, render_card, write_card
+from hf_margctrl.hub.metadata import with_true_dataset
 from hf_margctrl.hub.privacy import publishable
 from hf_margctrl.hub.upload import Destination, upload
 from hf_margctrl.report.page import REPORT_FILE
@@ -39,7 +40,10 @@ def push_run(folder: Path, destination: Destination, message: str = "Upload the 
     results = read_results(folder)
     files = own_files(folder, results)
     card = folder / CARD_FILE
-    edited = card.is_file() and card.read_text(encoding="utf-8", errors="replace") != render_card(results)
+    stored = card.read_text(encoding="utf-8", errors="replace") if card.is_file() else None
+    edited = stored not in (None, render_card(results))
+    if stored and (corrected := with_true_dataset(stored, results["dataset"])) != stored:
+        write_text(card, corrected)
     results["hub"] = destination.record()
     write_json(folder / RESULTS_FILE, results)
     if not edited:

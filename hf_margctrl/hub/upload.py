@@ -4,14 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
 
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import InputError, chain_of, hub_reason
+from hf_margctrl.hub.limits import waiting_out_limits
 
 # An earlier push's files that would be loaded in place of the new ones.
 LOADED_FILES = re.compile(r"(adapter_)?(config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)")
+STORAGE_WORDS = re.compile("storage|quota", re.IGNORECASE)
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a write token from https://huggingface.co/settings/tokens."
 
 
@@ -38,33 +41,42 @@ def open_repository(destination: Destination) -> Destination:
     Returns the destination with its owner's name filled in.
     """
     require_token(destination.token)
-    api = HfApi(token=destination.token)
     with explaining_refusal(destination.repo_id):
-        repo_id = api.create_repo(destination.repo_id, private=destination.private, exist_ok=True).repo_id
-        # Creating a repository that exists succeeds with any token that can see it.
-        api.auth_check(repo_id, write=True)
-        if destination.private and not api.model_info(repo_id).private:
-            raise InputError(
-                f"{repo_id} exists and is public, but a private repository was asked for. Make it private in its "
-                "settings on the Hub, or choose another --hub_model_id."
-            )
-        if destination.revision not in (None, "main") and not str(destination.revision).startswith("refs/"):
-            api.create_branch(repo_id, branch=str(destination.revision), exist_ok=True)
+        return waiting_out_limits(partial(_open_repository, destination))
+
+
+def _open_repository(destination: Destination) -> Destination:
+    api = HfApi(token=destination.token)
+    repo_id = api.create_repo(destination.repo_id, private=destination.private, exist_ok=True).repo_id
+    # Creating a repository that exists succeeds with any token that can see it.
+    api.auth_check(repo_id, write=True)
+    if destination.private and not api.model_info(repo_id).private:
+        raise InputError(
+            f"{repo_id} exists and is public, but a private repository was asked for. Make it private in its "
+            "settings on the Hub, or choose another --hub_model_id."
+        )
+    if destination.revision not in (None, "main") and not str(destination.revision).startswith("refs/"):
+        api.create_branch(repo_id, branch=str(destination.revision), exist_ok=True)
     return replace(destination, repo_id=repo_id)
 
 
-def upload(destination: Destination, files: Mapping[str, Path | bytes], message: str) -> CommitInfo:
-    """Commit these files, by their names in the repository, all or none."""
-    api = HfApi(token=destination.token)
+def upload(destination: Destination, files: Mapping[str, Path | bytes], message: str, waits: bool = True) -> CommitInfo:
+    """Commit these files, by their names in the repository, all or none. If it `waits`, it outlasts a rate limit."""
+    commit = partial(_commit, destination, files, message)
     with explaining_refusal(destination.repo_id):
-        operations: list[CommitOperationAdd | CommitOperationDelete] = [
-            CommitOperationAdd(name, content) for name, content in files.items()
-        ]
-        if any(LOADED_FILES.fullmatch(name) for name in files):
-            present = api.list_repo_files(destination.repo_id, revision=destination.revision)
-            stale = [name for name in present if LOADED_FILES.fullmatch(name) and name not in files]
-            operations += map(CommitOperationDelete, stale)
-        return api.create_commit(destination.repo_id, operations, commit_message=message, revision=destination.revision)
+        return waiting_out_limits(commit) if waits else commit()
+
+
+def _commit(destination: Destination, files: Mapping[str, Path | bytes], message: str) -> CommitInfo:
+    api = HfApi(token=destination.token)
+    operations: list[CommitOperationAdd | CommitOperationDelete] = [
+        CommitOperationAdd(name, content) for name, content in files.items()
+    ]
+    if any(LOADED_FILES.fullmatch(name) for name in files):
+        present = api.list_repo_files(destination.repo_id, revision=destination.revision)
+        stale = [name for name in present if LOADED_FILES.fullmatch(name) and name not in files]
+        operations += map(CommitOperationDelete, stale)
+    return api.create_commit(destination.repo_id, operations, commit_message=message, revision=destination.revision)
 
 
 @contextmanager
@@ -72,30 +84,42 @@ def explaining_refusal(repo_id: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if cause := _cause_and_cure(error):
-            raise InputError(f"Cannot push to {repo_id}: {cause}") from error
+        if explained := _cause_and_cure(error):
+            cause, cure = explained
+            raise InputError(f"Cannot push to {repo_id}: {cause}{hub_reason(error)} {cure}".rstrip()) from error
         raise
 
 
-def _cause_and_cure(error: Exception) -> str | None:
-    status = getattr(getattr(error, "response", None), "status_code", None)
+def _cause_and_cure(error: Exception) -> tuple[str, str] | None:
+    """One status has many causes, such as 403 for a full storage quota, so the Hub's reason goes between the two."""
+    statuses = (getattr(getattr(cause, "response", None), "status_code", None) for cause in chain_of(error))
+    status = next(filter(None, statuses), None)
+    if isinstance(error, InputError):
+        return None
     if isinstance(error, errors.HFValidationError):
-        return "that is not a repository's name. Give --hub_model_id as `name` or `owner/name`."
+        return "that is not a repository's name.", "Give --hub_model_id as `name` or `owner/name`."
     if isinstance(error, errors.OfflineModeIsEnabled):
-        return "HF_HUB_OFFLINE is set. Unset it."
+        return "HF_HUB_OFFLINE is set.", "Unset it."
     if status == 401:
-        return f"the Hub does not accept the token. {LOG_IN}"
+        return "the Hub does not accept the token.", LOG_IN
     if status == 404:
-        return "there is no such repository or branch, or the token cannot see it. Check the name."
+        return "there is no such repository or branch, or the token cannot see it.", "Check the name."
     if status == 403:
-        return "the token may not write there. Use a write token, and your own or your organisation's name as owner."
+        cure = "If the token may not write there, use a write token, and your own or your organisation's name as owner."
+        return "the Hub refused it (HTTP 403).", "" if STORAGE_WORDS.search(hub_reason(error)) else cure
     if status == 429:
-        return "the Hub is limiting requests (HTTP 429). Wait a few minutes."
+        return "the Hub is limiting requests (HTTP 429).", "Try again later."
     if status and status >= 500:
-        return f"the Hub had a server error (HTTP {status}). Try again later."
-    if status or "Invalid metadata" in str(error):
-        return f"the Hub refused it. {' '.join(str(getattr(error, 'server_message', None) or error).split())}"
-    # By name, since the client's HTTP library differs between its versions. LFS and Xet wrap theirs in RuntimeError.
-    if any(kind.__name__ == "TransportError" for kind in type(error).__mro__) or isinstance(error, RuntimeError):
-        return "the connection to the Hub failed. Check the network."
+        return f"the Hub had a server error (HTTP {status}).", "Try again later."
+    # Addresses are left out, since those of uploads are signed.
+    text = " ".join(re.sub(r"https?://\S+", "", str(error)).split())
+    if "Invalid metadata" in text:
+        return "the Hub refused it.", " ".join(str(error).split())
+    if status:
+        return f"the Hub refused it (HTTP {status}).", ""
+    # By name, since the client's HTTP library differs between its versions.
+    if any(kind.__name__ == "TransportError" for cause in chain_of(error) for kind in type(cause).__mro__):
+        return "the connection to the Hub failed.", "Check the network."
+    if isinstance(error, RuntimeError | ConnectionError):  # Xet's, which have the Hub's reason only in their text
+        return f"the transfer failed ({text}).", "Check the network, and your storage quota on the Hub."
     return None

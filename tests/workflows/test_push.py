@@ -58,7 +58,10 @@ def test_a_wrong_token_or_repository_gets_one_message(hub, run, capsys, monkeypa
         ("drop", "/commit/", "connection to the Hub failed"),
     ],
 )
-def test_a_retry_goes_where_the_failed_push_was_going(hub, logged_in, instant_retries, run, capsys, how, on, message):
+def test_a_retry_goes_where_the_failed_push_was_going(
+    hub, logged_in, instant_retries, run, capsys, monkeypatch, how, on, message
+):
+    monkeypatch.setattr("hf_margctrl.hub.limits.GUESSED_WAITS", ())
     hub.fail(how, on)
     assert push(run, "--hub_model_id", f"{ORGANISATION}/net", "--hub_private_repo", "--hub_revision", "v2") == 2
     line = capsys.readouterr().err.splitlines()[-1]

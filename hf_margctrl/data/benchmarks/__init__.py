@@ -18,6 +18,7 @@ class Benchmark:
 
     kind: str
     default_model: str
+    is_derived: bool = False  # from a Hub dataset, whose own task is another
 
     def load(self, request: Request) -> Source:
         """The keyword-only arguments of the module's `load` are the options of `--dataset_config`."""
@@ -37,7 +38,7 @@ BENCHMARKS = {
     "civilcomments": Benchmark("text", TEXT_MODEL),
     "multinli": Benchmark("text", TEXT_MODEL),
     "hatexplain": Benchmark("text", "sentence-transformers/all-MiniLM-L6-v2"),
-    "biased-mnist": Benchmark("image", "convnet"),
-    "imagenet9": Benchmark("image", "resnet18-scratch"),
+    "biased-mnist": Benchmark("image", "convnet", is_derived=True),
+    "imagenet9": Benchmark("image", "resnet18-scratch", is_derived=True),
     "kinetics10": Benchmark("video", "resnet3d"),
 }

@@ -1,15 +1,20 @@
 """What a trainer uploads to the Hub: its own files and no others, with a card that has the group table."""
 
 import logging
+import math
 import shutil
 import tempfile
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hf_margctrl.errors import InputError
+from hf_margctrl.files import give_usual_permissions
 from hf_margctrl.hub.cards import CARD_FILE, write_card
+from hf_margctrl.hub.limits import limiting_response
 from hf_margctrl.hub.runs import push_run
 from hf_margctrl.hub.upload import Destination, open_repository, upload
 from hf_margctrl.results.stored import write_results
@@ -21,6 +26,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 HUB_ARGUMENTS = {"private": "hub_private_repo", "revision": "hub_revision", "token": "hub_token"}
+# The Hub allows about 128 commits an hour, for which several runs and the finished model must have room.
+SECONDS_BETWEEN_COMMITS = 120
 STAGING_FOLDER = ".saving-for-hub"
 # The parts of a checkpoint that only a resume needs, and the card that PEFT writes into it.
 NOT_THE_MODEL = (".pt", ".pth", ".bin", MANIFEST_FILE, TRAINER_STATE_FILE, CARD_FILE)
@@ -33,12 +40,24 @@ def destination_of(arguments: Mapping[str, Any], **choices: Any) -> Destination:
     return Destination(repo_id, **given | {name: value for name, value in choices.items() if value is not None})
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A checkpoint that waits for its upload."""
+
+    folder: Path
+    step: int
+    place: str | None  # its folder in the repository
+    files: dict[str, Path]  # by their names there
+
+
 class HubPusher:
     def __init__(self, trainer: "GroupTrainer") -> None:
         self.trainer = trainer
         self.destination: Destination | None = None
         self._uploader: ThreadPoolExecutor | None = None
-        self._latest_upload: Future | None = None
+        self._checkpoint_upload: Future | None = None
+        self._waiting: list[Snapshot] = []
+        self._next_commit = -math.inf
 
     def open(self, destination: Destination) -> None:
         if self.trainer.is_world_process_zero():
@@ -57,14 +76,14 @@ class HubPusher:
         return job.result() if blocking else job
 
     def push_checkpoint(self, folder: Path) -> None:
-        """Upload what `hub_strategy` asks for, in the background. A failure does not stop training."""
-        busy = self._latest_upload is not None and not self._latest_upload.done()
+        """Upload what `hub_strategy` asks for, in the background. A failure does not stop training.
+
+        Checkpoints that come in quick succession wait for a later one, or for the end of training, and share a commit.
+        """
         strategy = self.trainer.args.hub_strategy
-        # Under all_checkpoints none may be passed over, since each has a place of its own.
-        skipped = busy and not self.trainer.args.hub_always_push and strategy != "all_checkpoints"
         place = {"checkpoint": "last-checkpoint", "all_checkpoints": folder.name}.get(strategy)
         with_model = self.trainer.pushes_model_in_progress
-        if self.destination is None or strategy == "end" or skipped or not (place or with_model):
+        if self.destination is None or strategy == "end" or not (place or with_model):
             return
         self._announce()
         snapshot = _snapshot(folder)
@@ -72,20 +91,38 @@ class HubPusher:
         files = {f"{place}/{name}": path for name, path in paths.items()} if place else {}
         if with_model:
             files |= {name: path for name, path in paths.items() if not name.endswith(NOT_THE_MODEL)}
-        self._in_background(_upload_snapshot, self.destination, files, snapshot, self.trainer.state.global_step)
+        self._waiting.append(Snapshot(snapshot, self.trainer.state.global_step, place, files))
+        self._gather_waiting()
+        if self._checkpoint_upload is None and time.monotonic() >= self._next_commit:
+            self._next_commit = time.monotonic() + SECONDS_BETWEEN_COMMITS
+            self._checkpoint_upload = self._in_background(_upload_snapshots, self.destination, self._waiting, False)
+            self._waiting = []
 
     def finish(self) -> None:
+        """Wait for the uploads that have begun, and send what is left."""
         if self._uploader:
             self._uploader.shutdown()
             self._uploader = None
+        self._gather_waiting()
+        if self._waiting and self.destination:
+            waiting, self._waiting = self._waiting, []
+            _upload_snapshots(self.destination, waiting, waits=True)
+
+    def _gather_waiting(self) -> None:
+        """Take back what a rate limit turned away, and keep only the latest snapshot for each place."""
+        if self._checkpoint_upload and self._checkpoint_upload.done():
+            ended, self._checkpoint_upload = self._checkpoint_upload, None
+            self._waiting = [*([] if ended.exception() else ended.result()), *self._waiting]
+        latest = list({snapshot.place: snapshot for snapshot in self._waiting}.values())
+        _remove([snapshot for snapshot in self._waiting if snapshot not in latest])
+        self._waiting = latest
 
     def _announce(self) -> None:
         self.trainer.callback_handler.on_push_begin(self.trainer.args, self.trainer.state, self.trainer.control)
 
     def _in_background(self, work: Any, *arguments: Any) -> Future:
         self._uploader = self._uploader or ThreadPoolExecutor(1)  # one thread keeps the commits in order
-        self._latest_upload = self._uploader.submit(work, *arguments)
-        return self._latest_upload
+        return self._uploader.submit(work, *arguments)
 
     def _save_and_list(self) -> list[str]:
         """Saving into an empty folder first tells the model's files from whatever else `output_dir` holds."""
@@ -95,6 +132,7 @@ class HubPusher:
         self.trainer.save_without_pushing(str(staging))
         if not self.trainer.args.should_save:
             return []
+        give_usual_permissions(staging)
         names = sorted(_files_in(staging))
         for name in names:
             (staging.parent / name).parent.mkdir(exist_ok=True)
@@ -163,10 +201,21 @@ def _snapshot(folder: Path) -> Path:
     return snapshot
 
 
-def _upload_snapshot(destination: Destination, files: dict[str, Path], snapshot: Path, step: int) -> None:
+def _upload_snapshots(destination: Destination, snapshots: list[Snapshot], waits: bool) -> list[Snapshot]:
+    """Commit them together. Returns those that a rate limit turned away, to be sent later."""
+    files = {name: path for snapshot in snapshots for name, path in snapshot.files.items()}
+    step = snapshots[-1].step
     try:
-        upload(destination, files, f"Training in progress, step {step}")
+        upload(destination, files, f"Training in progress, step {step}", waits)
     except (InputError, OSError) as error:
+        if not waits and limiting_response(error) is not None:
+            logger.warning("The checkpoint of step %d waits for a later upload. %s", step, error)
+            return snapshots
         logger.warning("The checkpoint of step %d was not uploaded, and training goes on. %s", step, error)
-    finally:
-        shutil.rmtree(snapshot, ignore_errors=True)
+    _remove(snapshots)
+    return []
+
+
+def _remove(snapshots: list[Snapshot]) -> None:
+    for snapshot in snapshots:
+        shutil.rmtree(snapshot.folder, ignore_errors=True)
