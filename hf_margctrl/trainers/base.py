@@ -27,7 +27,7 @@ from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import has_several_labels, logits_of
 from hf_margctrl.results.predictions import SplitPredictions
-from hf_margctrl.trainers.compat import HookedTrainer
+from hf_margctrl.trainers.compat import HookedTrainer, use_one_gpu
 from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, is_whole, last_whole_checkpoint
 from hf_margctrl.trainers.support.description import describe_run
 from hf_margctrl.trainers.support.evaluation import Evaluator
@@ -38,6 +38,7 @@ from hf_margctrl.trainers.support.sampling import SamplingPlan
 from hf_margctrl.trainers.support.schedules import add_drops
 from hf_margctrl.trainers.support.search import TrialSetup
 from hf_margctrl.trainers.support.selection import BestWeights, History
+from hf_margctrl.trainers.support.sharding import check_sharding
 
 logger = logging.getLogger(__name__)
 
@@ -91,6 +92,8 @@ class GroupTrainer(HookedTrainer):
 
     method_name: ClassVar[str]
     supports_label_smoothing: ClassVar[bool] = False
+    rewrites_head: ClassVar[bool] = False  # this and the next decide whether the model may be sharded
+    has_second_model: ClassVar[bool] = False
     lr_drops: Sequence[float] = ()  # shares of training at which the learning rate is divided by 10
     # False where the trainer's model is only a part, such as the head of a frozen backbone, that nobody could load.
     pushes_model_in_progress = True
@@ -130,6 +133,7 @@ class GroupTrainer(HookedTrainer):
         margin_config = self.method_config if self.method.loss_function else loss_config or ERMConfig()
         self.margin_loss = ConfiguredLoss(margin_config, ANSWERS if self.is_multi_label else self.class_names)
         self._check_loss_arguments(loss_config)
+        check_sharding(self)
         self.check_data()
         self.select = self.grouped_data.selection_rule(select)
         self._select_checkpoints(explicit=select is not None)
@@ -181,6 +185,11 @@ class GroupTrainer(HookedTrainer):
         """The part of `results.json` that a trainer knows."""
         return describe_run(self)
 
+    @property
+    def uses_fp16(self) -> bool:
+        """`accelerate launch --mixed_precision fp16` tells only the accelerator."""
+        return self.args.fp16 or self.accelerator.mixed_precision == "fp16"
+
     # Rows and predictions.
 
     def rows_of(self, dataset: Any, *, training: bool = False, need_labels: bool = False) -> Rows:
@@ -220,9 +229,9 @@ class GroupTrainer(HookedTrainer):
         )
 
     def train_sizes(self) -> dict[GroupKey, int] | None:
-        if self._train_sizes is None and self.class_names and hasattr(self.train_dataset, "__len__"):
-            rows = self.rows_of(self.train_dataset, training=True)
-            if rows.labels is not None:
+        if self._train_sizes is None and self.class_names:
+            rows = self.grouped_data.counted()
+            if rows is not None and rows.labels is not None:
                 self._train_sizes = replace(rows, label_names=self.class_names).group_sizes()
         return self._train_sizes
 
@@ -239,6 +248,11 @@ class GroupTrainer(HookedTrainer):
         return self.evaluator.split_predictions(self.rows_of(dataset, need_labels=True))
 
     # Trainer's public hooks.
+
+    def create_accelerator_and_postprocess(self) -> None:
+        spread_over = getattr(self.model, "hf_device_map", None) or {}
+        use_one_gpu(self.args, quietly=len(set(spread_over.values())) > 1)
+        super().create_accelerator_and_postprocess()
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         # Trainer's estimate walks the whole model at every step, which takes as long as a small model's step.
@@ -302,7 +316,7 @@ class GroupTrainer(HookedTrainer):
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         super().log(logs, start_time)
         # Under fp16 the scaler skips a step that overflows, so one such loss is not yet a divergence.
-        if not math.isfinite(logs.get("loss", 0.0)) and not self.args.fp16:
+        if not math.isfinite(logs.get("loss", 0.0)) and not self.uses_fp16:
             raise self.divergence("the loss is not finite")
 
     def evaluation_loop(
@@ -375,6 +389,8 @@ class GroupTrainer(HookedTrainer):
 
     def keep_best_weights(self, rules: Sequence[str] | None = None, patience: int | None = None) -> BestWeights:
         """Select in memory, which needs no checkpoint at each evaluation and can follow several rules at once."""
+        if self.sharder:
+            raise InputError(f"Under {self.sharder} no process has all the weights. Use load_best_model_at_end.")
         best = self.checkpointed["best"] = BestWeights(rules or [self.select], patience)
         self.add_callback(best)
         return best

@@ -25,18 +25,16 @@ from hf_margctrl.trainers.support.sampling import EpochSampler
 
 # What a method may override without changing the loop between `before_training` and `after_training`.
 OUTSIDE_THE_LOOP = {"method_name", "check_data", "sampling_plan", "before_training", "after_training"}
-DESCRIPTIONS = {"describe_run", "method_details"}
+DESCRIPTIONS = {"describe_run", "method_details", "rewrites_head", "has_second_model"}
 # Their step is the learning rate times something that does not depend on it, weight by weight.
 ELEMENTWISE_OPTIMISERS = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
 # TrainingArguments that change the loop in ways that are not repeated here.
 UNSUPPORTED_ARGUMENTS = (
     "auto_find_batch_size",
-    "bf16",
     "bf16_full_eval",
     "dataloader_drop_last",
     "eval_delay",
     "eval_on_start",
-    "fp16",
     "fp16_full_eval",
     "label_smoothing_factor",
     "report_to",
@@ -62,6 +60,7 @@ def can_batch(trainer: GroupTrainer) -> bool:
         has_plain_loop(type(trainer))
         and is_linear_head(trainer.model, trainer.train_rows)
         and arguments.gradient_accumulation_steps == arguments.world_size == 1
+        and trainer.accelerator.mixed_precision == "no"
         and not any(getattr(arguments, name) for name in UNSUPPORTED_ARGUMENTS)
         and type(trainer.create_optimizer()) in ELEMENTWISE_OPTIMISERS
         and isinstance(_scheduler(trainer, 1), LambdaLR)

@@ -1,5 +1,6 @@
 """Every use of a private name of `transformers.Trainer`, each handed to a hook or a part of our own."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,30 @@ from hf_margctrl.trainers.support.grouped_data import GroupedData
 from hf_margctrl.trainers.support.pushing import HubPusher
 from hf_margctrl.trainers.support.sampling import EpochSampler
 from hf_margctrl.trainers.support.selection import changing_tensors
+from hf_margctrl.trainers.support.streams import is_stream
 from hf_margctrl.trainers.support.user_data import ExampleInputs, WithoutColumns, has_transform
+
+logger = logging.getLogger(__name__)
+
+
+def use_one_gpu(arguments: TrainingArguments, *, quietly: bool = False) -> None:
+    """`Trainer` would use `DataParallel`, which multiplies the batch, and breaks timm's models and features' hooks."""
+    if (n_gpus := arguments.n_gpu) > 1:
+        arguments._n_gpu = 1
+        if not quietly:
+            logger.warning(
+                "Using one of the %d GPUs. To use them all, start with `accelerate launch --num_processes %d`.",
+                *[n_gpus] * 2,
+            )
+
+
+def mark_as_unprepared(copied_model: Any) -> None:
+    """Or Accelerate would give the copy of a prepared model no mixed precision, and no shared gradients."""
+    vars(copied_model).pop("_is_accelerate_prepared", None)
+
+
+def own_shard(tensor: Any) -> torch.Tensor:
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
 def already_collated(batch: Any) -> Any:
@@ -33,12 +57,20 @@ class HookedTrainer(Trainer):
     checkpointed: dict[str, Any]  # objects with `state_dict` and `load_state_dict`, saved in each checkpoint by name
     _loading_rows = False
 
+    @property
+    def sharder(self) -> str | None:
+        """The name of what splits the weights or the optimiser's state among processes."""
+        return "FSDP" if self.is_fsdp_enabled else "DeepSpeed" if self.is_deepspeed_enabled else None
+
     def training_sampler(self) -> EpochSampler | None:
         """None leaves the order of training rows to `Trainer`."""
         return self.grouped_data.sampler()
 
     def before_checkpoint(self) -> None:
-        if not torch.stack([tensor.isfinite().all().cpu() for tensor in changing_tensors(self.model).values()]).all():
+        own = [own_shard(tensor).isfinite().all().cpu() for tensor in changing_tensors(self.model).values()]
+        faults = (~torch.stack(own)).sum()
+        # All processes must stop together, though the fault may lie in the shard of one.
+        if self.accelerator.reduce(faults.to(self.args.device), "sum") if self.sharder else faults:
             raise self.divergence("the weights are not finite")
 
     def divergence(self, cause: str) -> TrainingDiverged:
@@ -84,6 +116,12 @@ class HookedTrainer(Trainer):
         split_batches = self.args.accelerator_config.split_batches
         return self._train_batch_size * (1 if split_batches else self.args.world_size)
 
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """With persistent workers, `Trainer` would answer for any dataset with the first one's loader."""
+        is_own = eval_dataset is None or isinstance(eval_dataset, str) or eval_dataset is self.eval_dataset
+        with _replaced(self.args, dataloader_persistent_workers=is_own and self.args.dataloader_persistent_workers):
+            return super().get_eval_dataloader(eval_dataset)
+
     def _get_dataloader(
         self,
         dataset: Any,
@@ -93,15 +131,15 @@ class HookedTrainer(Trainer):
         is_training: bool = False,
         dataloader_key: str | None = None,
     ) -> Any:
-        if is_training and isinstance(dataset, torch.utils.data.IterableDataset):
+        sampler: Any = self.training_sampler() if is_training else None
+        if is_training and is_stream(dataset) and sampler is None and not self.grouped_data.uses_training_groups:
             return super()._get_dataloader(dataset, description, batch_size, sampler_fn, is_training, dataloader_key)
-        rows = self.grouped_data.rows_of(dataset, training=is_training)
-        sampler: Any = None
-        if is_training and (sampler := self.training_sampler()):
+        rows: Any = self.grouped_data.rows_of(dataset, training=is_training)
+        if sampler is not None:
             self.pop_callback(EpochSampler)
             self.add_callback(sampler)
         elif is_training:
-            sampler = sampler_fn and sampler_fn(dataset)
+            sampler = sampler_fn and sampler_fn(rows.inputs.dataset if is_stream(dataset) else dataset)
         elif rows.lengths is not None and self.compute_metrics is None and description == "Evaluation":
             sampler = cheapest_order(rows).tolist()
         # Dropping the last batch of an evaluation could drop a whole small group.
@@ -159,7 +197,7 @@ class HookedTrainer(Trainer):
 
     def _renamed_weights(self, folder: Path) -> dict[str, torch.Tensor]:
         """Some architectures save weights under older names, which `Trainer` then silently fails to load."""
-        if not (folder / "model.safetensors").exists() or self.is_fsdp_enabled or self.is_deepspeed_enabled:
+        if not (folder / "model.safetensors").exists() or self.sharder:
             return {}
         with safe_open(folder / "model.safetensors", "pt") as file:
             saved = set(file.keys())
@@ -170,7 +208,8 @@ class HookedTrainer(Trainer):
         if not (folder / METHOD_STATE_FILE).exists():
             return None
         stored = torch.load(folder / METHOD_STATE_FILE, map_location="cpu", weights_only=True)
-        self.model.load_state_dict(stored["renamed_weights"], strict=False)
+        if stored["renamed_weights"]:
+            self.model.load_state_dict(stored["renamed_weights"], strict=False)
         return stored
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -13,6 +14,9 @@ from transformers import HfArgumentParser, TrainingArguments
 from transformers.hf_argparser import string_to_bool
 
 from hf_margctrl.errors import InputError
+from hf_margctrl.trainers.compat import use_one_gpu
+
+logger = logging.getLogger(__name__)
 
 POSITIVE = (
     "learning_rate",
@@ -57,17 +61,34 @@ def given_arguments(flags: Sequence[str], values: Mapping[str, Any] | None = Non
             given.setdefault(f"{interval}_strategy", "steps")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not torch.accelerator.is_available():
         given["use_cpu"] = True  # or each process would believe that it is the only one
+    _refuse_sharding(given)
     return given
+
+
+def _refuse_sharding(given: dict[str, Any]) -> None:
+    """The commands select weights in memory, refit heads and write their report from one process's whole model."""
+    if given.get("fsdp") and given.get("use_cpu") and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        logger.warning("--fsdp has no effect on the CPU: each process holds the whole model.")
+        given.pop("fsdp")
+    for name in ("FSDP", "DeepSpeed"):
+        if given.get(name.lower()) or os.environ.get(f"ACCELERATE_USE_{name.upper()}", "").lower() == "true":
+            raise InputError(
+                f"The commands need the whole model in each process, and {name} shards it. Leave it out of the flags "
+                "and of Accelerate's config: `accelerate launch --multi_gpu` uses every GPU, and --lora or "
+                "--train_layers need less memory. To shard a model, use a Trainer class such as SDTrainer."
+            )
 
 
 def join_processes(given: Mapping[str, Any]) -> PartialState:
     """Connect the processes of `accelerate launch`, before any of them looks at the output folder."""
     placement = ("use_cpu", "ddp_backend", "ddp_timeout")
-    return make_arguments({name: given[name] for name in placement if name in given}).distributed_state
+    return make_arguments({name: given[name] for name in placement if name in given}, quietly=False).distributed_state
 
 
-def make_arguments(values: Mapping[str, Any]) -> TrainingArguments:
+def make_arguments(values: Mapping[str, Any], *, quietly: bool = True) -> TrainingArguments:
     try:
-        return TrainingArguments(**values)
+        arguments = TrainingArguments(**values)
     except (ValueError, TypeError) as error:
         raise InputError(f"The training arguments are not valid: {error}") from error
+    use_one_gpu(arguments, quietly=quietly)
+    return arguments

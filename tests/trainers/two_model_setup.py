@@ -30,7 +30,7 @@ def trainer_of(trainer_class, folder, config=None, *, model=None, n_rows=16, n_c
     data = [{"pixel_values": image, "labels": int(label)} for image, label in zip(pixels, labels, strict=True)]
     biased = {"biased_model": Network(1, n_classes)} if hasattr(trainer_class, "takes_several") else {}
     return trainer_class(
-        model=model or Network(0),
+        model=Network(0) if model is None else model,
         args=tiny.arguments(folder, **{"per_device_train_batch_size": 16} | changes),
         train_dataset=data,
         eval_dataset=data,

@@ -8,8 +8,9 @@ from torch import nn
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.losses.contrastive import block_contrastive_loss
-from hf_margctrl.models.heads import find_head, logits_of, outputs_and_features, trains_features
+from hf_margctrl.models.heads import find_head, logits_of, trains_features
 from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
+from hf_margctrl.trainers.support.features import training_pass
 from hf_margctrl.trainers.support.sampling import EpochSampler, SamplingPlan, data_seed
 from hf_margctrl.trainers.support.stages import TwoStageTrainer
 
@@ -83,8 +84,6 @@ class CnCTrainer(TwoStageTrainer):
     def check_data(self) -> None:
         super().check_data()
         find_head(self.model)
-        if self.args.n_gpu > 1:
-            raise InputError("CnC cannot share its blocks among one process's GPUs. Start it with accelerate launch.")
         if self._rows_per_process % SETS_IN_A_BLOCK:
             raise InputError(
                 f"CnC's batches are made of {SETS_IN_A_BLOCK} equal sets, and {self._rows_per_process} rows are not. "
@@ -118,7 +117,7 @@ class CnCTrainer(TwoStageTrainer):
     @batch_loss
     def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
         config = self.method_config
-        outputs, features = outputs_and_features(self.model, batch.inputs, wrapped=model)
+        outputs, features = training_pass(self.model, model, batch.inputs)
         loss = self.example_losses(logits_of(outputs), batch.labels).mean()
         if not features.requires_grad:
             return loss, outputs

@@ -37,8 +37,8 @@ class DFRTrainer(RefitsHead):
         super().before_training(resuming)
         labels = self.refit_validation.known_labels
         sizes = np.bincount(labels, minlength=len(self.class_names or []))
-        trained = self.train_rows.known_labels if hasattr(self.train_dataset, "__len__") else labels
-        for label in np.unique(trained):
+        trained = self.grouped_data.counted(need_labels=True)
+        for label in np.unique(labels if trained is None else trained.known_labels):
             if label >= len(sizes) or sizes[label] < 2:
                 name = self.class_names[label] if self.class_names else str(label)
                 raise InputError(

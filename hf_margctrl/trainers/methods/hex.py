@@ -54,6 +54,7 @@ class HEXTrainer(BiasedSideTrainer):
     """See `HEXConfig`. For images; the projection is over the batch of all processes."""
 
     method_name = "hex"
+    rewrites_head = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -26,6 +26,8 @@ class RefitsHead(GroupTrainer):
     each half of the validation split is predicted by a head that the other half shaped.
     """
 
+    rewrites_head = True
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.held_out_scores: dict[str, float] = {}
         self.refit_choices: dict[str, dict[str, float]] = {}

@@ -13,6 +13,7 @@ class LfFTrainer(GroupTrainer):
     """Trains a copy of the model to be biased, and upweights the rows on which that copy fails. See `LfFConfig`."""
 
     method_name = "lff"
+    has_second_model = True
 
     def before_training(self, resuming: bool) -> None:
         super().before_training(resuming)

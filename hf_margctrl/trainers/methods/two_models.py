@@ -15,10 +15,11 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.models.biased import WithFeatures, build_biased_model, n_classes_of, resolve_biased_model
-from hf_margctrl.models.heads import logits_of, outputs_and_features
+from hf_margctrl.models.heads import logits_of
 from hf_margctrl.trainers.base import Batch, GroupTrainer
 from hf_margctrl.trainers.methods.margin import ERMTrainer
 from hf_margctrl.trainers.support.companion import Companion
+from hf_margctrl.trainers.support.features import training_pass, uncompiled
 from hf_margctrl.trainers.support.monitor import Monitor
 from hf_margctrl.trainers.support.stages import stage_trainer
 
@@ -31,8 +32,6 @@ class BiasedSideTrainer(GroupTrainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.monitor = Monitor(self)
         super().__init__(*args, **kwargs)
-        if self.args.n_gpu > 1:
-            raise InputError(f"{self.method.title} needs one process for each GPU. Start it with `accelerate launch`.")
 
     @classmethod
     def check_plan(cls, model: nn.Module, method_config: MethodConfig, regime: Regime) -> None:
@@ -60,7 +59,7 @@ class BiasedSideTrainer(GroupTrainer):
 
     def main_pass(self, model: nn.Module, batch: Batch) -> tuple[Any, torch.Tensor, torch.Tensor]:
         """The model's outputs, and in float32 its logits for each class and what enters its head."""
-        outputs, features = outputs_and_features(self.model, batch.inputs, wrapped=model)
+        outputs, features = training_pass(self.model, model, batch.inputs)
         return outputs, class_logits(logits_of(outputs)), features.float()
 
     def whole_batch(self, rows: torch.Tensor) -> torch.Tensor:
@@ -102,6 +101,7 @@ class TwoModelTrainer(BiasedSideTrainer):
     biased_model: a name, as in the config, or any classifier that ends in a linear layer and reads the same batches.
     """
 
+    has_second_model = True
     takes_several: ClassVar[bool] = False
 
     def __init__(self, *args: Any, biased_model: BiasedModels | None = None, **kwargs: Any) -> None:
@@ -156,7 +156,8 @@ class TwoModelTrainer(BiasedSideTrainer):
         rows, epochs = self.train_rows, config.pretrain_epochs
         stage = stage_trainer(self, "biased model", ERMTrainer, network, rows, epochs, changes)
         stage.balance = self.balance
-        stage.train(resume_from_checkpoint=resuming)
+        with uncompiled():
+            stage.train(resume_from_checkpoint=resuming)
         stage.accelerator.unwrap_model(network, keep_fp32_wrapper=False)
         set_seed(self.args.seed)  # what follows must not depend on how much of this had to run
 

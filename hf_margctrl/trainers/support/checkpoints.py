@@ -65,8 +65,9 @@ class SaveAfterEpochEvaluation(TrainerCallback):
 
 def write_manifest(folder: Path) -> None:
     """List what every process has written. `Trainer` then adds its state, and only then deletes older checkpoints."""
-    files = [path for path in folder.glob("[!.]*") if path.name not in (MANIFEST_FILE, TRAINER_STATE_FILE)]
-    sizes = {path.name: path.stat().st_size for path in files if path.is_file()}
+    files = [*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*")]  # shards lie in folders of their own
+    names = [path.relative_to(folder).as_posix() for path in files if path.is_file()]
+    sizes = {name: (folder / name).stat().st_size for name in names if name not in (MANIFEST_FILE, TRAINER_STATE_FILE)}
     write_json(folder / MANIFEST_FILE, {"format_version": CHECKPOINT_VERSION, "sizes": sizes})
 
 

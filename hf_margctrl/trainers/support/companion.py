@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,7 +11,10 @@ from torch import nn
 from transformers import TrainerCallback, get_scheduler, set_seed
 
 from hf_margctrl.compat import drop_autocast_wrapper
+from hf_margctrl.models.biased import WithFeatures
 from hf_margctrl.trainers.base import GroupTrainer, hold_frozen_statistics
+from hf_margctrl.trainers.compat import mark_as_unprepared
+from hf_margctrl.trainers.support.features import uncompiled
 from hf_margctrl.trainers.support.schedules import add_drops
 from hf_margctrl.trainers.support.selection import changing_tensors
 
@@ -21,6 +25,7 @@ STEPPED_PARTS = ("optimizer", "scheduler", "scaler")
 def copy_of(model: nn.Module) -> nn.Module:
     model = copy.deepcopy(model)
     drop_autocast_wrapper(model)
+    mark_as_unprepared(model)
     return model
 
 
@@ -75,7 +80,8 @@ class Companion(TrainerCallback):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The network's outputs in float32, computed in the run's precision."""
-        with self.trainer.accelerator.autocast():
+        records_features = isinstance(self.network, WithFeatures)
+        with self.trainer.accelerator.autocast(), uncompiled() if records_features else nullcontext():
             return convert_to_fp32(self.network(*args, **kwargs))
 
     def update(self, loss: torch.Tensor, n_rows: int) -> None:
@@ -138,7 +144,7 @@ class Companion(TrainerCallback):
             scheduler_specific_kwargs=None if constant else args.lr_scheduler_kwargs,
         )
         add_drops(self.scheduler, self.trainer.lr_drops, state.max_steps)
-        self.scaler = torch.amp.GradScaler(args.device.type, enabled=args.fp16)
+        self.scaler = torch.amp.GradScaler(args.device.type, enabled=self.trainer.uses_fp16)
         if self._stored:
             for part in STEPPED_PARTS:
                 getattr(self, part).load_state_dict(self._stored[part])

@@ -1,6 +1,7 @@
 """The part of a trainer that predicts, and scores groups."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from hf_margctrl.metrics.groups import AVERAGES, group_table, label_means
 from hf_margctrl.models.heads import logits_of
 from hf_margctrl.models.inference import ByRow, forward
 from hf_margctrl.results.predictions import SplitPredictions, as_cells
+from hf_margctrl.trainers.support.features import uncompiled
 from hf_margctrl.trainers.support.trackers import group_accuracies, is_tracked
 
 if TYPE_CHECKING:
@@ -65,7 +67,7 @@ class Evaluator:
                 yield trainer.accelerator.gather([inputs[ROW], *forward(model, own, with_features)])
 
         model.eval()
-        with trainer.accelerator.autocast():
+        with trainer.accelerator.autocast(), uncompiled() if with_features else nullcontext():
             columns = ByRow(len(rows)).fill(batches(), trainer.args.disable_tqdm or not trainer.is_world_process_zero())
         self._check_finite(columns[0])
         return columns

@@ -1,18 +1,33 @@
 """The part of a trainer that knows its rows: their labels, their groups and their order."""
 
+import logging
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
+from accelerate.utils import gather_object
+from transformers.trainer_utils import has_length
 
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.groups import SELECTION_METRICS
 from hf_margctrl.models.heads import class_names_of
 from hf_margctrl.trainers.support.sampling import EpochSampler, SamplingPlan, data_seed
-from hf_margctrl.trainers.support.user_data import as_rows, check_group_columns, check_labels, label_names_of
+from hf_margctrl.trainers.support.streams import is_stream, one_pass, own_randomness
+from hf_margctrl.trainers.support.user_data import (
+    as_rows,
+    check_group_columns,
+    check_labels,
+    counted_rows,
+    first_example,
+    label_names_of,
+)
 
 if TYPE_CHECKING:
     from hf_margctrl.trainers.base import GroupTrainer
+
+logger = logging.getLogger(__name__)
 
 BALANCES = ("none", "class", "group")
 
@@ -27,16 +42,47 @@ class GroupedData:
         if isinstance(dataset, Rows):
             return dataset
         trainer, known = self.trainer, self._rows.get(id(dataset))
-        if known is None or (need_labels and known[1].labels is None):
-            if training and not hasattr(dataset, "__len__"):
-                raise InputError("Balancing and this method need a training dataset with a length, not a stream.")
-            examples = dataset if hasattr(dataset, "__len__") else list(dataset)
-            inputs = trainer.example_inputs(examples)
-            rows = as_rows(examples, inputs, trainer.group_columns, trainer.group_mode, need_labels=need_labels)
+        if known is None or (need_labels and known[1].labels is None and not is_stream(dataset)):
+            inputs = trainer.example_inputs(self._held(dataset, training) if is_stream(dataset) else dataset)
+            rows = as_rows(dataset, inputs, trainer.group_columns, trainer.group_mode, need_labels=need_labels)
             split = "training" if training else "evaluated"
             check_labels(rows.labels, len(trainer.class_names or []), split, trainer.is_multi_label)
+            if is_stream(dataset) and trainer.args.world_size > 1:
+                _check_same_in_all_processes(rows)
             known = self._rows[id(dataset)] = dataset, rows
         return known[1]
+
+    def _held(self, stream: Any, training: bool) -> list[Any]:
+        if training and not has_length(stream):
+            raise InputError(
+                "Balancing and this method need a training dataset with a length. Give the stream a __len__, or use a "
+                "margin loss without balancing."
+            )
+        if training:
+            logger.info("This method draws rows by number, so the %d of the stream are held in memory.", len(stream))
+        with own_randomness(data_seed(self.trainer.args)):
+            return list(one_pass(stream, training=training))
+
+    def counted(self, *, need_labels: bool = False) -> Rows | None:
+        """The training rows, for their labels and groups alone. None for a stream that nobody needs to read."""
+        trainer, train = self.trainer, self.trainer.train_dataset
+        if not has_length(train):
+            return None
+        if not is_stream(train) or id(train) in self._rows:
+            return self.rows_of(train, training=True, need_labels=need_labels)
+        return self._counted_stream if need_labels or trainer.group_columns else None
+
+    @cached_property
+    def _counted_stream(self) -> Rows:
+        trainer, train = self.trainer, self.trainer.train_dataset
+        rows = counted_rows(train, trainer.example_inputs(train), trainer.group_columns, trainer.group_mode)
+        if not len(rows) or (rows.attributes and not first_example(train)):
+            raise InputError(
+                "The training stream has no labelled rows, or can be read only once. Give one whose __iter__ starts "
+                "again each time, or a list."
+            )
+        check_labels(rows.labels, len(trainer.class_names or []), "training", trainer.is_multi_label)
+        return rows
 
     @property
     def evaluated(self) -> dict[str, Any]:
@@ -75,10 +121,11 @@ class GroupedData:
         given = [data for data in (train, *self.evaluated.values()) if data is not None]
         if not any(isinstance(data, Rows) for data in given):
             check_group_columns(self.trainer.group_columns, given)
-        if train is not None and (hasattr(train, "__len__") or balance != "none"):
+        if train is not None and balance != "none":
             self.rows_of(train, training=True)
         if train is not None and self.uses_training_groups:
             self.trainer.training_groups()
+        self.counted()
 
     def selection_rule(self, select: str | None) -> str:
         if select not in (None, *SELECTION_METRICS):
@@ -98,3 +145,14 @@ class GroupedData:
                 "with group_columns, or select by label-balanced or worst-class accuracy."
             )
         return select or ("worst-group" if has_groups else "label-balanced")
+
+
+def _check_same_in_all_processes(rows: Rows) -> None:
+    """Processes share rows out by number, which must therefore mean the same row to each."""
+    columns = (rows.positions, rows.labels, rows.attributes and rows.attributes.members)
+    digest = xxhash.xxh3_64_hexdigest(b"".join(np.asarray(own).tobytes() for own in columns if own is not None))
+    if len(set(gather_object([digest]))) > 1:
+        raise InputError(
+            "The stream gives each process other rows, or another order. Give all of them the whole stream, with one "
+            "seed: the trainer shares the rows out."
+        )

@@ -43,7 +43,7 @@ class Monitor:
         for row, column in (~values.isfinite()).nonzero().tolist():
             name = self._names[column]
             # Under fp16 the scaler finds its scale by letting gradients overflow, and skips those steps.
-            if not (self.trainer.args.fp16 and name.endswith("grad_norm")):
+            if not (self.trainer.uses_fp16 and name.endswith("grad_norm")):
                 raise self.trainer.divergence(f"{CAUSES.get(name, f'{name} is')} not finite at step {steps[row]}")
 
     def means(self) -> dict[str, float]:

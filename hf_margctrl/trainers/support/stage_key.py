@@ -27,6 +27,8 @@ def stage_key(stage: Any, purpose: Any, read_splits: Iterable[Rows]) -> str:
         for name, value in stage.args.to_dict().items()
         if name not in INCIDENTAL_ARGUMENTS and not name.startswith(INCIDENTAL_PREFIXES)
     }
+    if not (stage.args.fp16 or stage.args.bf16) and (precision := stage.accelerator.mixed_precision) != "no":
+        arguments[precision] = True  # the launcher's
     config = getattr(stage.model, "config", None)
     trained = [name for name, weight in stage.model.named_parameters() if weight.requires_grad]
     settings = [

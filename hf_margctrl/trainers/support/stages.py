@@ -51,6 +51,7 @@ class TwoStageTrainer(GroupTrainer):
     That result is stored in `stages_dir` (by default `output_dir`), which runs may share, also at the same time.
     """
 
+    has_second_model = True
     stages_dir: str | Path | None = None
     stage_class: ClassVar[type[GroupTrainer]] = ERMTrainer
 

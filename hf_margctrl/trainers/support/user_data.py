@@ -1,17 +1,17 @@
 """Any dataset that `Trainer` accepts, seen as `Rows`: its labels and groups are read apart from its batches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import datasets
 import numpy as np
-import torch
 
 from hf_margctrl.data.batches import Inputs, Rows, Tensors
 from hf_margctrl.data.values import holds_lists
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.attributes import Attributes, GroupMode
 from hf_margctrl.metrics.cells import MISSING_CELL
+from hf_margctrl.trainers.support.streams import is_stream, one_pass, own_randomness
 
 LABEL_COLUMNS = ("labels", "label", "label_ids")
 
@@ -55,14 +55,29 @@ def label_names_of(dataset: Any) -> list[str] | None:
 def as_rows(
     dataset: Any, inputs: ExampleInputs, group_columns: Sequence[str], group_mode: GroupMode, *, need_labels: bool
 ) -> Rows:
-    """Labels are left unread where that would mean loading every example and nothing asks for them."""
-    columns = _stored_columns(dataset, group_columns)
-    lacks_groups = not set(group_columns) <= columns.keys() and set(group_columns) <= _first_example(dataset).keys()
-    if lacks_groups or ("labels" not in columns and (need_labels or isinstance(dataset, list))):
-        columns = _columns_of_examples(dataset, inputs, group_columns) | columns
-    groups = {name: columns[name] for name in group_columns if name in columns}
-    attributes = Attributes.from_columns(groups, group_mode) if groups and len(groups) == len(group_columns) else None
-    return Rows(inputs, np.arange(len(dataset)), _class_ids(columns.get("labels")), attributes)
+    """Labels are left unread where that would mean loading every example and nothing asks for them.
+
+    The examples of a stream are those that `inputs` holds.
+    """
+    examples = inputs.dataset if is_stream(dataset) else dataset
+    columns = _stored_columns(examples, group_columns)
+    lacks_groups = not set(group_columns) <= columns.keys() and set(group_columns) <= first_example(examples).keys()
+    if lacks_groups or ("labels" not in columns and (need_labels or isinstance(examples, list))):
+        each = (examples[index] for index in range(len(examples)))
+        columns = _columns_of_examples(dataset, each, inputs, group_columns) | columns
+    return _rows(inputs, len(examples), columns, group_columns, group_mode)
+
+
+def counted_rows(stream: Any, inputs: ExampleInputs, group_columns: Sequence[str], group_mode: GroupMode) -> Rows:
+    """The labels and groups of a training stream, whose examples are not kept, and so cannot be fetched."""
+    columns = _columns_of_examples(stream, one_pass(stream, training=True), inputs, group_columns)
+    return _rows(Inputs(), len(columns.get("labels", ())), columns, group_columns, group_mode)
+
+
+def _rows(inputs: Inputs, n_rows: int, columns: dict[str, Any], names: Sequence[str], mode: GroupMode) -> Rows:
+    groups = {name: columns[name] for name in names if name in columns}
+    attributes = Attributes.from_columns(groups, mode) if groups and len(groups) == len(names) else None
+    return Rows(inputs, np.arange(n_rows), _class_ids(columns.get("labels")), attributes)
 
 
 def check_group_columns(group_columns: Sequence[str], given: Sequence[Any]) -> None:
@@ -71,7 +86,7 @@ def check_group_columns(group_columns: Sequence[str], given: Sequence[Any]) -> N
     for dataset in given:
         known |= dict.fromkeys(getattr(dataset, "column_names", None) or [])
         if not set(group_columns) <= known.keys():
-            known |= dict.fromkeys(_first_example(dataset))
+            known |= dict.fromkeys(first_example(dataset))
     for column in group_columns:
         if given and column not in known:
             raise unknown("group column", column, known)
@@ -104,9 +119,7 @@ def _stored_columns(dataset: Any, group_columns: Sequence[str]) -> dict[str, Any
     columns = {name: table[name] for name in names if name in group_columns}
     for name in columns:
         if hasattr(feature := dataset.features[name], "names"):
-            columns[name] = [
-                None if code is None or code < 0 else feature.names[code] for code in table[name].to_pylist()
-            ]
+            columns[name] = _named(table[name].to_pylist(), feature.names)
     if label_column and (labels := table[label_column].to_numpy()).dtype != object:
         columns["labels"] = labels
     elif label_column and holds_lists(table[label_column]) and not has_transform(dataset):
@@ -114,23 +127,31 @@ def _stored_columns(dataset: Any, group_columns: Sequence[str]) -> dict[str, Any
     return columns
 
 
-def _first_example(dataset: Any) -> Mapping[str, Any]:
-    with torch.random.fork_rng(devices=[]):
-        example = dataset[0] if hasattr(dataset, "__len__") else next(iter(dataset))
+def _named(codes: list[Any], names: Sequence[str]) -> list[Any]:
+    return [code if not isinstance(code, int) else None if code < 0 else names[code] for code in codes]
+
+
+def first_example(dataset: Any) -> Mapping[str, Any]:
+    with own_randomness():
+        example = next(one_pass(dataset), None) if is_stream(dataset) else dataset[0] if len(dataset) else None
     return example if isinstance(example, Mapping) else {}
 
 
-def _columns_of_examples(dataset: Any, inputs: ExampleInputs, group_columns: Sequence[str]) -> dict[str, Any]:
+def _columns_of_examples(
+    dataset: Any, examples: Iterable[Any], inputs: ExampleInputs, group_columns: Sequence[str]
+) -> dict[str, Any]:
     columns: dict[str, list[Any]] = {}
-    # A random transform must not move the generator that training goes on to use.
-    with torch.random.fork_rng(devices=[]):
-        for index in range(len(dataset)):
-            example = dataset[index]
+    with own_randomness():
+        for example in examples:
             found = {name: example[name] for name in group_columns if isinstance(example, Mapping) and name in example}
             if (labels := dict(inputs.collator([example])).get("labels")) is not None:
                 found["labels"] = labels[0]
             for name, value in found.items():
                 columns.setdefault(name, []).append(value.tolist() if hasattr(value, "tolist") else value)
+    features = (dataset.features or {}) if isinstance(dataset, datasets.IterableDataset) else {}
+    for name in columns.keys() & group_columns:
+        if hasattr(features.get(name), "names"):
+            columns[name] = _named(columns[name], features[name].names)
     return columns
 
 
