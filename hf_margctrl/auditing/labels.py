@@ -97,7 +97,7 @@ def match_labels(
     `complete` is false for stored predictions, which show only the classes that were predicted at least once.
     """
     explicit = _read_map(label_map or [], model_names, data_names, complete)
-    targets = _by_name(model_names, data_names)
+    targets = by_name(model_names, data_names)
     targets[list(explicit)] = list(explicit.values())
     matched = targets != NO_CLASS
     if matched.all() or len(set(targets[matched])) == len(data_names):
@@ -156,7 +156,7 @@ def check_map(label_map: Sequence[str] | None, data_names: Sequence[str]) -> Non
     _read_map(label_map or [], [], data_names, complete=False)
 
 
-def _by_name(model_names: Sequence[str], data_names: Sequence[str]) -> np.ndarray:
+def by_name(model_names: Sequence[str], data_names: Sequence[str]) -> np.ndarray:
     names = [*model_names, *data_names]
     # A hyphen between words goes, and a minus sign stays.
     keys = [re.sub(r"(?<=[^\W\d])[ _-]+", "", key or name) for key, name in zip(value_keys(names), names, strict=True)]
@@ -210,6 +210,6 @@ def _read_map(
 
 
 def find_class(wanted: str, names: Sequence[str], *, by_id: bool) -> int:
-    index = int(_by_name([wanted], names)[0])
+    index = int(by_name([wanted], names)[0])
     is_id = by_id and wanted.isdecimal() and int(wanted) < len(names) and not all(map(str.isdecimal, names))
     return int(wanted) if index == NO_CLASS and is_id else index

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from hf_margctrl.auditing.labels import LabelMatch, match_labels
+from hf_margctrl.auditing.labels import NO_CLASS, LabelMatch, by_name, match_labels
 from hf_margctrl.data.columns import column_key, find_column, guess_column, listing, match_column
 from hf_margctrl.data.limits import MOST_CLASSES
 from hf_margctrl.data.prepare.label_columns import with_parts_joined
@@ -86,11 +85,13 @@ def stored_classes(
         cure = "Name a column of predicted classes with --prediction_column."
         predicted = categories(table[column].take(rows), column, most=MOST_CLASSES, cure=cure, match_case=True)
         _refuse_blank(rows[predicted.codes == MISSING], column)
-        if column_key(column) == "prediction" and len(model_names) > 1 and set(predicted.names) <= set(model_names):
-            with suppress(InputError):  # the classes can be scored without them
+        renumbered = by_name(predicted.names, model_names)
+        if column_key(column) == "prediction" and len(model_names) > 1 and (renumbered != NO_CLASS).all():
+            try:
                 logits = _logarithms(_probabilities(table, rows, model_names))
-                renumbered = np.array([model_names.index(own) for own in predicted.names])
                 predicted = Categories(model_names, renumbered[predicted.codes])
+            except InputError as error:  # the classes can be scored without them
+                notes = [f"The probabilities are not used. {error}"]
     match = match_labels(predicted.names, names, label_map, complete=False)
     return Stored(column or "probabilities", match.targets[predicted.codes], logits, match, notes)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -51,19 +50,16 @@ class Options(DataSettings):
         if source and source.kind:
             return source.kind, source.input_columns
         features = feature_names(table, roles)
-        # A function that is audited reads the table itself, ids and all.
-        ids = (
-            partial(find_id_column, source, {*roles, *groups}) if source and not self.inputs_optional else lambda: None
-        )
+        beside = None if self.inputs_optional else source  # a function that is audited reads the table, ids and all
         try:
             kind, names = guess_inputs(table, {*roles, *groups})
         except InputError:
-            if found := ids():
+            if beside and (found := find_id_column(beside, {*roles, *groups})):
                 return found
             if not (self.inputs_optional and features):
                 raise
             kind, names = "table", []
-        if kind == "table" and (found := ids()):
+        if kind == "table" and beside and (found := find_id_column(beside, {*roles, *groups}, may_be_features=True)):
             return found
         if kind == "table":
             names = [name for name in features if self.inputs_optional or name in (*names, *groups)]

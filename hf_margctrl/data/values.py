@@ -99,6 +99,7 @@ def numbers(column: Column, name: str) -> np.ndarray:
     cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), markers), None, cells)
     is_percentage = to_numpy(pc.ends_with(cells, "%").fill_null(False))
     cells = pc.utf8_rtrim(cells, "% ")
+    cells = _without_thousands_marks(cells)
     is_number = pc.match_substring_regex(cells, f"^({NUMBER.pattern}|[+-]?inf(inity)?)$", ignore_case=True)
     if (row := pc.index(is_number, False).as_py()) >= 0:
         raise InputError(f"The column {name!r} must hold numbers, but data row {row + 1} has {text[row].as_py()!r}.")
@@ -110,6 +111,17 @@ def numbers(column: Column, name: str) -> np.ndarray:
             "Write the numbers with a decimal point and no separator."
         )
     return to_numpy(pc.replace_substring(cells, ",", ".").cast(pa.float64())) / np.where(is_percentage, 100, 1)
+
+
+def _without_thousands_marks(cells: Column) -> Column:
+    """Spaces and apostrophes mark nothing else. A comma or point does once a cell has two, or the other after it."""
+    for mark, decimal in ((" ", "[.,]"), ("'", "[.,]"), (",", r"\."), (".", ",")):
+        group = rf"{re.escape(mark)}\d{{3}}"
+        is_grouped = pc.match_substring_regex(cells, rf"^[+-]?[1-9]\d{{0,2}}({group})+({decimal}\d+)?$")
+        telling = pc.match_substring_regex(cells, group if mark in " '" else f"{group}({group}|{decimal})")
+        if pc.any(pc.and_(is_grouped, telling)).as_py():
+            cells = pc.if_else(is_grouped, pc.replace_substring(cells, mark, ""), cells)
+    return cells
 
 
 def as_text(column: Column, name: str) -> Column:

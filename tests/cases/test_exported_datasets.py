@@ -101,11 +101,24 @@ def test_case_28_a_marker_is_no_class(marker):
 
 
 @pytest.mark.parametrize(
-    "labels", [["+", "-"], ["+", "-", "0"], ["spam", "-"], ["EU", "NA", "SA"], ["none", "racism", "sexism"]]
+    "labels",
+    [
+        ["+", "-"],
+        ["+", "-", "0"],
+        ["spam", "-"],
+        ["O", ",", ".", "?"],
+        ["EU", "NA", "SA"],
+        ["none", "racism", "sexism"],
+    ],
 )
 def test_case_28_classes_that_look_like_markers_stay(labels):
     assert classes(exported(label=labels), "all") == labels
     assert scored(label=labels, pred=labels)[1] == [True] * len(labels)
+
+
+def test_a_marker_is_none_of_several_labels():
+    task = exported({"multi_label": True, "unlabelled": "later"}, label=["a,b", "-", "b", "later"])
+    assert (task.label_names, task.labels("all").tolist()) == (["a", "b"], [[1, 1], [0, 0], [0, 1]])
 
 
 def test_a_doubtful_marker_is_settled_by_the_predictions_or_a_flag():
@@ -209,6 +222,15 @@ def test_a_lone_column_of_texts_keeps_its_first():
 @pytest.mark.parametrize("header", [["message", "pos"], ["0", "1"], ["What did you think of the film?", "Verdict"]])
 def test_a_header_that_resembles_data_stays_one(header):
     assert read_table(write_csv(Path("rows.csv"), [header, *zip(TEXTS, LABELS, strict=True)])).column_names == header
+
+
+def test_probabilities_follow_other_spellings_and_are_not_dropped_in_silence():
+    table = {"label": ["pos", "neg"], "prediction": ["Pos.", "neg"], "PROBABILITY_NEG": [0.2, 0.5]}
+    audited = rows_of_table(
+        pa.table(table | {"PROBABILITY_POS": [0.8, 0.5]}), Path(), None, AuditSettings(predictions="-")
+    )
+    assert audited[0].rows.log_odds.round(3).tolist() == [1.386, 0]
+    assert "probabilities are not used" in scored(**table, PROBABILITY_POS=[0.8, None])[2]["notes"][0]
 
 
 def test_what_was_understood_is_noted():

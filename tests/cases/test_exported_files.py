@@ -126,6 +126,12 @@ def test_an_id_with_two_files_or_none_is_refused(tmp_path):
         read(write_files(tmp_path, ["images/a1.png"]) / "rows.csv")
 
 
+def test_a_table_of_features_is_not_matched_to_numbered_files_nearby(tmp_path):
+    path = write_csv(tmp_path / "people.csv", [["id", "age", "sex", "label"], [1, 5, 0, "a"], [2, 7, 1, "b"]])
+    write_files(tmp_path, [f"digits/{number}.png" for number in range(9)])
+    assert read(path).input_names == ["age", "sex"]
+
+
 def colour_png(grey):
     """Pillow writes no 16-bit colour."""
 

@@ -70,6 +70,13 @@ def test_numbers_as_people_write_them():
     np.testing.assert_allclose(found, [0.5, 0.25, -2, 0.001, 12, np.nan, np.nan])
 
 
+@pytest.mark.parametrize(
+    "cells", [["1,000", "1,234.5"], ["1.000", "1.234,5"], ["1 000", "1\u202f234,5"], ["1'000", "1'234.5"]]
+)
+def test_thousands_marks_where_some_cell_shows_what_they_are(cells):
+    assert numbers(pa.array(cells), "x").tolist() == [1000, 1234.5]
+
+
 @pytest.mark.parametrize(("cells", "message"), [(["1", "about 2"], "data row 2"), (["1,234"], "decimals or thousands")])
 def test_doubtful_numbers_are_refused(cells, message):
     with pytest.raises(InputError, match=message):

@@ -1,5 +1,6 @@
 """Tables of numbers and categories. Their columns stay ordinary columns, so cues go by their names and values."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,7 @@ from hf_margctrl.data.modalities.base import Columns, Folders, Modality
 from hf_margctrl.data.modalities.table_encoding import TableEncoding
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.read.stacking import with_column
-from hf_margctrl.data.values import NUMBER, Column, filled_cells, is_text, numbers
+from hf_margctrl.data.values import Column, filled_cells, is_text, numbers
 from hf_margctrl.errors import InputError
 
 
@@ -54,7 +55,7 @@ class Tables(Modality):
 def _is_feature(column: Column) -> bool:
     if not is_text(column):
         return pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type) or pa.types.is_null(column.type)
-    words = [cell for cell in filled_cells(column) if not NUMBER.fullmatch(cell.rstrip("%"))]
+    words = [cell for cell in filled_cells(column) if not re.fullmatch(r"[+\u2212-]?[\d\s.,']+([eE][+-]?\d+)?%?", cell)]
     return 2 * len(set(words)) <= len(column)
 
 

@@ -191,10 +191,7 @@ def read_inputs(table: pa.Table, names: list[str], source: Source, task: Task) -
     if paths is None or names_files(table[names[0]][:ROWS_SAMPLED], task.modality.suffixes):  # ids stay ids
         task.given = task.modality.as_given(task.given, names, inputs, source)
     if paths is not None:
-        row = int(np.argmin(has_no_input))
-        task.notes.append(
-            f"The column {names[0]!r} names files, as {Path(str(table[names[0]][row])).name} does {paths[row]}."
-        )
+        task.notes.append(f"The column {names[0]!r} is matched to the names of the files near the table.")
     return inputs, has_no_input
 
 

@@ -28,7 +28,7 @@ def labels_of(
     """Rejected rows have no label, and add no class. `predicted` are the classes of stored predictions."""
     name, wanted, unlabelled = columns[0], options.label_names, listed(options.unlabelled)
     if options.multi_label or (len(columns) > 1 and options.multi_label is None):
-        matrix = read_label_matrix(table, columns, wanted, source.list_names)
+        matrix = read_label_matrix(table, columns, wanted, source.list_names, unlabelled)
         matrix.cells[is_rejected] = MISSING_CELL
         if len(columns) > 1 and ((matrix.cells == 1).sum(axis=1) == 1)[~is_rejected].all():
             matrix.notes.append("Every row has exactly one label. With --multi_label false they are read as classes.")

@@ -46,7 +46,7 @@ def read_labels(
 
 
 def without_stated_markers(found: Categories, unlabelled: Sequence[str] | None) -> Categories:
-    """For classes that the data declares, of which none is guessed to be a marker."""
+    """`found` less these values, whose rows get `MISSING`."""
     if not (stated := _stated_markers(found.names, unlabelled)):
         return found
     kept = [own for own in found.names if own not in stated]

@@ -1,6 +1,7 @@
 """Labels such as `-` and `n/a`, which say that a row has none."""
 
 import re
+import string
 from collections.abc import Collection, Sequence
 
 from hf_margctrl.data.columns import column_key
@@ -25,11 +26,13 @@ def evident_markers(names: Sequence[str]) -> list[str]:
         return []
     are_numbers = all(NUMBER.fullmatch(name) for name in classes)
     are_verdicts = {name.casefold() for name in classes} == {"accept", "reject"}
+    are_symbols = any(_is_symbol(name) and not _is_plus(name) for name in classes)  # as in restoring punctuation
     are_codes = any(name.isupper() or len(name) <= 2 for name in classes)
 
     def is_evident(name: str) -> bool:
         if EVIDENT.fullmatch(key := name.casefold()):
-            return not (any(map(_is_plus, classes)) and set(name) <= set("-\u2013\u2212"))
+            is_minus = any(map(_is_plus, classes)) and set(name) <= set("-\u2013\u2212")
+            return not (is_minus or (are_symbols and _is_symbol(name)))
         if name in NEGATIVE_CODES:
             return all(not own.startswith("-") or own == "-1" for own in classes)
         return key in DOUBTFUL and (are_numbers or are_verdicts or (key in ("na", "null") and not are_codes))
@@ -58,6 +61,10 @@ def markers_among(names: Sequence[str], declared: Collection[str], predicted: Co
 
 def _may_mark(name: str) -> bool:
     return bool(EVIDENT.fullmatch(name.casefold())) or name.casefold() in DOUBTFUL or name in NEGATIVE_CODES
+
+
+def _is_symbol(name: str) -> bool:
+    return len(name) == 1 and name in string.punctuation
 
 
 def _is_plus(name: str) -> bool:

@@ -60,7 +60,7 @@ def read_review(table: pa.Table, wanted: str | None, taken: Collection[str]) -> 
             notes.append(
                 f"Rows whose {name!r} is {' or '.join(rejecting)} count as rejected. --review_column none keeps them."
             )
-        elif rejecting is None and _accepts_and_rejects(found.names):
+        elif rejecting is None and (_accepts_and_rejects(found.names) or _may_reject(found.names, name)):
             warnings.append(
                 f"The column {name!r} holds {listing(found.names)}, and all those rows are used. If it judges the "
                 f"labels, pass --review_column {name!r}."
@@ -88,7 +88,20 @@ def _may_hold_verdicts(column: Column, name: str) -> bool:
     if pa.types.is_boolean(column.type) or pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return _rejecting_answer(name) is not None
     cells = pc.list_flatten(column[:ROWS_SAMPLED]) if holds_lists(column) else column[:ROWS_SAMPLED]
-    return is_text(cells) and len(pc.unique(cells)) <= MOST_VERDICTS
+    if not is_text(cells) or len(values := pc.unique(cells).drop_null()) > MOST_VERDICTS:
+        return False
+    keys = [column_key(value[:40]) for value in values.to_pylist()]
+    is_named_so = _names_verdicts(name) or _rejecting_answer(name) is not None
+    return is_named_so or any(REJECTING.fullmatch(key) or ACCEPTING.fullmatch(key) for key in keys)
+
+
+def _names_verdicts(name: str) -> bool:
+    words = set(_words(name))
+    return bool(words & VERDICT_WORDS) and words <= VERDICT_WORDS | OTHER_WORDS
+
+
+def _may_reject(values: list[str], name: str) -> bool:
+    return _names_verdicts(name) and any(re.match("(?i)reject|ignore|discard|skip", value) for value in values)
 
 
 def _verdicts(column: Column, name: str, *, is_named: bool) -> Categories | None:
@@ -128,7 +141,7 @@ def _rejecting(values: list[str], name: str, *, is_named: bool) -> list[str] | N
         answer = _rejecting_answer(name) or (str(int(any(map(_rejects, words)))) if is_named else None)
         return None if answer is None else [own for own, key in zip(values, keys, strict=True) if TRUTH[key] == answer]
     is_review = is_named or bool(words & REVIEW_WORDS)
-    if not (is_named or (words & VERDICT_WORDS and words <= VERDICT_WORDS | OTHER_WORDS)):
+    if not (is_named or _names_verdicts(name)):
         return None
     rejecting = [own for own in values if _rejects(own) or (is_review and FAULTING.fullmatch(column_key(own)))]
     others = [key for own, key in zip(values, keys, strict=True) if own not in rejecting]

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_CLASSES, MOST_LABELS
-from hf_margctrl.data.prepare.labels import in_order, named_indices
+from hf_margctrl.data.prepare.labels import in_order, named_indices, without_stated_markers
+from hf_margctrl.data.prepare.no_label import markers_among
 from hf_margctrl.data.values import (
     MISSING,
     NUMBER,
@@ -74,13 +75,17 @@ def refuse_several(column: Column, name: str, classes: Sequence[str] | None) -> 
 
 
 def read_label_matrix(
-    table: pa.Table, columns: Sequence[str], wanted: Sequence[str] | None, declared: Mapping[str, list[str]]
+    table: pa.Table,
+    columns: Sequence[str],
+    wanted: Sequence[str] | None,
+    declared: Mapping[str, list[str]],
+    unlabelled: Sequence[str] | None = None,
 ) -> LabelMatrix:
     """`declared` has the names behind the columns that hold lists of numbers."""
     if len(columns) > 1:
         matrix = _of_columns(table, columns, wanted)
     else:
-        matrix = _of_one_column(table[columns[0]], columns[0], wanted, declared.get(columns[0]))
+        matrix = _of_one_column(table[columns[0]], columns[0], wanted, declared.get(columns[0]), unlabelled)
     if len(matrix.names) < 2:
         raise InputError(
             f"The column {columns[0]!r} has fewer than two labels. Name every label's column in --label_column, or "
@@ -126,7 +131,13 @@ def _answers(column: Column, name: str) -> np.ndarray:
     return np.array([*answers, MISSING_CELL], dtype=np.int8)[found.codes]
 
 
-def _of_one_column(column: Column, name: str, wanted: Sequence[str] | None, declared: list[str] | None) -> LabelMatrix:
+def _of_one_column(
+    column: Column,
+    name: str,
+    wanted: Sequence[str] | None,
+    declared: list[str] | None,
+    unlabelled: Sequence[str] | None,
+) -> LabelMatrix:
     lists = names_in_cells(column, name)
     items, lengths, is_missing = lists.flatten(), to_numpy(pc.list_value_length(lists).fill_null(0)), is_blank(lists)
     if declared:
@@ -136,11 +147,14 @@ def _of_one_column(column: Column, name: str, wanted: Sequence[str] | None, decl
         are_answers = {TRUTH.get(own.casefold(), own) for own in found.names} <= {"0", "1", "-1"}
         if are_answers and len(widths := np.unique(lengths[lengths > 0])) == 1 and widths[0] > 1:
             return _of_vectors(_answers(items, name).reshape(-1, widths[0]), lengths > 0, name, wanted)
+        found = without_stated_markers(found, markers_among(found.names, wanted or (), None))
         _refuse_mixed_items(found.names, name, is_ragged=are_answers and lengths.max(initial=0) > 2)
-    found = in_order(found, name, wanted) if wanted else found
+    kept = without_stated_markers(found, unlabelled)
+    is_stated = (kept.codes == MISSING) & (found.codes != MISSING)
+    found, owners = in_order(kept, name, wanted) if wanted else kept, np.repeat(np.arange(len(lists)), lengths)
     cells, is_named = np.zeros((len(lists), len(found.names)), dtype=np.int8), found.codes != MISSING
-    cells[np.repeat(np.arange(len(lists)), lengths)[is_named], found.codes[is_named]] = 1
-    cells[is_missing] = MISSING_CELL
+    cells[owners[is_named], found.codes[is_named]] = 1
+    cells[is_missing] = cells[owners[is_stated]] = MISSING_CELL
     n_empty = int((~cells.any(axis=1)).sum())
     return LabelMatrix(found.names, cells, [f"{n_empty:,} rows name no label, and are a no for each."] * bool(n_empty))
 

@@ -17,11 +17,12 @@ from hf_margctrl.data.modalities.paths import PATH_COLUMNS, absolute_paths, is_h
 from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, Found, flag_of
 from hf_margctrl.data.prepare.splits import standard_split
 from hf_margctrl.data.read.source import Source
-from hf_margctrl.data.values import Column, is_text, tidy
+from hf_margctrl.data.values import NUMBER, Column, is_text, tidy
 from hf_margctrl.errors import InputError
 
 MOST_OTHER_ENTRIES = 20_000  # in a row. A table may lie in a home folder, which is not to be searched whole
 DEEPEST = 5
+MOST_FILES_A_ROW = 4
 FOLDER_OF_FILES = re.compile(
     r"(?i)([a-z0-9]+[ _-]?)?(images?|imgs?|photos?|pictures?|pics|audios?|sounds?|wavs?|clips?|recordings|videos?)"
     r"([ _-]?(train|test|val|valid|dev|part))?[ _-]?\d*"
@@ -44,6 +45,9 @@ class Files:
         if len(found) > 1:  # the spelling that was typed comes first
             return [path for path in found if cell.strip() in (Path(path).stem, Path(path).name)] or found
         return found
+
+    def count(self) -> int:
+        return len({path for paths in (self._below or self._beside).values() for path in paths})
 
     def are_named_by(self, cells: Sequence[str]) -> bool:
         """Most have a file. They differ too, as the values of a feature that happen to be files' names would not."""
@@ -76,14 +80,25 @@ class Files:
         return index
 
 
-def find_id_column(source: Source, taken: Collection[str], kinds: Collection[str] = MODALITIES) -> Found | None:
+def find_id_column(
+    source: Source, taken: Collection[str], kinds: Collection[str] = MODALITIES, *, may_be_features: bool = False
+) -> Found | None:
     """The column whose cells are the names of files, judged by the first rows of the first table."""
     split, table = next(iter(source.tables.items()))
     if split not in source.folders:
         return None
     for kind in (kind for kind in kinds if MODALITIES[kind].suffixes):
         files = Files(source.folders[split], MODALITIES[kind].suffixes)
-        if names := naming_columns(table.drop_columns(list({*taken} & {*table.column_names})), files):
+        names = naming_columns(table.drop_columns(list({*taken} & {*table.column_names})), files)
+        if may_be_features:  # whose numbers also name the files of any numbered set that happens to lie nearby
+            is_covered = files.count() <= MOST_FILES_A_ROW * sum(map(len, source.tables.values()))
+            names = [
+                name
+                for name in names
+                if not all(NUMBER.fullmatch(cell) for cell in _cells(table[name][:ROWS_SAMPLED]) if cell)
+                or (is_covered and (ID_NAME.search(name) or FOLDER_OF_FILES.fullmatch(name)))
+            ]
+        if names:
             ids = [name for name in names if ID_NAME.search(name)]
             # A table's own row numbers may be files' names by chance.
             names = [name for name in names if not re.fullmatch(r"(?i)column 1|unnamed.*|index", name)] or names
@@ -92,7 +107,8 @@ def find_id_column(source: Source, taken: Collection[str], kinds: Collection[str
 
 
 def naming_columns(table: pa.Table, files: Files) -> list[str]:
-    return [name for name in table.column_names if files.are_named_by(_cells(table[name].slice(0, ROWS_SAMPLED)))]
+    names = table.column_names if files.count() else []
+    return [name for name in names if files.are_named_by(_cells(table[name].slice(0, ROWS_SAMPLED)))]
 
 
 def paths_of_ids(table: pa.Table, name: str, source: Source, suffixes: tuple[str, ...]) -> pa.Array | None:

@@ -72,7 +72,8 @@ def complete_from_paths(source: Source, split: str, options: Options) -> None:
     kind, (column, *_) = options.find_inputs(table, [label or ""], source=alone)
     if not (suffixes := MODALITIES[kind].suffixes):
         return
-    if (cells := paths_of_ids(table, column, alone, suffixes)) is None and not is_text(cells := table[column]):
+    located = paths_of_ids(table, column, alone, suffixes)
+    if not is_text(cells := table[column] if located is None else located):
         return
     paths = [re.sub(r"[\\/]+", "/", (path or "").strip().lstrip("./\\")) for path in cells.to_pylist()]
     others = [name for name in table.column_names if name != column]

@@ -56,9 +56,10 @@ def read_levels(paths: Sequence[str], options: Options, *, prefers_inner: bool =
         if pair := next((pair for pair in crossing if set(pair) <= set(rivals)), None):
             raise _two_readings(levels, *pair)
         chosen = likeliest
+        # Notes get published, and these folders may be named after people.
         notes = [
-            f"The folders {_names(levels[name])} are not the classes. --label_column {name} would make them so, and "
-            f"--group_columns {name} the groups."
+            f"The {len(set(levels[name]) - {''}):,} folder names of another level are not the classes. "
+            f"--label_column {name} would make them so, and --group_columns {name} the groups."
             for name in usual
             if name != chosen and name not in grouped
         ]

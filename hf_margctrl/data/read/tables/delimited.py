@@ -76,7 +76,7 @@ def _delimiter(content: bytes, path: Path, usual: str) -> str:
     if scores["\t"][0] == 1 and (usual == "\t" or scores["\t"] not in (scores[own] for own in ",;|")):
         return "\t"  # with no header, texts that are all alike may split as evenly at their commas
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1 and scores[best[0]][1] > 1:
+    if len(best) > 1 and scores[best[0]][1] > 1 and not (usual == "\t" and usual in best):
         raise InputError(
             f"Row 1 of {path} and the rows below split evenly at {' and at '.join(map(repr, best))}. Choose with "
             "--delimiter."
