@@ -29,6 +29,7 @@ from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.report.page import write_report
+from hf_margctrl.report.terminal import tell_what_was_read
 from hf_margctrl.results.records import Results
 from hf_margctrl.results.stored import (
     RESULTS_FILE,
@@ -69,6 +70,7 @@ def run_audit(
     classifier = look_at = None
     if predictions is None:
         task, split = _read_task(model, data, settings)
+        tell_what_was_read(task.describe())
         has_groups = bool(task.group_columns)
         positive = positive_label_of(
             settings, task.label_names, is_multi_label=task.is_multi_label, is_needed=bool(settings.gate)
@@ -89,6 +91,7 @@ def run_audit(
     else:
         read, described = _reader_of_predictions(predictions, settings)
         audited, saved = read(settings.split), {}
+        tell_what_was_read(described["dataset"])
         searched, cues, honest = _plan_search(audited.data, cues, honest, settings)
         kinds = _kinds(settings, bool(audited.rows.group_columns))
     audited.data = searched

@@ -1,15 +1,21 @@
 """From the flags that say what is trained to a `Prepared` task and model."""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.data.loading import load_task
+from hf_margctrl.data.prepare.thinning import thin_common_classes
 from hf_margctrl.data.task import Task
+from hf_margctrl.errors import InputError
 from hf_margctrl.models.building import Blueprint, GivenClassifier, blueprint_for
-from hf_margctrl.report.terminal import printable
+from hf_margctrl.models.quicker import smaller_side, with_fewer_blocks, with_smaller_images
+from hf_margctrl.report.terminal import tell_what_was_read
 from hf_margctrl.training.preparation import Prepared
 
 logger = logging.getLogger(__name__)
@@ -24,8 +30,10 @@ def prepare(
 ) -> Prepared:
     """`settings` has the flags of data and training. A `task` or a `model` that is given stands in for theirs."""
     task = task or load_task(**settings.data_keywords())
-    for line in [*task.notes, *(f"Warning: {warning}" for warning in task.warnings)]:
-        logger.info(printable(line))
+    is_fast = settings.speed == "fast"
+    if is_fast and task.kind != "text" and task.modality.auto_class and _may_lose_rows(task, settings):
+        thin_common_classes(task, settings.split_seed)
+    tell_what_was_read(task.describe())
     if repaired:
         given = repaired.model.cpu()
         blueprint: Blueprint = GivenClassifier(
@@ -37,10 +45,10 @@ def prepare(
     methods = [choice.method for choice in settings.choices]
     # The others rest on what a model gets wrong early on, or on rows that its head has not seen.
     suits_all = all(method.loss_function or method.tunes_itself for method in methods)
-    return Prepared(
+    prepared = partial(
+        Prepared,
         task,
-        blueprint,
-        device,
+        device=device,
         mode=settings.mode,
         train_layers=settings.train_layers,
         lora_rank=settings.lora_rank,
@@ -52,3 +60,28 @@ def prepare(
         reads_raw_inputs=bool(settings.augment) or any(method.reads_raw_inputs for method in methods),
         pools_by_mean=not getattr(settings, "adapter_only", False),  # an adapter cannot add a block to its base
     )
+    may_shrink = blueprint.pretrained and not repaired and not settings.image_size and task.kind in ("text", "image")
+    if not is_fast:
+        return prepared(blueprint, advice=" --speed fast would take about a third of that." * may_shrink)
+    if may_shrink and (quicker := _quicker(prepared, blueprint, task, settings.train_layers or 0)):
+        return quicker
+    logger.info("--speed fast leaves this model and the size of its inputs as they are.")
+    return prepared(blueprint)
+
+
+def _may_lose_rows(task: Task, settings: Any) -> bool:
+    """Not where a shortcut is named, which may rest on a few marked rows."""
+    return not (task.is_multi_label or getattr(settings, "shortcut", None) or getattr(settings, "not_shortcut", None))
+
+
+def _quicker(prepared: Callable[..., Prepared], blueprint: Blueprint, task: Task, n_trained: int) -> Prepared | None:
+    if task.kind == "text" and (shorter := with_fewer_blocks(blueprint, n_trained)):
+        n_kept, n_blocks = shorter.config.num_hidden_layers, blueprint.config.num_hidden_layers
+        logger.info("--speed fast keeps the lowest %d of the model's %d blocks.", n_kept, n_blocks)
+        return prepared(shorter, is_shortened=True)
+    if task.kind == "image" and (side := smaller_side(blueprint)):
+        with suppress(InputError):  # the model takes one size only
+            smaller = prepared(with_smaller_images(blueprint, task.modality, side), image_size=side)
+            logger.info("--speed fast looks at the middle of each image, at %d pixels.", side)
+            return smaller
+    return None

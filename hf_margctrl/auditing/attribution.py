@@ -4,7 +4,7 @@ import io
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -31,6 +31,7 @@ class Looker:
     classifier: Classifier
     task: Task
     class_names: Sequence[str]  # of its logits, as the data calls them
+    _layers: list[Any] = field(default_factory=list)  # found with the first image
 
     def __call__(self, row_id: str, word: str | None = None) -> Look | None:
         """A text is shaded around `word`. None where there is nothing to show, which never fails a run."""
@@ -89,18 +90,26 @@ class Looker:
         from hf_margctrl.losses.margin import class_logits
         from hf_margctrl.models.blocks import last_maps
         from hf_margctrl.models.heads import logits_of
-        from hf_margctrl.models.inference import forward
 
         model = self.classifier.model.eval()
         batch = rows_from(self.task.modality, [row], self.classifier.processor).batch([0], model.device)
-        pixels, layers = batch["pixel_values"], last_maps(model, batch, LAYERS_READ)
-        if not layers:
+        if not self._layers:
+            self._layers.extend(last_maps(model, batch, LAYERS_READ))
+        if not self._layers:
             return None
-        prediction, lead = _lead_of_prediction(class_logits(forward(model, batch)[0])[0])
-        method = LayerGradientXActivation(lambda own: lead(class_logits(logits_of(model(pixel_values=own)))), layers)
+        predictions = []
+
+        def lead_of(pixels: torch.Tensor) -> torch.Tensor:
+            logits = class_logits(logits_of(model(pixel_values=pixels)))
+            prediction, lead = _lead_of_prediction(logits[0])
+            predictions.append(prediction)
+            return lead(logits)
+
+        pixels = batch["pixel_values"].requires_grad_()
         with torch.enable_grad():
-            maps = [_as_grid(own[0].detach().cpu().numpy()) for own in method.attribute(pixels.requires_grad_())]
-        return Look(self.class_names[prediction], thumbnail=_heated(pixels[0].detach().cpu().numpy(), maps))
+            maps = LayerGradientXActivation(lead_of, self._layers).attribute(pixels)
+        grids = [_as_grid(own[0].detach().cpu().numpy()) for own in maps]
+        return Look(self.class_names[predictions[0]], thumbnail=_heated(pixels[0].detach().cpu().numpy(), grids))
 
 
 def _lead_of_prediction(logits: Any) -> tuple[int, Callable[[Any], Any]]:

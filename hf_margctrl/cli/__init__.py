@@ -1,15 +1,18 @@
 """The `hf-margctrl` command: flags in, settings out. Nothing heavy is imported before they are valid."""
 
 import argparse
+import atexit
 import dataclasses
 import errno
+import gc
 import io
 import logging
 import os
 import pkgutil
 import sys
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -77,6 +80,7 @@ COMMANDS = {
 }
 
 # A settings class with this field receives the flags that are not its own.
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 PASSED_ON = "training_flags"
 UNUSABLE_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
@@ -96,7 +100,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _log_to_terminal()
         kept = getattr(settings, "when_stopped", "Unfinished work is not kept: run the same command again.")
         less_memory = command.less_memory
-        pkgutil.resolve_name(command.workflow)(settings)
+        with _collecting_seldom():
+            pkgutil.resolve_name(command.workflow)(settings)
     except (Exception, KeyboardInterrupt) as error:
         kept = " ".join(getattr(error, "__notes__", [kept])) if isinstance(error, KeyboardInterrupt) else kept
         if ending := explain_stop(error, kept, less_memory) or _explain_failure(error):
@@ -104,6 +109,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _fail(*ending)
         raise
     return 0
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Importing torch and transformers makes a million objects that stay. Searching them costs seconds, at exit too."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def parse_settings(name: str, arguments: Sequence[str]) -> Any:
@@ -185,7 +202,7 @@ def _flags_in_file(path: Path) -> list[str]:
         content = yaml.load(path.read_bytes(), Loader=yaml.BaseLoader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read --config {path}: {error}") from error
-    if not isinstance(content, dict):
+    if not content or not isinstance(content, dict):
         raise InputError(f"--config {path} must hold `flag: value` lines, such as `loss: sd`.")
     flags = []
     for key, value in content.items():

@@ -38,8 +38,6 @@ def audit(settings: AuditSettings) -> None:
 
 def _show(result: api.AuditResult, settings: AuditSettings) -> None:
     record, data = result.record, result.record["dataset"]
-    for remark in data["notes"] + data["warnings"]:
-        logger.info("%s", printable(remark))
     if pairs := record["label_map"]:
         print(printable(f"Labels (model -> data): {listing([f'{model} -> {own}' for model, own in pairs.items()])}"))
     print_scores(record)

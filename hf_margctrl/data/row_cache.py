@@ -10,7 +10,7 @@ import json
 import logging
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -118,6 +118,19 @@ def cached_rows(
     return CachedRows(list(shard_numbers), shard_of_row, np.array([places[key][1] for key in keys]))
 
 
+def n_missing(kind: str, recipe: Any, keys: Iterable[bytes]) -> int:
+    """Without checking the shards that have the others."""
+    wanted = set(keys)
+    for key_file in folder_for(kind, recipe).glob("[!.]*.keys"):
+        with suppress(FileNotFoundError):
+            wanted.difference_update(_keys_in(key_file.read_bytes()))
+    return len(wanted)
+
+
+def _keys_in(joined: bytes) -> Iterator[bytes]:
+    return (joined[start : start + KEY_BYTES] for start in range(0, len(joined), KEY_BYTES))
+
+
 def _shard_size(n_rows: int) -> int:
     """It goes by all the rows, so that a process that comes late cuts those that are left as the others did."""
     size = max(SMALLEST_SHARD, n_rows // MOST_NEW_SHARDS)
@@ -163,7 +176,7 @@ class _Shards:
 
     def _take_in(self, key_file: Path) -> None:
         joined, shard = key_file.read_bytes(), key_file.with_suffix(".npy")
-        keys = enumerate(joined[start : start + KEY_BYTES] for start in range(0, len(joined), KEY_BYTES))
+        keys = enumerate(_keys_in(joined))
         useful = {key: (shard, offset) for offset, key in keys if key in self._wanted and key not in self._places}
         if not useful or (shard.exists() and _checksum(joined, shard) == shard.stem):
             self._places.update(useful)

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,13 +38,18 @@ class ActivationCache:
         with headless(model):
             self._identity = [identity_of(model), cut.block]
 
+    @property
+    def is_begun(self) -> bool:
+        lengths = self._example.lengths
+        width = 0 if lengths is None else LENGTH_STEP * math.ceil(lengths.min() / LENGTH_STEP)
+        return folder_for("activations", self._recipe(self._example, width)).is_dir()
+
     def is_of_use(self, splits: list[Rows]) -> bool:
         """Whether the disk has room, and the top blocks alone give what the whole model does."""
         cache_folder().mkdir(parents=True, exist_ok=True)
         sizes = (len(rows) * self.row_shape[0] if rows.lengths is None else rows.lengths.sum() for rows in splits)
         n_bytes = 2 * np.prod(self.row_shape[1:]) * sum(sizes)
-        is_begun = folder_for("activations", self._recipe(self._example, 0)).is_dir()
-        if not is_begun and n_bytes > SHARE_OF_FREE_DISK * shutil.disk_usage(cache_folder()).free:
+        if not self.is_begun and n_bytes > SHARE_OF_FREE_DISK * shutil.disk_usage(cache_folder()).free:
             logger.warning("The frozen blocks run in every epoch: their output would take %.0f GB.", n_bytes / 1e9)
             return False
         if not self._gives_the_same():

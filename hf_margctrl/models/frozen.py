@@ -1,8 +1,9 @@
 """A frozen backbone: run once, cached, and given a head that is trained on its features alone."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from hf_margctrl.data.batches import Rows, VectorInputs
-from hf_margctrl.data.row_cache import folder_for
+from hf_margctrl.data.row_cache import folder_for, n_missing
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.heads import (
     SEVERAL_LABELS,
@@ -34,7 +35,13 @@ ROWS_AT_ONCE = 4096
 class FrozenBackbone:
     """Features are centred and given one common scale, so that one set of defaults suits every backbone."""
 
-    def __init__(self, model: PreTrainedModel, fresh_modules: Collection[str], splits: Mapping[str, Rows]) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        fresh_modules: Collection[str],
+        splits: Mapping[str, Rows],
+        before_pass: Callable[[int], None] = lambda n_rows: None,
+    ) -> None:
         self.model = model
         for name in set(fresh_modules) - {head_name(model)}:
             make_pass_through(model.get_submodule(name))
@@ -45,6 +52,8 @@ class FrozenBackbone:
             )
         with headless(model):
             self._backbone = _identity_in_cache(model, splits["train"]) or identity_of(model)
+        keys = chain.from_iterable(rows.inputs.content_keys() for rows in splits.values())
+        before_pass(n_missing("features", [self._backbone, splits["train"].inputs.recipe()], keys))
         self._own_head, features = head_of(model).cpu().double(), self._features(splits["train"])
         has_bias = find_head(model).bias is not None
         mean = features.mean(axis=0, dtype=np.float64)

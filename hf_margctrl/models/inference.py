@@ -82,11 +82,17 @@ def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterato
     def run(batch: np.ndarray, fetched: Tensors) -> Sequence[torch.Tensor]:
         return torch.tensor(batch), forward(model, rows.finished(fetched, device))[0].cpu()
 
-    is_alone = rows.inputs.is_changed_by_padding
     if device.type != "cpu":
-        return starmap(run, in_threads(fetch, order, 1 if is_alone else GPU_BATCH))
-    size = 1 if is_alone else CPU_IMAGE_BATCH if rows.inputs.lengths is None else CPU_TEXT_BATCH
-    return in_threads(lambda batch: run(*fetch(batch)), order, size)
+        return starmap(run, in_threads(fetch, order, batch_size_for(rows, device)))
+    return in_threads(lambda batch: run(*fetch(batch)), order, batch_size_for(rows, device))
+
+
+def batch_size_for(rows: Rows, device: torch.device) -> int:
+    if rows.inputs.is_changed_by_padding:
+        return 1
+    if device.type != "cpu":
+        return GPU_BATCH
+    return CPU_IMAGE_BATCH if rows.inputs.lengths is None else CPU_TEXT_BATCH
 
 
 def cached_outputs(model: nn.Module, backbone: object, rows: Rows, kind: str = "features") -> np.ndarray:

@@ -1,6 +1,7 @@
 """Results in a terminal: accuracy by group, suspected shortcuts, and runs side by side."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -13,6 +14,8 @@ from hf_margctrl.report.rates import RateTable, rate_tables
 from hf_margctrl.results.rates import Estimate
 from hf_margctrl.results.records import ComparedRun, Difference, Discovery, Results, SplitScores
 
+logger = logging.getLogger(__name__)
+
 MOST_GROUPS_SHOWN = 24
 MOST_WEAK_SPOTS_SHOWN = 5
 AVERAGE_TITLES = {
@@ -23,6 +26,12 @@ AVERAGE_TITLES = {
     "accuracy": "plain",
     "train_weighted_accuracy": "train-weighted",
 }
+
+
+def tell_what_was_read(dataset: Mapping[str, Any]) -> None:
+    """Before the work starts, from the `dataset` entry of the results to be."""
+    for line in [*dataset.get("notes", []), *(f"Warning: {warning}" for warning in dataset.get("warnings", []))]:
+        logger.info("%s", printable(line))
 
 
 def percent(share: float | None) -> str:

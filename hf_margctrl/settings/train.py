@@ -31,6 +31,8 @@ class TrainSettings(RunSettings):
             raise InputError("--tune_threshold chooses the threshold itself. Leave out --threshold and --target_fpr.")
         if self.adapter_only and self.has_several_labels and self.choice.method.several_labels == "in turn":
             raise InputError(f"On several labels, {self.choice.name} merges the adapter. Leave out --adapter_only.")
+        if self.adapter_only and self.speed == "fast":
+            raise InputError("--speed fast changes the base model, which an adapter lacks. Leave out --adapter_only.")
         if self.adapter_only and not self.lora:
             raise InputError("--adapter_only saves a LoRA adapter. Add --lora, or leave it out.")
 

@@ -36,6 +36,11 @@ class TrainingSettings:
     optim: str | None = flag(None, "adam (coupled decay), sgd_momentum, or any optimiser of TrainingArguments")
     lr_drops: list[float] | None = flag(None, "divide the learning rate by 10 at these shares of training; 1 is never")
     patience: int | None = flag(None, "stop after this many evaluations without a better validation score")
+    speed: Literal["exact", "fast"] = flag(
+        "exact",
+        "fast takes about a third of the time for a little accuracy: smaller, closer crops and fewer training images "
+        "of common classes, or a text encoder's lowest blocks",
+    )
     fast_path: bool = flag(True, "false turns off the image cache, batching by length, bf16 and compiling")
     training_flags: list[str] = field(default_factory=list)
     training_values: dict[str, Any] = field(default_factory=dict)  # the same, when given as keywords

@@ -24,11 +24,15 @@ def changes_of(trainer: Any, prepared: Prepared, verdict: Verdict) -> list[Chang
     word = next((cue.words[0] for cue in cues if isinstance(cue, WordCue)), None)
     known = task.splits[verdict.split].select_columns(["row_id", "label"])[mistakes[:ROWS_SHOWN].tolist()]
 
+    is_frozen = prepared.mode == "frozen"
+    model = prepared.frozen.model if is_frozen else trainer.model
+    looker = Looker(
+        Network(model, prepared.blueprint.processor, max_length=prepared.max_length), task, task.label_names
+    )
+
     def looks() -> Sequence[Look | None]:
-        model = prepared.frozen.with_head(trainer.model) if prepared.mode == "frozen" else trainer.model
-        looker = Looker(
-            Network(model, prepared.blueprint.processor, max_length=prepared.max_length), task, task.label_names
-        )
+        if is_frozen:
+            prepared.frozen.with_head(trainer.model)
         return [looker(row_id, word) for row_id in known["row_id"]]
 
     with trainer.search.using(trainer.search.reference):

@@ -1,7 +1,7 @@
 """A pretrained model made ready to fine-tune: whole, through adapters, or in its top blocks."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,7 @@ class FineTuning:
         pools_by_mean: bool,
         n_blocks: int | None,
         may_cache: bool,
+        before_pass: Callable[[int], None] = lambda n_rows: None,
     ) -> None:
         self._model, self._fresh_modules, self._raw_splits = model, fresh_modules, splits
         self._device, self._fixed = next(model.parameters()).device, []
@@ -52,6 +53,7 @@ class FineTuning:
             train_above(model, cut)
             if may_cache and (cache := ActivationCache(model, cut, splits["train"])).is_of_use(list(splits.values())):
                 self._cache = cache
+                before_pass(0 if cache.is_begun else sum(map(len, splits.values())))
                 accept_block_inputs(model, cut)
 
     @property

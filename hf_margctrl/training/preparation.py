@@ -29,6 +29,7 @@ from hf_margctrl.models.inference import head_reads_features
 from hf_margctrl.models.lora import with_lora
 from hf_margctrl.models.mean_pooling import is_mean_pooled, pool_by_mean
 from hf_margctrl.training.fine_tuning import FineTuning
+from hf_margctrl.training.waiting import announce_pass
 
 PRESETS_VERSION = 2
 
@@ -51,6 +52,8 @@ class Prepared:
     reads_raw_inputs: bool = False  # so that no cache of activations can serve
     pools_by_mean: bool = True  # where the model's makers do
     presets: int = PRESETS_VERSION
+    is_shortened: bool = False  # to its lower blocks, whose first token does not yet sum up the text
+    advice: str = ""  # on how a long pass could be shorter
 
     def __post_init__(self) -> None:
         _hide_bars_for_loading_and_saving()
@@ -91,7 +94,9 @@ class Prepared:
         fits_head &= has_new_head and not is_frozen
         self.fits_head = fits_head and head_reads_features(self.example_model, self.raw_splits["train"])
         pools_by_mean &= self.fits_head or (has_new_head and is_frozen)
-        self.pools_by_mean = pools_by_mean and is_mean_pooled(self.blueprint.name, self.blueprint.config)
+        self.pools_by_mean = pools_by_mean and (
+            self.is_shortened or is_mean_pooled(self.blueprint.name, self.blueprint.config)
+        )
 
     @property
     def regime(self) -> Regime:
@@ -104,7 +109,7 @@ class Prepared:
     @cached_property
     def frozen(self) -> FrozenBackbone:
         passing = [*self._fresh_modules, *(pool_by_mean(self.example_model) if self.pools_by_mean else [])]
-        return FrozenBackbone(self.example_model.to(self.device), passing, self.raw_splits)
+        return FrozenBackbone(self.example_model.to(self.device), passing, self.raw_splits, self._announce_pass)
 
     @cached_property
     def fine_tuning(self) -> FineTuning | None:
@@ -119,7 +124,11 @@ class Prepared:
             pools_by_mean=self.pools_by_mean,
             n_blocks=self.train_layers,
             may_cache=self.fast_path and not self.reads_raw_inputs and self.task.modality.caches_activations,
+            before_pass=self._announce_pass,
         )
+
+    def _announce_pass(self, n_rows: int) -> None:
+        announce_pass(self.example_model, self.raw_splits.values(), n_rows, self.advice)
 
     @cached_property
     def splits(self) -> dict[str, Rows]:

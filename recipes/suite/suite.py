@@ -26,17 +26,19 @@ OURS = {"auto": "`auto`", "named": "named", "marked": "40 marked"}
 
 
 def records_of(options: argparse.Namespace) -> pd.DataFrame:
-    records, layers = [], f"_top{options.train_layers}" if options.train_layers else ""
+    records, variant = [], f"_top{options.train_layers}" if options.train_layers else ""
+    variant += "_fast" * (options.speed == "fast")
     for seed in options.seeds or range(20 if options.controls else 3):
         for name in options.tasks or (CONTROLS if options.controls else TASKS):
             task = make_task(name, options.data_root, seed)
+            task = replace(task, flags=task.flags | {"speed": options.speed})
             if options.train_layers:
                 task = replace(
                     task, flags=task.flags | {"freeze_backbone": False, "train_layers": options.train_layers}
                 )
             for method in ["auto"] if options.controls else options.methods:
                 if method != "dealt" or task.dealt is not None:
-                    path = options.output_dir / f"{options.rows}_{name}{layers}_{method}_{seed}.json"
+                    path = options.output_dir / f"{options.rows}_{name}{variant}_{method}_{seed}.json"
                     record = stored_or_run(path, task, method, seed, options.rows, not options.controls)
                     records.append({"task": name, "method": method, "seed": seed} | record)
     return pd.DataFrame(records)
@@ -82,6 +84,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *CONTROLS])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--train_layers", type=int, help="fine-tune so many top blocks, not the head alone")
+    parser.add_argument("--speed", choices=["exact", "fast"], default="exact")
     parser.add_argument("--seeds", type=int, nargs="+", help="default: 3 seeds, and 20 for the controls")
     options = parser.parse_args()
     options.output_dir.mkdir(parents=True, exist_ok=True)

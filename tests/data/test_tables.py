@@ -230,7 +230,7 @@ def test_header_row_overrides_the_guess(tmp_path):
         ("t.csv", CLEAN + "011,one, two,1,EU\n", "Row 6 .* 5 cells, but the header has 4"),
         ("t.csv", CLEAN + "011,cut sho", "Row 6 .* 2 cells"),
         ("t.csv", CLEAN.encode() + b"011,caf\xe9,1,EU\n", "line 7, byte 0xe9"),
-        ("t.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         ("t.jsonl", LINES + '{"id": \n', "Line 5 .* not valid JSON"),
         ("t.jsonl", LINES + "[1, 2]\n", "must be an object"),
         ("t.json", "[" * 100_000, "nested too deeply"),

@@ -1,4 +1,4 @@
-"""A short, seeded run of the simulation behind the figures in docs/report.md."""
+"""A short, seeded run of the simulation behind the figures in docs/results.md."""
 
 import runpy
 from pathlib import Path

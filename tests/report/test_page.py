@@ -48,8 +48,8 @@ def test_the_unluckiest_of_many_equal_groups_raises_no_alarm(page):
 def test_groups_are_listed_worst_first_and_drawn_where_their_figures_say(page):
     groups = part(page(birds()), "groups")
     assert "duck, place=land 100 rows 60.0% 49.7 to 69.7 crow, place=water 100 rows 90.0%" in words(groups)
-    assert re.findall(r'<text x="([\d.]+)%" y="13">(\d+)%', groups)[::5] == [("0.0", "50"), ("100.0", "100")]
-    assert list(map(float, re.findall(r'cx="([\d.]+)%"', groups))) == [20, 80, 100, 100]
+    assert re.findall(r'<text x="([\d.]+)%" y="13">(\d+)%', groups)[::5] == [("0.0", "0"), ("100.0", "100")]
+    assert list(map(float, re.findall(r'cx="([\d.]+)%"', groups))) == [60, 90, 100, 100]
 
 
 def test_a_histogram_has_each_groups_share_of_mistakes_left_of_zero(page):

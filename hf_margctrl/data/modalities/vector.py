@@ -45,7 +45,7 @@ class Vectors(Modality):
         chunks = [
             pa.ListArray.from_arrays(pa.array(own, pa.int32()), flat) for own, flat in zip(offsets, values, strict=True)
         ]
-        return {"inputs": pa.chunked_array(chunks).combine_chunks()}, is_missing
+        return {"inputs": pa.chunked_array(chunks)}, is_missing
 
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.batches import VectorInputs

@@ -1,11 +1,12 @@
 """The check before training: refusals of what cannot work, and warnings of what would spoil the result."""
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations, compress
+from itertools import combinations, compress, pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_GROUPS
@@ -75,7 +76,7 @@ def content_ids(inputs: Mapping[str, Column]) -> np.ndarray:
     """A number for each row of text, vectors or paths, equal where the inputs are."""
     ids = np.zeros(len(next(iter(inputs.values()))), dtype=np.int64)
     for column in inputs.values():
-        codes = value_codes(_vector_bytes(column) if holds_lists(column) else column)
+        codes = value_codes(_vector_hashes(column) if holds_lists(column) else column)
         ids = ids * (codes.max() + 1) + codes
     return ids
 
@@ -147,11 +148,13 @@ def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarra
             yield f"The column {name!r} gives away the label of nearly every training row, {effect}."
 
 
-def _vector_bytes(column: pa.ListArray) -> pa.Array:
-    offsets = column.offsets.to_numpy().astype(np.int64) * column.type.value_type.byte_width
-    return pa.Array.from_buffers(
-        pa.large_binary(), len(column), [None, pa.py_buffer(offsets), column.values.buffers()[1]]
-    )
+def _vector_hashes(column: Column) -> pa.Array:
+    """The vectors themselves may be larger than memory."""
+    hashes: list[int] = []
+    for (part,) in (batch.columns for batch in pa.table([column], ["vectors"]).to_batches()):
+        values, ends = part.values.to_numpy(), part.offsets.to_pylist()
+        hashes += (xxhash.xxh3_64_intdigest(values[start:end]) for start, end in pairwise(ends))
+    return pa.array(hashes, pa.uint64())
 
 
 def determines(codes: np.ndarray, labels: np.ndarray) -> bool:
