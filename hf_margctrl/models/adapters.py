@@ -34,7 +34,7 @@ def train_adapter_alone(model: Any) -> None:
 
 def leave_room_for_prompt(model: Any, tokenizer: Any) -> None:
     """A tuned prompt takes up some of the model's positions."""
-    n_virtual = is_adapter(model) and getattr(model.active_peft_config, "num_virtual_tokens", 0)
+    n_virtual = getattr(model.active_peft_config, "num_virtual_tokens", 0) if is_adapter(model) else 0
     if n_virtual and (n_positions := getattr(model.config, "max_position_embeddings", 0)) > 0:
         tokenizer.model_max_length = min(tokenizer.model_max_length, n_positions - n_virtual - 2)
 

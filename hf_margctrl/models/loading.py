@@ -81,7 +81,7 @@ def _load_adapter(name: str, base: Base, revision: str | None, trust_remote_code
     base_tokens = getattr(config.get_text_config(), "vocab_size", None)
     if own := _optional_file(name, ADAPTER_BASE_CONFIG, revision) or _optional_file(name, "config.json", revision):
         config = read_config(own, trust_remote_code)
-    n_tokens = getattr(config.get_text_config(), "vocab_size", None)
+    n_tokens: Any = getattr(config.get_text_config(), "vocab_size", None)
     if n_tokens != base_tokens:
         config.get_text_config().vocab_size = base_tokens
     model, fresh_weights = read_classifier(base.name, config, trust_remote_code, revision=base.revision)

@@ -15,6 +15,7 @@ from hf_margctrl.errors import FolderInUse, InputError, explaining_lack_of_room
 from hf_margctrl.results.replacing import undo_killed_replacements
 
 CLAIM_PREFIX = ".in-use-"
+CLAIM_MODE = 0o666  # so that another user can tell when it has lapsed
 # Two that arrive together see each other, so each steps back for a random time and looks again.
 ATTEMPTS, LONGEST_PAUSE_SECONDS = 6, 0.05
 RANK_VARIABLES = ("RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK")
@@ -56,7 +57,7 @@ def _claim(folder: Path, team: str) -> ExitStack:
             folder.mkdir(parents=True, exist_ok=True)
             held.callback(own.unlink, missing_ok=True)
             with suppress(NotImplementedError):  # a file system without locks must still take runs
-                held.enter_context(FileLock(own, timeout=0))
+                held.enter_context(FileLock(own, timeout=0, mode=CLAIM_MODE))
             others = [path for path in folder.iterdir() if is_claim(path) and path != own and _is_held(path)]
             if own.exists() and all(path.name.startswith(prefix) for path in others):
                 if not others:
@@ -69,7 +70,7 @@ def _claim(folder: Path, team: str) -> ExitStack:
 def _is_held(claim: Path) -> bool:
     """One that has lapsed is removed."""
     try:
-        with FileLock(claim, timeout=0):
+        with FileLock(claim, timeout=0, mode=CLAIM_MODE):
             pass
     except (Timeout, PermissionError):
         return True
