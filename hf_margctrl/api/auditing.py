@@ -31,6 +31,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.report.page import write_report
 from hf_margctrl.report.terminal import tell_what_was_read
 from hf_margctrl.results.records import Results
+from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import (
     RESULTS_FILE,
     choose_split,
@@ -223,9 +224,10 @@ def _kinds(settings: AuditSettings, has_groups: bool) -> Sequence[str]:
 def _store(
     folder: Path, results: Results, audited: Audited, look_at: Looker | None, with_groups: bool, started: float
 ) -> None:
-    if with_groups and results.shortcuts and (cues := [one.cue for one in results.shortcuts.found]):
-        results.shortcuts.saved_groups = save_groups(folder / GROUPS_FILE, audited.data, cues, audited.features_of)
-    results.point_specs_at(folder)
-    write_predictions(folder, {audited.split: audited.rows})
-    write_report(folder, results, {audited.split: audited.rows}, audited.example_of, look_at)
-    write_results(folder, results | {"seconds": round(time.monotonic() - started, 2)})
+    with replacing_run(folder) as draft:
+        if with_groups and results.shortcuts and (cues := [one.cue for one in results.shortcuts.found]):
+            results.shortcuts.saved_groups = save_groups(draft / GROUPS_FILE, audited.data, cues, audited.features_of)
+        results.point_specs_at(folder)
+        write_predictions(draft, {audited.split: audited.rows})
+        write_report(draft, results, {audited.split: audited.rows}, audited.example_of, look_at)
+        write_results(draft, results | {"seconds": round(time.monotonic() - started, 2)})

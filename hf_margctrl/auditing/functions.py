@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hf_margctrl.auditing.classifiers import Inputs
+from hf_margctrl.data.modalities.vector import vectors_of
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.logits import per_class
@@ -45,10 +46,14 @@ class Function:
             self._names = self._names or [f"LABEL_{index}" for index in range(n_classes)]
         return self._names
 
-    def outputs(self, task: Task, split: str, with_features: bool = False) -> tuple[np.ndarray, None]:
+    def outputs(self, task: Task, split: str, with_features: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+        """Of features, a function shows none. But rows that are vectors are their own."""
         rows = np.arange(len(task.splits[split]))
         parts = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
-        return np.concatenate([self._logits(task, split, part) for part in parts]), None
+        logits = np.concatenate([self._logits(task, split, part) for part in parts])
+        if with_features and task.kind == "vector":
+            return logits, vectors_of(task.splits[split])
+        return logits, None
 
     def edited_logits(self, task: Task, split: str, rows: np.ndarray, inputs: list[Inputs]) -> np.ndarray:
         return self._logits(task, split, rows, inputs)

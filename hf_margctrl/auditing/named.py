@@ -19,7 +19,7 @@ from hf_margctrl.cues.marks import MarksCue
 from hf_margctrl.cues.slices import SliceCue
 from hf_margctrl.data.columns import find_column
 from hf_margctrl.data.limits import MOST_GROUP_VALUES
-from hf_margctrl.data.values import tidy
+from hf_margctrl.data.values import value_keys
 from hf_margctrl.errors import InputError
 
 # A split's features, under the model that a slice was found in.
@@ -91,7 +91,7 @@ def _check_rows(data: SearchedData, cue: MarksCue) -> None:
         labels |= dict(zip(table["row_id"].to_pylist(), table["label"].to_pylist(), strict=True))
     for row_id, label in zip_longest(cue.row_ids, cue.labels):
         has_class = label and isinstance(labels.get(row_id), int)  # several labels have none to compare
-        if row_id not in labels or (has_class and tidy(data.label_names[labels[row_id]]).lower() != label.lower()):
+        if row_id not in labels or (has_class and len(set(value_keys([data.label_names[labels[row_id]], label]))) > 1):
             raise InputError(
                 f"The shortcut ({cue.name}) marks a row {row_id!r} that this data lacks, or gives another class. "
                 "Use the data that the rows were taken from, in the same order."

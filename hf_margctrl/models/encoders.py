@@ -16,6 +16,7 @@ from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.identity import identity_of
 from hf_margctrl.models.inference import best_device, cached_outputs
+from hf_margctrl.models.kernels import kernel_options
 from hf_margctrl.models.pretrained import explaining_failure, read_config
 
 MOST_TOKENS, TEXTS_AT_ONCE = 256, 8
@@ -34,7 +35,9 @@ class Encoder(nn.Module):
                 f"{modality.concept_model}."
             )
         with explaining_failure(name):
-            self.model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
+            self.model = transformers.AutoModel.from_pretrained(
+                name, dtype=torch.float32, use_safetensors=True, **kernel_options(config)
+            )
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
             self.processor = modality.fit(config, modality.read_processor(name, config, False), None)
         self.width = getattr(config, "projection_dim", None) or config.get_text_config().hidden_size

@@ -14,6 +14,8 @@ def save_classifier(model: Any, processor: Any, folder: Path) -> list[str]:
     """Save a whole model or an adapter into an empty folder, and return the names of the files."""
     for weight in model.parameters():
         weight.data = weight.data.contiguous()  # safetensors refuses channels-last
+    if (pixel_range := getattr(processor, "pixel_range", None)) and model.config.model_type == "timm_wrapper":
+        model.config.pixel_range = pixel_range
     if is_adapter(model):
         model.save_pretrained(folder, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)

@@ -12,7 +12,8 @@ from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.identity import identity_of
 from hf_margctrl.models.inference import best_device, cached_outputs
-from hf_margctrl.models.pretrained import explaining_failure
+from hf_margctrl.models.kernels import kernel_options
+from hf_margctrl.models.pretrained import explaining_failure, read_config
 
 MOST_TOKENS = 96
 
@@ -22,7 +23,7 @@ class ZeroShot:
         with explaining_failure(name):
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
             self._model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                name, dtype=torch.float32, use_safetensors=True
+                name, dtype=torch.float32, use_safetensors=True, **kernel_options(read_config(name))
             ).to(best_device())
         classes = self._model.config.id2label
         if not (entailing := [number for number in classes if classes[number].lower().startswith("entail")]):

@@ -22,6 +22,7 @@ from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.methods.declaration import Regime
 from hf_margctrl.methods.margin import ERMConfig
 from hf_margctrl.metrics.cells import ANSWERS
+from hf_margctrl.models.adapters import merged
 from hf_margctrl.models.blocks import find_cut, restore_forward
 from hf_margctrl.models.building import Blueprint
 from hf_margctrl.models.frozen import FrozenBackbone
@@ -63,7 +64,7 @@ class Prepared:
                 "Leave out --freeze_backbone, --train_layers and --lora, or choose a pretrained --model."
             )
         processor = self.blueprint.processor
-        self.task.modality.limit_length(processor, self.max_length)
+        self.task.modality.adapt_processor(processor, self.max_length)
         self.raw_splits = {
             name: rows_of(self.task, name, processor, max_length=self.max_length) for name in self.task.splits
         }
@@ -165,7 +166,7 @@ class Prepared:
         """A trained model as users load it: joined to its frozen backbone, or with its adapters merged."""
         if self.mode == "frozen":
             trained = self.frozen.with_head(trained)
-        model = trained.merge_and_unload() if self.mode == "lora" else trained
+        model = merged(trained) if self.mode == "lora" else trained
         restore_forward(model)
         return model
 

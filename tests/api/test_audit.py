@@ -161,3 +161,16 @@ for command in {commands}:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-1500:]
+
+
+def test_an_estimator_of_vectors_is_searched_in_those_vectors():
+    generator = np.random.default_rng(0)
+    labels, cues, vectors = (
+        generator.integers(2, size=1500),
+        generator.integers(2, size=1500),
+        generator.normal(size=(1500, 8)),
+    )
+    vectors[:, :2] += np.column_stack([2 * labels, 8 * cues])
+    leaning = LogisticRegression().fit(vectors[labels == cues], labels[labels == cues])
+    found = mc.audit(leaning, pd.DataFrame({"inputs": list(vectors), "label": labels})).shortcuts[0]
+    assert found.kind == "slice" and found.accuracy < 0.3 and found.rest_accuracy > 0.9

@@ -149,7 +149,7 @@ def test_a_model_saved_without_its_tokenizer_is_refused():
     ("architecture", "options", "names"),
     [
         ("test_resnet", {"global_pool": "max"}, {0: "dark", 1: "light"}),
-        ("test_vit", {"img_size": 32, "depth": 1}, ["dark", "light"]),
+        ("test_vit", {"img_size": 32, "depth": 1, "in_chans": 1}, ["dark", "light"]),
     ],
 )
 def test_what_timm_saves_is_audited_and_repaired(architecture, options, names):
@@ -169,8 +169,9 @@ def test_what_timm_saves_is_audited_and_repaired(architecture, options, names):
     assert list(found.predict(files))[1:] == ["probability_dark", "probability_light"]
     np.testing.assert_allclose(probabilities(found, files), expected, atol=1e-5)
     fixed = mc.repair("model", data, shortcuts="column:ground", freeze_backbone=True, **QUICK)
-    answers = transformers.pipeline("image-classification", str(fixed.folder), device="cpu")(images)
-    np.testing.assert_allclose([one[0]["score"] for one in answers], probabilities(fixed, files).max(1), atol=1e-4)
+    reloaded = transformers.AutoModelForImageClassification.from_pretrained(fixed.folder)
+    expected = reloaded(torch.stack([prepare(image) for image in images])).logits.softmax(1).detach()
+    np.testing.assert_allclose(probabilities(fixed, files), expected, atol=1e-4)
 
 
 def test_lora_on_timms_own_convolutions_merges_to_the_same_logits():

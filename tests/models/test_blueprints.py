@@ -24,7 +24,7 @@ def test_a_given_classifier_is_copied_with_its_head_and_never_changed():
     assert (fresh, built.config.id2label, blueprint.pretrained) == (["classifier"], {0: "bad", 1: "good"}, True)
     assert all(weight.requires_grad for weight in built.parameters())
     assert not any(weight.requires_grad for weight in model.parameters())
-    MODALITIES["text"].limit_length(blueprint.processor, 3)
+    MODALITIES["text"].adapt_processor(blueprint.processor, 3)
     assert blueprint.processor.model_max_length == 3 < tokenizer.model_max_length
 
 

@@ -107,5 +107,5 @@ class Modality:
     def fit_length(self, config: Any, processor: Any, train: Any, max_length: int | None) -> None:
         """Change a pretrained model that pads every row to one length, to suit the training split."""
 
-    def limit_length(self, processor: Any, max_length: int | None) -> None:
+    def adapt_processor(self, processor: Any, max_length: int | None) -> None:
         """Have the processor itself cut or scale rows, so that a saved model goes on reading them as training did."""

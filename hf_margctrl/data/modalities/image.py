@@ -92,7 +92,7 @@ class Images(StoredFiles):
         self._follow(processor)
         return image_inputs(split, ImagePreprocessing(processor, self.pixel_range))
 
-    def limit_length(self, processor: Any, max_length: int | None) -> None:
+    def adapt_processor(self, processor: Any, max_length: int | None) -> None:
         self._follow(processor)
         if self.pixel_range:
             processor.pixel_range = list(self.pixel_range)
@@ -127,6 +127,8 @@ def _timm_processor(config: Any) -> Any:
     from transformers import TimmWrapperImageProcessor
 
     processor = TimmWrapperImageProcessor(config.pretrained_cfg, config.architecture)
+    if processor.data_config["input_size"][0] == 1:
+        processor.image_mean = list(processor.data_config["mean"])  # by which a model of grey images is known
     if saved := getattr(config, "pixel_range", None):
         processor.pixel_range = saved
     return processor

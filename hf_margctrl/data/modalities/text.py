@@ -80,7 +80,7 @@ class Texts(Modality):
         config.get_text_config().pad_token_id = processor.pad_token_id
         return processor
 
-    def limit_length(self, processor: Any, max_length: int | None) -> None:
+    def adapt_processor(self, processor: Any, max_length: int | None) -> None:
         if max_length:
             processor.model_max_length = min(processor.model_max_length, max_length)
 

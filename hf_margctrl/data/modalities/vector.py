@@ -50,9 +50,12 @@ class Vectors(Modality):
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.batches import VectorInputs
 
-        tables = split.select_columns("inputs").with_format("arrow").iter(ROWS_AT_ONCE)
-        blocks = (pc.list_flatten(table["inputs"]).to_numpy().reshape(len(table), -1) for table in tables)
-        return VectorInputs(gathered(blocks, len(split)))
+        return VectorInputs(vectors_of(split))
+
+
+def vectors_of(split: Any) -> np.ndarray:
+    tables = split.select_columns("inputs").with_format("arrow").iter(ROWS_AT_ONCE)
+    return gathered((pc.list_flatten(own["inputs"]).to_numpy().reshape(len(own), -1) for own in tables), len(split))
 
 
 def _values_in(block: Column, name: str, first_row: int) -> np.ndarray:

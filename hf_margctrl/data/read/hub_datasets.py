@@ -13,7 +13,7 @@ from hf_margctrl.data.prepare.labels import named_indices
 from hf_margctrl.data.prepare.splits import with_standard_names
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import BULKY_CELL_BYTES, with_column
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import InputError, hub_reason
 
 TIMEOUT_SECONDS = 10
 
@@ -83,6 +83,7 @@ def _outage(hub_id: str, revision: str | None) -> str | None:
     except hub_errors.GatedRepoError as error:
         raise InputError(
             f"The dataset {hub_id} is gated. Accept its terms on its Hub page, then run `hf auth login`."
+            + hub_reason(error)
         ) from error
     except hub_errors.RevisionNotFoundError as error:
         raise InputError(f"The dataset {hub_id} has no revision {revision!r}. Check --revision.") from error
@@ -92,8 +93,9 @@ def _outage(hub_id: str, revision: str | None) -> str | None:
         if (status := error.response.status_code) in (401, 403, 404):
             raise UnknownDataset(
                 f"The Hub refuses the dataset {hub_id!r} (status {status}; for a private one, run `hf auth login`)."
+                + hub_reason(error)
             ) from error
-        return f"The Hub answered with an error (status {status})"
+        return f"The Hub answered with an error (status {status}.{hub_reason(error)})"
     except hub_errors.OfflineModeIsEnabled:
         return "The Hub cannot be reached while HF_HUB_OFFLINE is set"
     except Exception as error:  # the HTTP library, and so its errors, differ between versions of huggingface_hub

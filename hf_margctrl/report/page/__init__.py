@@ -1,10 +1,8 @@
 """`report.html`: one page that needs no script, network or other file."""
 
 import base64
-import logging
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +22,6 @@ from hf_margctrl.report.rates import rate_tables
 from hf_margctrl.report.terminal import span
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Results
-
-logger = logging.getLogger(__name__)
 
 REPORT_FILE = "report.html"
 TEMPLATES = jinja2.Environment(
@@ -59,7 +55,6 @@ def write_report(
     `look_at` what the model goes by in it.
     """
     page = render_report(Results.of(results), predictions, example_of, look_at, changes)
-    _set_aside_if_not_ours(folder / REPORT_FILE)
     with atomic_path(folder / REPORT_FILE) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")  # a file's name may not be valid Unicode
 
@@ -87,11 +82,3 @@ def render_report(
         look_at=cache(look_at or (lambda row_id, word: None)),
         changes=changes,
     )
-
-
-def _set_aside_if_not_ours(path: Path) -> None:
-    """Scripts that write a report.html of their own into a run's folder must neither fail nor lose it."""
-    if path.is_file() and b"Made by hf-margctrl" not in path.read_bytes():
-        names = (path.with_name(f"report-{number}.html") for number in count(1))
-        kept = path.rename(next(name for name in names if not name.exists()))
-        logger.warning("%s was not written by hf-margctrl, and is now called %s.", path, kept.name)

@@ -1,0 +1,52 @@
+"""Each of the product's waits, beside the fastest alternative that runs here. Use a machine that is otherwise idle.
+
+    python recipes/speed/peers.py verdict --data_root DATA
+
+- `verdict`: --speed fast against exact on Waterbirds, from empty caches and then warm. With `--release FOLDER`, a
+  checkout of another version, it also times that one's warm runs.
+- `text`: features, against sentence-transformers' `encode` and ONNX Runtime's int8. It needs both libraries.
+- `layers`: --train_layers 2, against the same layers in a stock Trainer.
+- `intervals`: 100,000 stored predictions, against fairlearn's MetricFrame with 1,000 resamples.
+- `embedded`: an audit of 10,000 embedded rows, beside cleanlab's Datalab, which it needs.
+
+Times leave out imports, except those of `verdict`.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import peer_audits
+import peer_passes
+
+from hf_margctrl.commands.memory import keep_freed_memory
+
+BENCHMARKS = {
+    "verdict": peer_passes.verdict,
+    "text": peer_passes.text,
+    "layers": peer_passes.layers,
+    "intervals": peer_audits.intervals,
+    "embedded": peer_audits.embedded,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=BENCHMARKS)
+    parser.add_argument("--data_root", type=Path, default=Path("data"))
+    parser.add_argument("--release", type=Path)
+    parser.add_argument("--work_dir", type=Path, help="where runs and caches stay (default: nowhere)")
+    options = parser.parse_args()
+    keep_freed_memory()  # for every arm alike
+    with tempfile.TemporaryDirectory() as temporary:
+        options.work_dir = (options.work_dir or Path(temporary)).resolve()
+        os.environ["HF_MARGCTRL_CACHE"] = str(options.work_dir / "cache")
+        first = None
+        for arm, seconds, note in BENCHMARKS[options.benchmark](options):
+            first = first or seconds
+            print(f"| {arm} | {seconds:.2f} s | {first / seconds:.2f} times as fast | {note} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
