@@ -27,7 +27,7 @@ from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import has_several_labels, logits_of
 from hf_margctrl.results.predictions import SplitPredictions
-from hf_margctrl.trainers.compat import HookedTrainer, use_one_gpu
+from hf_margctrl.trainers.compat import HookedTrainer, mark_as_unprepared, use_one_gpu
 from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, is_whole, last_whole_checkpoint
 from hf_margctrl.trainers.support.description import describe_run
 from hf_margctrl.trainers.support.evaluation import Evaluator
@@ -97,6 +97,8 @@ class GroupTrainer(HookedTrainer):
     lr_drops: Sequence[float] = ()  # shares of training at which the learning rate is divided by 10
     # False where the trainer's model is only a part, such as the head of a frozen backbone, that nobody could load.
     pushes_model_in_progress = True
+    # True where what follows training, such as a refit or the final scores, must see the model as it is saved.
+    ends_in_full_precision = False
     resumed_checkpoint: Path | None = None  # known by the time of `before_training`
 
     def __init__(
@@ -271,6 +273,8 @@ class GroupTrainer(HookedTrainer):
             self.trial_setup.begin(trial)
         self.before_training(resuming=bool(resume_from_checkpoint))
         output = super().train(checkpoint and str(checkpoint), *args, **kwargs)
+        if self.ends_in_full_precision:
+            mark_as_unprepared(self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False))
         self.after_training()
         if trial is not None:
             self.trial_setup.end()

@@ -36,9 +36,9 @@ def use_one_gpu(arguments: TrainingArguments, *, quietly: bool = False) -> None:
             )
 
 
-def mark_as_unprepared(copied_model: Any) -> None:
-    """Or Accelerate would give the copy of a prepared model no mixed precision, and no shared gradients."""
-    vars(copied_model).pop("_is_accelerate_prepared", None)
+def mark_as_unprepared(model: Any) -> None:
+    """For a copied or unwrapped model, to which Accelerate would else give no mixed precision or shared gradients."""
+    vars(model).pop("_is_accelerate_prepared", None)
 
 
 def own_shard(tensor: Any) -> torch.Tensor:

@@ -135,7 +135,7 @@ def build_trainer(prepared: Prepared, plan: RunPlan, output_dir: str) -> GroupTr
         select=None if plan.select == "last" else plan.select,
         **plan.choice.configs(plan.hyperparameters),
     )
-    trainer.lr_drops = plan.arguments.get("lr_drops", ())
+    trainer.lr_drops, trainer.ends_in_full_precision = plan.arguments.get("lr_drops", ()), True
     for stock_display in (ProgressCallback, PrinterCallback):
         trainer.pop_callback(stock_display)
     if not arguments.disable_tqdm:

@@ -7,14 +7,18 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from transformers import Trainer, TrainingArguments
 
+import hf_margctrl as mc
 from hf_margctrl import ERMTrainer, ReBiasTrainer
 from hf_margctrl.api.preparing import prepare
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.errors import TrainingDiverged
+from hf_margctrl.results.stored import read_predictions
 from hf_margctrl.trainers.batched import can_batch
 from hf_margctrl.trainers.support.stage_key import stage_key
 from hf_margctrl.training import fast_path
@@ -130,3 +134,14 @@ def test_47_the_launchers_precision_is_part_of_what_a_run_computes(tmp_path, mon
         facts.append((can_batch(trainer), stage_key(trainer, "predictions", [])))
     assert [batches for batches, _ in facts] == [True, False]
     assert facts[0][1] != facts[1][1]
+
+
+def test_a_run_in_bf16_is_refitted_and_scored_as_its_saved_model_predicts(tmp_path):
+    rows = pd.DataFrame(tiny.reviews(60))
+    flags = {"bf16": True, "use_cpu": True, "max_steps": 4, "eval_strategy": "no", "learning_rate": 1e-3}
+    run = mc.train(rows, loss="dfr", model=tiny.save_text_backbone(tmp_path), group_columns=["topic"], **flags)
+    stored = read_predictions(run.folder)["test"]
+    texts = [rows.text[int(row_id.rpartition("-")[2])] for row_id in stored.row_ids.to_pylist()]
+    tokens = tiny.tokenizer()(texts, padding=True, return_tensors="pt", return_token_type_ids=False)
+    for model in (run.model, mc.load_model(run.folder)):
+        np.testing.assert_allclose(model(**tokens).logits.detach(), stored.logits, rtol=1e-4, atol=1e-4)

@@ -1,4 +1,4 @@
-"""FSDP 2 on two CPU processes, and what is refused. This file is also the script that the processes run."""
+"""FSDP 2 and streams on two CPU processes, and what is refused. This file is also the script that they run."""
 
 import contextlib
 import os
@@ -18,6 +18,7 @@ from hf_margctrl.errors import InputError, TrainingDiverged
 from hf_margctrl.trainers.support.checkpoints import is_whole
 from hf_margctrl.training.arguments import given_arguments
 from tests import tiny
+from tests.cases.test_trainers import TRAIN, VALIDATION, Stream, scores
 from tests.processes import ranks
 from tests.trainers.baselines import StopAt, build
 
@@ -61,16 +62,24 @@ def shard_on_the_cpu():
     AcceleratorState.__init__ = with_fsdp
 
 
+def share_out_streams(folder):
+    trainer = build("sd", folder, train_dataset=Stream(TRAIN), eval_dataset=Stream(VALIDATION), group_columns="place")
+    trainer.train()
+    assert scores(trainer.evaluate()) == scores(trainer.evaluate(VALIDATION))
+    with pytest.raises(InputError, match="each process other rows"):
+        trainer.evaluate(Stream(VALIDATION.shard(2, trainer.args.process_index, contiguous=False)))
+
+
 def run_sharded(folder):
     shard_on_the_cpu()
-    scores = {}
+    worst = {}
     for name in CONFIGS:
         for stop_at in [2, None] if name == "group-dro" else [None]:
             trainer = text_trainer(name, folder / name, 2, callbacks=[StopAt(stop_at)])
             with contextlib.suppress(KeyboardInterrupt):
                 trainer.train(resume_from_checkpoint=True)
             trainer.accelerator.wait_for_everyone()
-        scores[name] = trainer.evaluate()["eval_worst_group_accuracy"]
+        worst[name] = trainer.evaluate()["eval_worst_group_accuracy"]
         trainer.save_model(str(folder / name / "saved"))
     shard = trainer.model.state_dict()["classifier.weight"].to_local()
     assert shard.shape == (1, 16)
@@ -78,7 +87,7 @@ def run_sharded(folder):
         shard[0, 0] = torch.nan
     with pytest.raises(TrainingDiverged, match="weights are not finite"):
         trainer.before_checkpoint()
-    torch.save(scores, folder / f"{os.environ['RANK']}.pt")
+    torch.save(worst, folder / f"{os.environ['RANK']}.pt")
 
 
 def test_sharded_training_saves_the_model_of_one_process(tmp_path):
@@ -160,5 +169,6 @@ def test_a_checkpoint_with_a_cut_shard_is_not_whole(tmp_path):
 
 
 if __name__ == "__main__":
+    share_out_streams(Path(sys.argv[1], "streams"))
     run_sharded(Path(sys.argv[1]))
     torch.distributed.destroy_process_group()

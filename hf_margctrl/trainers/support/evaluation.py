@@ -67,7 +67,8 @@ class Evaluator:
                 yield trainer.accelerator.gather([inputs[ROW], *forward(model, own, with_features)])
 
         model.eval()
-        with trainer.accelerator.autocast(), uncompiled() if with_features else nullcontext():
+        precision = nullcontext() if trainer.ends_in_full_precision else trainer.accelerator.autocast()
+        with precision, uncompiled() if with_features else nullcontext():
             columns = ByRow(len(rows)).fill(batches(), trainer.args.disable_tqdm or not trainer.is_world_process_zero())
         self._check_finite(columns[0])
         return columns
