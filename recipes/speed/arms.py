@@ -28,6 +28,7 @@ from hf_margctrl.methods import METHODS
 from hf_margctrl.models.building import blueprint_for
 from hf_margctrl.models.heads import headless
 from hf_margctrl.models.inference import cheapest_order, logit_batches
+from hf_margctrl.trainers.compat import use_one_gpu
 from hf_margctrl.training.arguments import given_arguments
 from hf_margctrl.training.plan import build_trainer, plan_run
 
@@ -123,6 +124,7 @@ def stock_options(job: Any, examples: Examples) -> dict[str, Any]:
         save_strategy="no",
         report_to="none",
     )
+    use_one_gpu(arguments, quietly=True)  # as the other arms do
     return {"model": examples.model, "args": arguments, "processing_class": examples.processor}
 
 
@@ -152,6 +154,11 @@ def ours(job: Any, planned_steps: int = 0) -> list[dict]:
 
 def ours_in_a_long_run(job: Any) -> list[dict]:
     return ours(job, LONG_RUN_EXAMPLES // job.batch_size)
+
+
+def ours_with_cuda_graphs(job: Any) -> list[dict]:
+    job.settings.training_flags += ["--torch_compile_mode", "reduce-overhead"]
+    return ours_in_a_long_run(job)
 
 
 class TakesTurns(TrainerCallback):
