@@ -114,6 +114,7 @@ def test_the_manual_stays_short():
 
 
 def test_the_reference_has_every_flag_method_and_public_name():
+    pytest.importorskip("mkdocs", reason="needs the docs extra")
     hooks = runpy.run_path(str(ROOT / "docs/hooks.py"))
     pages = {path.stem: hooks["on_page_markdown"](path.read_text("utf-8")) for path in ROOT.glob("docs/reference/*.md")}
     for name in COMMANDS:

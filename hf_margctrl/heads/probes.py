@@ -68,7 +68,10 @@ class Probes:
         self._centre = self.components.centre * fit_bias
         self._all = self.points if fit_bias else in_blocks(lambda block: block @ self.components.axes, features)
         self.is_sampled = len(labels) > MOST_ROWS_IN_MEMORY
-        self._rows, self._stands_for = _sample(labels, seed) if self.is_sampled else (slice(None), np.ones(1))
+        self._rows: np.ndarray | slice = slice(None)
+        self._stands_for = np.ones(1)
+        if self.is_sampled:
+            self._rows, self._stands_for = _sample(labels, seed)
         self._inputs = torch.as_tensor(self._all[self._rows], device=device)
         self._squares = self._inputs.square().mean(dim=0)
         self.total_variance = max(float(self._inputs.var(dim=0).sum()), 1.0)

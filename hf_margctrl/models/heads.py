@@ -84,10 +84,10 @@ def outputs_and_features(model: nn.Module, inputs: dict[str, Any], wrapped: Any 
     """One forward pass, through `wrapped` where training has wrapped the model, and what entered the head."""
     with recorded_features(model) as recorded:
         outputs = (model if wrapped is None else wrapped)(**inputs)
-    return outputs, _features_behind(find_head(model), recorded[-1], logits_of(outputs))
+    return outputs, features_behind(find_head(model), recorded[-1], logits_of(outputs))
 
 
-def _features_behind(head: Head, recorded: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+def features_behind(head: Head, recorded: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
     """A decoder applies its head to every token. This keeps the features of the token whose logits it returned."""
     tokens = recorded.unflatten(1, (-1, head.weight[0].numel()))
     if tokens.shape[1] == 1:

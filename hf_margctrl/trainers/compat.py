@@ -12,6 +12,7 @@ from safetensors import safe_open
 from transformers import Trainer, TrainingArguments
 
 from hf_margctrl.errors import TrainingDiverged
+from hf_margctrl.files import give_usual_permissions
 from hf_margctrl.models.inference import cheapest_order
 from hf_margctrl.models.saving import ADAPTER_BASE_CONFIG
 from hf_margctrl.trainers.support.checkpoints import METHOD_STATE_FILE, TRAINER_STATE_FILE, write_manifest
@@ -85,6 +86,8 @@ class HookedTrainer(Trainer):
             super().save_model(output_dir, _internal_call=True)
         if self.args.should_save and Path(output_dir, "adapter_config.json").exists() and hasattr(self.model, "config"):
             self.model.config.to_json_file(Path(output_dir, ADAPTER_BASE_CONFIG))  # an adapter has no label names
+        if self.args.should_save:
+            give_usual_permissions(Path(output_dir))
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         self.save_without_pushing(output_dir or self.args.output_dir)

@@ -169,6 +169,7 @@ def test_bad_input_leaves_no_folder():
         ("train", "predictions.parquet"),
         ("train", "results.json"),
         ("repair", "report.html"),
+        ("audit", "report.html"),
         ("sweep", "table.tex"),
     ],
 )
@@ -239,11 +240,11 @@ def test_a_failure_or_a_kill_while_files_change_places_is_taken_back(finished, m
 def test_weights_get_the_permissions_of_the_other_files():
     before = os.umask(0o027)
     try:
-        assert main([*COMMANDS["train"], *INTO_RUN]) == 0
+        assert main([*COMMANDS["train"], *INTO_RUN, "--save_strategy", "steps"]) == 0
         mc.load_result("run").save("copy")
     finally:
         os.umask(before)
-    paths = [*Path("run").iterdir(), *Path("copy").iterdir()]
+    paths = [path for folder in ("run", "copy") for path in Path(folder).rglob("*") if path.is_file()]
     assert Path("run/model.safetensors") in paths and {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o640}
 
 

@@ -66,6 +66,13 @@ class ImageInputs(Inputs):
         self._preprocessing = preprocessing
         self._scale, self._shift = preprocessing.scale, preprocessing.shift
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned loader process only fetches, and on Windows cannot be sent a device's tensors."""
+        on_the_host = {
+            name: value.cpu() for name, value in vars(self).items() if name != "_resident" and torch.is_tensor(value)
+        }
+        return vars(self) | on_the_host | {"_resident": None if self._resident is None else torch.empty(0)}
+
     def cache(self, device: torch.device) -> None:
         """Decode every image once, to disk, and keep the result on a GPU that has room for it."""
         self._cached = cached_rows(

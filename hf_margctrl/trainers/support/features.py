@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hf_margctrl.models.heads import _features_behind, find_head, logits_of
+from hf_margctrl.models.heads import features_behind, find_head, logits_of
 
 
 def uncompiled() -> Any:
@@ -28,7 +28,7 @@ def training_pass(model: nn.Module, wrapped: nn.Module, inputs: dict[str, Any]) 
         del head.forward, head.recorded, head.own_forward
         if before:
             vars(head)["forward"] = before
-    return outputs, _features_behind(head, recorded[-1].flatten(1), logits_of(outputs))
+    return outputs, features_behind(head, recorded[-1].flatten(1), logits_of(outputs))
 
 
 def _recording(head: Any, features: torch.Tensor) -> Any:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.files import give_usual_permissions
 from hf_margctrl.hub.cards import CARD_FILE, write_card
 from hf_margctrl.hub.limits import limiting_response
 from hf_margctrl.hub.runs import push_run
@@ -132,7 +131,6 @@ class HubPusher:
         self.trainer.save_without_pushing(str(staging))
         if not self.trainer.args.should_save:
             return []
-        give_usual_permissions(staging)
         names = sorted(_files_in(staging))
         for name in names:
             (staging.parent / name).parent.mkdir(exist_ok=True)
