@@ -92,7 +92,6 @@ def run_audit(
     else:
         read, described = _reader_of_predictions(predictions, settings)
         audited, saved = read(settings.split), {}
-        tell_what_was_read(described["dataset"])
         searched, cues, honest = _plan_search(audited.data, cues, honest, settings)
         kinds = _kinds(settings, bool(audited.rows.group_columns))
     audited.data = searched
@@ -117,6 +116,8 @@ def run_audit(
             "splits": {audited.split: scores_of(audited)},
         }
     )
+    if predictions is not None:  # scoring those is quick, and is where their groups are checked
+        tell_what_was_read(described["dataset"])
     if settings.target_fpr is not None and audited.split == "validation":
         results.splits["validation"].warnings.append("The threshold was chosen on these rows, which flatters it.")
     if kinds or cues:

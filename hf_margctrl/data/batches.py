@@ -27,6 +27,7 @@ class Inputs:
     """A split's model inputs, made in two steps so that the second can run on the training device."""
 
     lengths: np.ndarray | None = None  # of each row, where batches of similar rows are cheaper
+    is_small = False  # so that a core needs more rows at once to be kept busy
     is_changed_by_padding = False  # so that a row is scored alone, and gets one answer wherever it stands
 
     def fetch(self, positions: np.ndarray) -> Tensors:

@@ -16,7 +16,7 @@ from hf_margctrl.models.heads import find_head, head_of, headless, logits_of, ou
 from hf_margctrl.models.identity import identity_of
 
 GPU_BATCH = 128
-CPU_IMAGE_BATCH = 2
+CPU_IMAGE_BATCH, CPU_SMALL_IMAGE_BATCH = 2, 4
 CPU_TEXT_BATCH = 16
 
 
@@ -92,7 +92,9 @@ def batch_size_for(rows: Rows, device: torch.device) -> int:
         return 1
     if device.type != "cpu":
         return GPU_BATCH
-    return CPU_IMAGE_BATCH if rows.inputs.lengths is None else CPU_TEXT_BATCH
+    if rows.inputs.lengths is not None:
+        return CPU_TEXT_BATCH
+    return CPU_SMALL_IMAGE_BATCH if rows.inputs.is_small else CPU_IMAGE_BATCH
 
 
 def cached_outputs(model: nn.Module, backbone: object, rows: Rows, kind: str = "features") -> np.ndarray:

@@ -62,7 +62,8 @@ def conclude(
         results.shortcuts = find_shortcuts(network, task, scored.held_out, wishes.honest, wishes.advisers, label_map)
     if verdict := scored.verdict:
         verdict.add_suspects([*(results.shortcuts.found if results.shortcuts else []), *fitted.suspects])
-        if search and settings.discover is not False:
+        # Naming loads a second model, which a fast run spends on only where it has no groups to go by.
+        if search and (discovers if settings.speed == "fast" else settings.discover is not False):
             search.findings.put_into_words(verdict, wishes.advisers)
         results.verdict = verdict
     to_mark = search.findings.rows_to_mark() if search else None

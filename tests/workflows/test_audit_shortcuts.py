@@ -17,7 +17,6 @@ from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.models import frozen
 from hf_margctrl.results.stored import read_predictions
 from hf_margctrl.training.held_out import HeldOut
 from hf_margctrl.training.scores import find_shortcuts
@@ -173,7 +172,7 @@ def test_bad_flags_get_one_message(capsys, flags, message):
 def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypatch, flags):
     dataset = request.getfixturevalue(flags)
     train(*dataset, "--freeze_backbone", "--max_steps", 2)
-    monkeypatch.setattr(frozen, "logit_batches", None)
+    monkeypatch.setattr("hf_margctrl.data.row_cache._Shards.fill", None)
     monkeypatch.setattr("hf_margctrl.auditing.networks.predict_logits", None)
     monkeypatch.setattr("hf_margctrl.auditing.networks.predict_features", None)
     audit(*dataset[:2], "--model", "model", "--confirm", "false")

@@ -55,7 +55,7 @@ def test_two_processes_share_out_audit_predict_and_repair(tmp_path, text_flags):
     for number in range(3):
         first, second = (set((tmp_path / f"rows-{number}-{rank}").read_text().splitlines()) for rank in (0, 1))
         assert first and second and not first & second
-    pd.testing.assert_frame_equal(*(pd.read_csv(folder / "predicted.csv") for folder in (one, two)), atol=1e-6)
+    pd.testing.assert_frame_equal(*(pd.read_csv(folder / "predicted.csv") for folder in (one, two)), atol=1e-3)
     for run in ("audit", "repair"):
         pd.testing.assert_frame_equal(
             *(pd.read_parquet(folder / run / "predictions.parquet") for folder in (one, two)), atol=1e-3

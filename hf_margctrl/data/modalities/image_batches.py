@@ -21,6 +21,7 @@ DECODING_VERSION = 1  # raise it when `open_image` or `resize` would give other 
 GPU_SHARE_FOR_IMAGES = 0.25
 UPLOAD_ROWS = 1024
 ROWS_COMPARED = 8
+SMALL_SIDE = 160
 
 
 class ImagePreprocessing:
@@ -63,7 +64,7 @@ class ImageInputs(Inputs):
 
     def __init__(self, split: datasets.Dataset, preprocessing: ImagePreprocessing) -> None:
         self._files = split.select_columns("image").cast_column("image", datasets.Image(decode=False))
-        self._preprocessing = preprocessing
+        self._preprocessing, self.is_small = preprocessing, max(preprocessing.shape) <= SMALL_SIDE
         self._scale, self._shift = preprocessing.scale, preprocessing.shift
 
     def __getstate__(self) -> dict[str, Any]:
