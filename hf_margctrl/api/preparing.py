@@ -77,7 +77,11 @@ def _may_lose_rows(task: Task, settings: Any) -> bool:
 def _quicker(prepared: Callable[..., Prepared], blueprint: Blueprint, task: Task, n_trained: int) -> Prepared | None:
     if task.kind == "text" and (shorter := with_fewer_blocks(blueprint, n_trained)):
         n_kept, n_blocks = shorter.config.num_hidden_layers, blueprint.config.num_hidden_layers
-        logger.info("--speed fast keeps the lowest %d of the model's %d blocks.", n_kept, n_blocks)
+        logger.info(
+            "--speed fast keeps the lowest %d of the model's %d blocks, in which a topic is harder to find.",
+            n_kept,
+            n_blocks,
+        )
         return prepared(shorter, is_shortened=True)
     if task.kind == "image" and (side := smaller_side(blueprint)):
         with suppress(InputError):  # the model takes one size only

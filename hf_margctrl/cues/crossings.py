@@ -37,11 +37,17 @@ class Crossing:
     gain: float  # in log-likelihood, over a model in which no row crosses
     n_crossed: float
     share_crossed: float  # of the average class
+    most_crossed: float  # the share of the class that has most
     reach: float  # of the crossed rows, as a share of the distance between the classes
 
     @property
     def is_plain(self) -> bool:
         return self.gain >= PLAIN_GAIN_A_ROW * self.n_crossed
+
+    @property
+    def splits_a_class(self) -> bool:
+        """Whether so much of one class has crossed that it may be a subtype, such as ducks beside gulls."""
+        return bool(self.most_crossed >= MOST_CROSSED * (1 - 1 / (self.usual.max() + 1)))
 
     @property
     def is_distinct(self) -> bool:
@@ -162,10 +168,20 @@ def _refined(
             gain += logsumexp(own + log_shares, axis=1).sum()
     values, likeliest, unhinted = (own.argmax(axis=1) for own in (evidence + hints, chances, evidence))
     crossed = np.bincount(classes, 1 - (chances * own_values).sum(axis=1))
-    share = float((crossed / np.bincount(classes)).mean())
+    shares = crossed / np.bincount(classes)
     ways = homes[likeliest] - homes[usual[classes]]
     reach = float(np.vdot(ways, residuals) / max(np.vdot(ways, ways), 1e-12))
-    return Crossing(usual, values, likeliest, unhinted, float(gain), float(crossed.sum()), share, reach)
+    return Crossing(
+        usual,
+        values,
+        likeliest,
+        unhinted,
+        float(gain),
+        float(crossed.sum()),
+        float(shares.mean()),
+        float(shares.max()),
+        reach,
+    )
 
 
 def _precision(noise: np.ndarray, shrinkage: float) -> np.ndarray:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from hf_margctrl.cues.overlap import codes_of
@@ -75,7 +77,8 @@ class Search:
     def run(self) -> None:
         model = self.trainer.model
         head_only = not trains_features(model)
-        self._fit_heads(head_only)
+        with _leaving_the_cores_to_torch():
+            self._fit_heads(head_only)
         self.shortcuts = self.inquiry.proven()
         self.decision = self._decide(self.inquiry.eligible(), slice(None), needs_clear_win=True)
         for name in dict.fromkeys([self.decision.chosen.name, self.decision.erm.name]):
@@ -268,3 +271,8 @@ class Search:
         with self.using(self._initial):
             trainer.replace_head(head[1:] - head[:1] if len(trainer.current_head()) == 1 else head)
             return weights_of(trainer.model)
+
+
+def _leaving_the_cores_to_torch() -> Any:
+    """NumPy's threads spin between its small products, and would slow torch's by a third."""
+    return ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1)  # the build in NumPy's wheels

@@ -108,7 +108,7 @@ def inferred_suspects(
     inferred = [suspect.values[pool.plainest] for suspect in kept if suspect.mixture]
     for crossing in find_crossings(rest, classes, [values for _, values in clusters[:MOST_CLUSTERINGS]]):
         # Explaining a guessed cue away leaves traces of it, which are no second cue.
-        is_weak = crossing.gain < LEAST_GAIN_OF_A_SECOND_CUE or not crossing.is_plain
+        is_weak = crossing.gain < LEAST_GAIN_OF_A_SECOND_CUE or not crossing.is_plain or crossing.splits_a_class
         if any(is_weak or repeats(crossing.values, own, labels) for own in inferred):
             continue
         values, judged = crossing.values, np.where(crossing.values == crossing.likeliest, labels, -1)
