@@ -48,7 +48,8 @@ def pool_by_mean(model: Any) -> list[str]:
         elif isinstance(module, nn.Linear):
             module.weight.copy_(GAIN * torch.eye(*module.weight.shape) * (name in kept))
             module.bias.zero_()
-            vars(module)["forward"] = partial(_times, GAIN * (name in kept), module.out_features)
+            is_inner = module.out_features != model.config.hidden_size  # so that only a layer of zeros reads it
+            vars(module)["forward"] = partial(_times, GAIN * (name in kept), 1 if is_inner else module.out_features)
     blocks.append(block)
     model.config.num_hidden_layers = len(blocks)
     return [f"{model.base_model_prefix}.pooler.dense"] if getattr(model.base_model, "pooler", None) else []

@@ -53,12 +53,13 @@ def test_a_subtype_of_one_class_is_no_crossing(seed):
     assert find_crossings(Components.of(features)(features), labels) == []
 
 
-@pytest.mark.parametrize(("share", "is_a_split"), [(0.1, False), (0.45, True)])
+@pytest.mark.parametrize(("share", "is_a_split"), [(0.1, False), (0.42, True)])
 def test_a_crossing_may_be_a_subtype_where_much_of_one_class_has_crossed(share, is_a_split):
     generator, labels = np.random.default_rng(0), np.arange(2000) % 2
     features, has_crossed = generator.normal(size=(2000, 12)), generator.random(2000) < np.where(labels, share, 0.08)
-    features[:, :2] += np.column_stack([8 * (labels ^ has_crossed), 4 * labels])
-    assert find_crossings(Components.of(features)(features), labels)[0].splits_a_class == is_a_split
+    features[:, :2] += np.column_stack([8 * (labels ^ has_crossed), 2 * labels])
+    crossing = find_crossings(Components.of(features)(features), labels, [labels ^ has_crossed])[0]
+    assert crossing.most_crossed == pytest.approx(share, abs=0.03) and crossing.splits_a_class == is_a_split
 
 
 def test_log_odds_are_each_parts_own_class_shares():
