@@ -105,6 +105,7 @@ def test_only_training_rows_of_common_classes_are_left_out(tmp_path, monkeypatch
 def test_a_long_pass_is_announced_until_it_is_cached(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("HF_MARGCTRL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(waiting, "LONG_SECONDS", 0)
+    monkeypatch.setattr(waiting, "ROWS_FOR_EACH_ONE_TIMED", 1)
     rows, model = pictures(tmp_path, (25, 25)), tiny.save_image_backbone(tmp_path / "resnet")
     with caplog.at_level(logging.INFO, "hf_margctrl"):
         for _ in range(2):
