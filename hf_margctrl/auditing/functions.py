@@ -72,6 +72,8 @@ class Function:
 
     def _frame(self, task: Task, split: str, rows: np.ndarray) -> pd.DataFrame:
         frame = task.original(split, rows).to_pandas()
+        for name in frame.columns[frame.dtypes == "object"]:  # pandas 2 would give None, which imputers pass over
+            frame[name] = frame[name].where(frame[name].notna(), np.nan)
         if missing := [name for name in self.columns if name not in frame]:
             raise unknown(f"column that {self.name} reads:", missing[0], frame.columns)
         return frame

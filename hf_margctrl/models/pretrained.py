@@ -24,12 +24,17 @@ def explaining_failure(name: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError) as error:
-        if getattr(error, "errno", None):
+    except Exception as error:
+        if getattr(error, "errno", None) or not (isinstance(error, OSError | ValueError) or _lost_the_hub(error)):
             raise
         raise InputError(
             f"Cannot load the model {name!r}: {_cause_and_cure(name, error)}{hub_reason(error)}"
         ) from error
+
+
+def _lost_the_hub(error: BaseException) -> bool:
+    """Version 1 of the Hub's client lets a dropped connection through. Its HTTP library differs between versions."""
+    return any(kind.__name__ == "TransportError" for cause in chain_of(error) for kind in type(cause).__mro__)
 
 
 def _cause_and_cure(name: str, error: BaseException) -> str:
@@ -50,7 +55,7 @@ def _cause_and_cure(name: str, error: BaseException) -> str:
             "there is no such folder, and the Hub has no such model (for a private one, run `hf auth login`). Give a "
             f"folder, a Hub id such as {' or '.join(SUGGESTED)}, or one of: {', '.join(NETWORKS)}."
         )
-    if not Path(name).is_dir() and ("connect" in text.lower() or statuses - {None}):
+    if not Path(name).is_dir() and ("connect" in text.lower() or statuses - {None} or _lost_the_hub(error)):
         return "the Hub cannot be reached, and the model is not cached. Try again later, or give --model a folder."
     return f"{text.splitlines()[0]} Choose a transformers or timm model for image, text or audio classification."
 

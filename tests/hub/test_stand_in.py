@@ -1,5 +1,7 @@
 """The real clients against the stand-in: other tests can trust it only as far as these pass."""
 
+from importlib.metadata import version
+
 import datasets
 import pytest
 from huggingface_hub import HfApi, errors, hf_hub_download, snapshot_download
@@ -57,6 +59,8 @@ def test_a_card_with_a_local_path_is_refused(hub, logged_in):
 
 @pytest.mark.parametrize("how", [429, 500, "drop"])
 def test_the_client_retries_through_a_passing_fault(hub, instant_retries, how):
+    if how == "drop" and version("huggingface_hub").startswith("1."):
+        pytest.skip("the client retries a dropped connection from version 2")
     hub.add("someone/model", {"config.json": "{}"})
     hub.fail(how, on="HEAD /someone", times=2)
     hf_hub_download("someone/model", "config.json")
