@@ -67,6 +67,11 @@ def hub_reason(error: BaseException) -> str:
     return f' The Hub says: "{words}"' if words else ""
 
 
+def lost_connection(error: BaseException) -> bool:
+    """By name, since the HTTP library of the Hub's client differs between its versions."""
+    return any(kind.__name__ == "TransportError" for cause in chain_of(error) for kind in type(cause).__mro__)
+
+
 def lack_of_room(error: BaseException) -> NoRoom | None:
     """The error in plain words, if that is what it tells of."""
     if isinstance(error, NoRoom):

@@ -1,6 +1,5 @@
 """What `train` and `repair` were asked for, checked as far as can be without torch."""
 
-import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -16,6 +15,7 @@ from hf_margctrl.auditing.named import fitted_to
 from hf_margctrl.auditing.thresholds import positive_label_of
 from hf_margctrl.cues import Cue
 from hf_margctrl.data.loading import load_task
+from hf_margctrl.data.processes import n_processes
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.cells import ANSWERS
@@ -90,7 +90,7 @@ def _refuse_early(settings: TrainSettings | RepairSettings, model: Any, place: P
         )
     if isinstance(place, Path):
         refuse_finished(place, settings.overwrite_output_dir)
-    if place is None and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    if place is None and n_processes() > 1:
         raise InputError("Several processes need one folder to share. Give output_dir.")
     if (
         place is None

@@ -19,6 +19,7 @@ from typing import Any, Literal, NoReturn
 from hf_margctrl import __version__
 from hf_margctrl.cli.stops import explain_stop, release_quietly
 from hf_margctrl.compat import close_progress_bars
+from hf_margctrl.data.processes import is_main_process
 from hf_margctrl.errors import GateFailed, InputError, TrainingDiverged, unknown
 from hf_margctrl.settings.flags import assignments, with_lone_values, without_none
 
@@ -79,8 +80,8 @@ COMMANDS = {
     ),
 }
 
-# A settings class with this field receives the flags that are not its own.
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
+# A settings class with this field receives the flags that are not its own.
 PASSED_ON = "training_flags"
 UNUSABLE_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
@@ -216,7 +217,7 @@ def _flags_in_file(path: Path) -> list[str]:
 def _log_to_terminal() -> None:
     logger = logging.getLogger("hf_margctrl")
     logger.handlers = [logging.StreamHandler()]
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.setLevel(logging.INFO if is_main_process() else logging.ERROR)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -77,8 +77,12 @@ def _extended(crossing: Crossing, components: np.ndarray, classes: np.ndarray, s
     rule = cue_from_known_values(components[first], classes[first], len(crossing.usual), crossing.values)
     columns: dict[str, Any] = {name: np.empty_like(classes) for name in ("values", "likeliest", "unhinted")}
     for rows in shares:
-        own, start = components[rows], np.log(identity[rule.values_of(components[rows])] + 1e-3)
-        refined = crossing if rows is first else _refined(_points(own), classes[rows], crossing.usual, start)
+        refined = crossing
+        if rows is not first:
+            own = components[rows]
+            refined = _refined(
+                _points(own), classes[rows], crossing.usual, np.log(identity[rule.values_of(own)] + 1e-3)
+            )
         for name, column in columns.items():
             column[rows] = getattr(refined, name)
     return replace(crossing, **columns)

@@ -10,6 +10,7 @@ from hf_margctrl.cues.cue import Cue
 from hf_margctrl.cues.evidence import Evidence
 from hf_margctrl.cues.overlap import codes_of
 from hf_margctrl.data.row_cache import in_blocks
+from hf_margctrl.metrics.folds import ranks_within
 
 # How many principal components a cue is sought in. Which works best depends on the backbone, so each is tried.
 WIDTHS = (64, 16, 128, 32)
@@ -96,10 +97,8 @@ def cue_from_known_values(components: np.ndarray, labels: np.ndarray, n_classes:
 
 def shares_of_rows(*columns: np.ndarray) -> list[np.ndarray]:
     """The rows, dealt into as few shares as suit the memory. Each has some rows of every mix of the columns' values."""
-    cells, n_shares = codes_of(*columns), -(-len(columns[0]) // MOST_ROWS_OF_A_SHARE)
-    order = np.argsort(cells, kind="stable")
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
+    ranks = ranks_within(codes_of(*columns), np.arange(len(columns[0])))
+    n_shares = -(-len(ranks) // MOST_ROWS_OF_A_SHARE)
     return [np.flatnonzero((ranks % n_shares == share) | (ranks < ROWS_IN_EVERY_SHARE)) for share in range(n_shares)]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
 
-from hf_margctrl.errors import InputError, chain_of, hub_reason
+from hf_margctrl.errors import InputError, chain_of, hub_reason, lost_connection
 from hf_margctrl.hub.limits import waiting_out_limits
 
 # An earlier push's files that would be loaded in place of the new ones.
@@ -117,8 +117,7 @@ def _cause_and_cure(error: Exception) -> tuple[str, str] | None:
         return "the Hub refused it.", " ".join(str(error).split())
     if status:
         return f"the Hub refused it (HTTP {status}).", ""
-    # By name, since the client's HTTP library differs between its versions.
-    if any(kind.__name__ == "TransportError" for cause in chain_of(error) for kind in type(cause).__mro__):
+    if lost_connection(error):
         return "the connection to the Hub failed.", "Check the network."
     if isinstance(error, RuntimeError | ConnectionError):  # Xet's, which have the Hub's reason only in their text
         return f"the transfer failed ({text}).", "Check the network, and your storage quota on the Hub."

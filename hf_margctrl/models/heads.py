@@ -80,10 +80,10 @@ def recorded_features(model: nn.Module) -> Iterator[list[torch.Tensor]]:
         handle.remove()
 
 
-def outputs_and_features(model: nn.Module, inputs: dict[str, Any], wrapped: Any = None) -> tuple[Any, torch.Tensor]:
-    """One forward pass, through `wrapped` where training has wrapped the model, and what entered the head."""
+def outputs_and_features(model: nn.Module, inputs: dict[str, Any]) -> tuple[Any, torch.Tensor]:
+    """One forward pass, and what entered the head."""
     with recorded_features(model) as recorded:
-        outputs = (model if wrapped is None else wrapped)(**inputs)
+        outputs = model(**inputs)
     return outputs, features_behind(find_head(model), recorded[-1], logits_of(outputs))
 
 

@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub import errors as hub_errors
 
 from hf_margctrl.data.modalities import MODALITIES
-from hf_margctrl.errors import InputError, chain_of, hub_reason
+from hf_margctrl.errors import InputError, chain_of, hub_reason, lost_connection
 from hf_margctrl.models.kernels import kernel_options
 from hf_margctrl.models.networks import NETWORKS, networks_of
 from hf_margctrl.models.timm_configs import mend_timm_config
@@ -25,16 +25,11 @@ def explaining_failure(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        if getattr(error, "errno", None) or not (isinstance(error, OSError | ValueError) or _lost_the_hub(error)):
+        if getattr(error, "errno", None) or not (isinstance(error, OSError | ValueError) or lost_connection(error)):
             raise
         raise InputError(
             f"Cannot load the model {name!r}: {_cause_and_cure(name, error)}{hub_reason(error)}"
         ) from error
-
-
-def _lost_the_hub(error: BaseException) -> bool:
-    """Version 1 of the Hub's client lets a dropped connection through. Its HTTP library differs between versions."""
-    return any(kind.__name__ == "TransportError" for cause in chain_of(error) for kind in type(cause).__mro__)
 
 
 def _cause_and_cure(name: str, error: BaseException) -> str:
@@ -55,7 +50,7 @@ def _cause_and_cure(name: str, error: BaseException) -> str:
             "there is no such folder, and the Hub has no such model (for a private one, run `hf auth login`). Give a "
             f"folder, a Hub id such as {' or '.join(SUGGESTED)}, or one of: {', '.join(NETWORKS)}."
         )
-    if not Path(name).is_dir() and ("connect" in text.lower() or statuses - {None} or _lost_the_hub(error)):
+    if not Path(name).is_dir() and ("connect" in text.lower() or statuses - {None} or lost_connection(error)):
         return "the Hub cannot be reached, and the model is not cached. Try again later, or give --model a folder."
     return f"{text.splitlines()[0]} Choose a transformers or timm model for image, text or audio classification."
 

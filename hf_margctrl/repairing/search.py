@@ -18,6 +18,7 @@ from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.data.row_cache import gathered, in_blocks
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.logits import per_class
+from hf_margctrl.models.adapters import is_adapter
 from hf_margctrl.models.heads import trains_features
 from hf_margctrl.models.vector import VectorClassifier
 from hf_margctrl.repairing.choice import Decision, Judge, Trial, best_erm, decide, decide_repair
@@ -151,7 +152,7 @@ class Search:
         """Whether a shortcut does harm that the head has left, and the data holds a whole model to all its classes."""
         chosen, config = self.decision.chosen, self.trainer.method_config
         is_changed = chosen is not self.decision.erm
-        is_asked_for = config.rounds or config.minutes or hasattr(self.trainer.model, "peft_config")
+        is_asked_for = config.rounds or config.minutes or is_adapter(self.trainer.model)
         sides = Sides(self.heads.suspects[self.shortcuts[0]], self.pool) if self.shortcuts else None
         if is_changed and not is_asked_for and sides and sides.is_even(chosen, EVEN_ENOUGH):
             logger.info("A new head evens out the groups, so the rest is left as it is. --budget 1 fine-tunes too.")

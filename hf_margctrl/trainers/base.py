@@ -25,6 +25,7 @@ from hf_margctrl.metrics.attributes import GroupMode
 from hf_margctrl.metrics.cells import ANSWERS, MISSING_CELL
 from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups
 from hf_margctrl.metrics.logits import per_class
+from hf_margctrl.models.adapters import is_adapter
 from hf_margctrl.models.heads import has_several_labels, logits_of
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.trainers.compat import HookedTrainer, mark_as_unprepared, use_one_gpu
@@ -420,7 +421,7 @@ def hold_frozen_statistics(model: nn.Module) -> None:
 
     Nor must they under --train_layers, whose frozen blocks give one output for a row.
     """
-    if hasattr(model, "peft_config") or hasattr(model, "holds_frozen_statistics"):
+    if is_adapter(model) or hasattr(model, "holds_frozen_statistics"):
         for module in model.modules():
             if hasattr(module, "running_mean") and not any(weight.requires_grad for weight in module.parameters()):
                 module.eval()

@@ -13,6 +13,7 @@ from accelerate import PartialState
 from transformers import HfArgumentParser, TrainingArguments
 from transformers.hf_argparser import string_to_bool
 
+from hf_margctrl.data.processes import n_processes
 from hf_margctrl.errors import InputError
 from hf_margctrl.trainers.compat import use_one_gpu
 
@@ -59,7 +60,7 @@ def given_arguments(flags: Sequence[str], values: Mapping[str, Any] | None = Non
     for interval in ("eval", "save"):
         if f"{interval}_steps" in given:
             given.setdefault(f"{interval}_strategy", "steps")
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not torch.accelerator.is_available():
+    if n_processes() > 1 and not torch.accelerator.is_available():
         given["use_cpu"] = True  # or each process would believe that it is the only one
     _refuse_sharding(given)
     return given
@@ -67,7 +68,7 @@ def given_arguments(flags: Sequence[str], values: Mapping[str, Any] | None = Non
 
 def _refuse_sharding(given: dict[str, Any]) -> None:
     """The commands select weights in memory, refit heads and write their report from one process's whole model."""
-    if given.get("fsdp") and given.get("use_cpu") and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    if given.get("fsdp") and given.get("use_cpu") and n_processes() > 1:
         logger.warning("--fsdp has no effect on the CPU: each process holds the whole model.")
         given.pop("fsdp")
     for name in ("FSDP", "DeepSpeed"):

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from hf_margctrl.data.loading import load_task
+from hf_margctrl.data.processes import n_processes
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.stored import RESULTS_FILE, read_results, refuse_finished_run
 from hf_margctrl.settings.sweep import SweepSettings
@@ -25,7 +26,7 @@ def sweep(settings: SweepSettings) -> None:
 
 def _leave_process_group() -> None:
     """Under `accelerate launch`, each process becomes a worker of its own, on its own GPU."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if n_processes() == 1:
         return
     rank, visible = int(os.environ.get("LOCAL_RANK", 0)), os.environ.get("CUDA_VISIBLE_DEVICES")
     devices = [str(rank)] if visible is None else visible.split(",")
