@@ -203,7 +203,7 @@ def _flags_in_file(path: Path) -> list[str]:
         content = yaml.load(path.read_bytes(), Loader=yaml.BaseLoader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read --config {path}: {error}") from error
-    if not content or not isinstance(content, dict):
+    if not isinstance(content, dict):
         raise InputError(f"--config {path} must hold `flag: value` lines, such as `loss: sd`.")
     flags = []
     for key, value in content.items():
