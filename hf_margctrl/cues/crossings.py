@@ -80,9 +80,8 @@ def _extended(crossing: Crossing, components: np.ndarray, classes: np.ndarray, s
         refined = crossing
         if rows is not first:
             own = components[rows]
-            refined = _refined(
-                _points(own), classes[rows], crossing.usual, np.log(identity[rule.values_of(own)] + 1e-3)
-            )
+            start = np.log(identity[rule.values_of(own)] + 1e-3)
+            refined = _refined(_Cloud(_points(own), classes[rows]), crossing.usual, start)
         for name, column in columns.items():
             column[rows] = getattr(refined, name)
     return replace(crossing, **columns)
@@ -90,9 +89,10 @@ def _extended(crossing: Crossing, components: np.ndarray, classes: np.ndarray, s
 
 def _crossings(components: np.ndarray, classes: np.ndarray, guesses: Iterable[np.ndarray]) -> list[Crossing]:
     points, each_its_own = _points(components), np.arange(classes.max() + 1)
+    cloud = _Cloud(points, classes)
     starts = [(each_its_own, _start(points[:, : n * len(each_its_own)], classes, share)) for n, share in STARTS]
     starts += [start for guess in guesses if (start := _start_from(guess, classes))[0].any()]
-    found = (_refined(points, classes, usual, np.log(np.eye(usual.max() + 1)[own] + 1e-3)) for usual, own in starts)
+    found = (_refined(cloud, usual, np.log(np.eye(usual.max() + 1)[own] + 1e-3)) for usual, own in starts)
     distinct = sorted((one for one in found if one.is_distinct), key=lambda one: -one.gain)
     finest = max(distinct, key=lambda one: one.usual.max(), default=None)
     return [finest, *distinct[: distinct[0] is not finest]] if finest else []
@@ -104,7 +104,8 @@ def hinted_crossings(
     """One from each start. `hints` (rows, values) are log-likelihoods. Each value must be some class's `usual` one."""
     points, identity = _points(components), np.eye(hints.shape[1])
     starts = [*(usual[_start(points[:, : n * len(usual)], classes, share)] for n, share in STARTS), *guesses]
-    return [_refined(points, classes, usual, np.log(identity[own] + 1e-3) + hints, hints) for own in starts]
+    cloud = _Cloud(points, classes)
+    return [_refined(cloud, usual, np.log(identity[own] + 1e-3) + hints, hints) for own in starts]
 
 
 def can_cross(classes: np.ndarray) -> bool:
@@ -123,7 +124,7 @@ def _start(leading: np.ndarray, classes: np.ndarray, share: float) -> np.ndarray
     members, values = [np.flatnonzero(classes == label) for label in np.unique(classes)], classes.copy()
     means = np.stack([leading[rows].mean(axis=0) for rows in members])
     for label, rows in enumerate(members):
-        positions = _positions(leading[rows] - means[label], means - means[label], means - means[label])
+        positions = _positions(leading[rows], means - means[label], means - means[label], means[label]).T
         positions[:, label] = -np.inf
         furthest = np.argsort(-positions.max(axis=1))[: max(3, int(share * len(rows)))]
         values[rows[furthest]] = positions[furthest].argmax(axis=1)
@@ -140,41 +141,61 @@ def _start_from(guess: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.
     return usual, joins[guess]
 
 
-def _positions(residuals: np.ndarray, distances: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """Along each axis: 0 at the row's own class, and 1 at that distance from it."""
-    return residuals @ axes.T / (distances * axes).sum(axis=1).clip(1e-9)
+def _positions(points: np.ndarray, distances: np.ndarray, axes: np.ndarray, home: np.ndarray) -> np.ndarray:
+    """(axes, rows): 0 at the `home` of the rows' class, and 1 at that axis's distance from it."""
+    return (axes @ points.T - (axes @ home)[:, None]) / (distances * axes).sum(axis=1, keepdims=True).clip(1e-9)
 
 
-def _refined(
-    points: np.ndarray, classes: np.ndarray, usual: np.ndarray, start: np.ndarray, hints: np.ndarray | None = None
-) -> Crossing:
-    (n_rows, width), identity = points.shape, np.eye(start.shape[1], dtype=np.float32)
-    members, own_values = [np.flatnonzero(classes == label) for label in range(len(usual))], identity[usual[classes]]
-    chances, evidence = softmax(start, axis=1).astype(np.float32), np.zeros(start.shape)
-    hints, shrinkage = np.zeros(start.shape) if hints is None else hints, min(0.9, SHRINKAGE * width / n_rows)
+class _Cloud:
+    """Each class's points about their mean. With their scatter at hand, no step has to go over rows x width x width."""
+
+    def __init__(self, points: np.ndarray, classes: np.ndarray) -> None:
+        self.classes, self.sizes = classes, np.bincount(classes)
+        self.members = [np.flatnonzero(classes == label) for label in range(len(self.sizes))]
+        self.means = np.stack([points[rows].mean(axis=0, dtype=np.float64) for rows in self.members])
+        self.centred = [points[rows] - mean for rows, mean in zip(self.members, self.means, strict=True)]
+        self.scatter = sum(own.T @ own for own in self.centred)
+
+
+def _refined(cloud: _Cloud, usual: np.ndarray, start: np.ndarray, hints: np.ndarray | None = None) -> Crossing:
+    """Chances and evidence are (values, rows), so that sums over a few values are vectorised."""
+    classes, members, identity = cloud.classes, cloud.members, np.eye(start.shape[1])
+    hints = np.zeros(start.T.shape) if hints is None else hints.T
+    chances, evidence = softmax(start.T.copy(), axis=0), np.zeros(start.T.shape)
+    shrinkage = min(0.9, SHRINKAGE * cloud.means.shape[1] / len(classes))
     for _ in range(STEPS):
-        stays = (chances * own_values).sum(axis=1) + 1e-9
-        means = np.stack([np.average(points[rows], 0, stays[rows]) for rows in members])
-        homes = np.stack([means[usual == value].mean(axis=0) for value in range(len(identity))])
-        residuals, moves = points - means[classes], chances - own_values
-        designs = [moves[rows].T @ moves[rows] for rows in members]
-        sums = [moves[rows].T @ residuals[rows] for rows in members]
+        moves = [
+            chances.take(rows, axis=1) - identity[value, :, None] for rows, value in zip(members, usual, strict=True)
+        ]
+        stays = [1 + own[value] + 1e-9 for own, value in zip(moves, usual, strict=True)]
+        # From a class's mean to that of its rows that have not crossed.
+        offsets = np.stack([own @ points / own.sum() for own, points in zip(stays, cloud.centred, strict=True)])
+        homes = np.stack([(cloud.means + offsets)[usual == value].mean(axis=0) for value in range(len(identity))])
+        designs = np.stack([own @ own.T for own in moves])
+        sums = np.stack([own @ points for own, points in zip(moves, cloud.centred, strict=True)])
+        sums -= np.stack([own.sum(axis=1) for own in moves])[:, :, None] * offsets[:, None]
         # The homes count as one more crossed row, for pairs of values that have none.
-        design, total = sum(designs) + identity, sum(sums) + homes - homes.mean(axis=0)
-        precision, gain = _precision(residuals - moves @ np.linalg.solve(design, total), shrinkage), 0.0
+        design, total = designs.sum(axis=0) + identity, sums.sum(axis=0) + homes - homes.mean(axis=0)
+        shifts = np.linalg.solve(design, total)
+        explained = shifts.T @ (sums.sum(axis=0) - designs.sum(axis=0) @ shifts / 2)
+        noise = cloud.scatter + offsets.T * cloud.sizes @ offsets - explained - explained.T
+        precision, gain = _precision(noise / len(classes), shrinkage), 0.0
         for label, (rows, value) in enumerate(zip(members, usual, strict=True)):
             shifts = np.linalg.solve(design - designs[label], total - sums[label])
-            positions = _positions(residuals[rows], homes - homes[value], (shifts - shifts[value]) @ precision)
-            evidence[rows] = own = _log_ratios(positions, stays[rows]) * (1 - identity[value])
+            axes = (shifts - shifts[value]) @ precision
+            positions = _positions(cloud.centred[label], homes - homes[value], axes, offsets[label])
+            evidence[:, rows] = own = _log_ratios(positions, stays[label]) * (1 - identity[value, :, None])
+            hinted, ours = own + hints.take(rows, axis=1), chances.take(rows, axis=1)
             for _ in range(3):
-                log_shares = np.log((chances[rows].sum(axis=0) + 1 / len(identity)) / (len(rows) + 1))
-                chances[rows] = softmax(own + hints[rows] + log_shares, axis=1)
-            gain += logsumexp(own + log_shares, axis=1).sum()
-    values, likeliest, unhinted = (own.argmax(axis=1) for own in (evidence + hints, chances, evidence))
-    crossed = np.bincount(classes, 1 - (chances * own_values).sum(axis=1))
-    shares = crossed / np.bincount(classes)
-    ways = homes[likeliest] - homes[usual[classes]]
-    reach = float(np.vdot(ways, residuals) / max(np.vdot(ways, ways), 1e-12))
+                log_shares = np.log((ours.sum(axis=1, keepdims=True) + 1 / len(identity)) / (len(rows) + 1))
+                ours = softmax(hinted + log_shares, axis=0)
+            chances[:, rows] = ours
+            gain += np.logaddexp.reduce(own + log_shares).sum()
+    values, likeliest, unhinted = (own.argmax(axis=0) for own in (evidence + hints, chances, evidence))
+    crossed = np.bincount(classes, 1 - chances[usual[classes], np.arange(len(classes))])
+    shares = crossed / cloud.sizes
+    ways = [homes[likeliest[rows]] - homes[value] for rows, value in zip(members, usual, strict=True)]
+    gone = sum(np.vdot(own, points - offset) for own, points, offset in zip(ways, cloud.centred, offsets, strict=True))
     return Crossing(
         usual,
         values,
@@ -184,18 +205,16 @@ def _refined(
         float(crossed.sum()),
         float(shares.mean()),
         float(shares.max()),
-        reach,
+        float(gone / max(sum(np.vdot(own, own) for own in ways), 1e-12)),
     )
 
 
-def _precision(noise: np.ndarray, shrinkage: float) -> np.ndarray:
-    covariance = noise.T @ noise / len(noise)
+def _precision(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
     floor = shrinkage * np.diag(covariance).mean() + 1e-7
-    return np.linalg.inv((1 - shrinkage) * covariance + floor * np.eye(len(covariance), dtype=np.float32))
+    return np.linalg.inv((1 - shrinkage) * covariance + floor * np.eye(len(covariance)))
 
 
 def _log_ratios(positions: np.ndarray, stays: np.ndarray) -> np.ndarray:
     """How much likelier each position is for a row that has crossed than for one that has not."""
-    positions = positions.astype(np.float64)
-    spread = (TAIL_DEGREES - 2) * np.average(np.square(positions), 0, stays).clip(4e-4)
+    spread = (TAIL_DEGREES - 2) * (np.square(positions) @ stays / stays.sum()).clip(4e-4)[:, None]
     return (TAIL_DEGREES + 1) / 2 * (np.log1p(positions**2 / spread) - np.log1p((positions - 1) ** 2 / spread))

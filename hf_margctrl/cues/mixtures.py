@@ -154,12 +154,14 @@ def _fit(
         class_means, value_means = means[:n_classes], means[n_classes:]
         precision = np.linalg.inv(noise(means, sums))
         log_shares = np.log((counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True))
-        residuals, of_value = points - class_means[classes], value_means @ precision
-        scores = residuals @ of_value.T - (of_value * value_means).sum(axis=1) / 2 + log_shares[classes]
-        guessed = softmax(scores, axis=1)
+        of_value = value_means @ precision
+        by_class = log_shares - class_means @ of_value.T - (of_value * value_means).sum(axis=1) / 2
+        scores = of_value @ points.T + by_class.T[:, classes]  # rows last, so that the softmax is vectorised
+        guessed = softmax(scores, axis=0).T
         has_value = guessed if is_known is None else np.where(is_known[:, None], has_value, guessed)
 
-    with_cue = logsumexp(scores, axis=1).mean() - np.vdot(precision, residuals.T @ residuals) / (2 * n_rows)
+    residuals = points - class_means[classes]
+    with_cue = logsumexp(scores, axis=0).mean() - np.vdot(precision, residuals.T @ residuals) / (2 * n_rows)
     without = np.linalg.slogdet(noise(class_sums / class_sizes[:, None], class_sums))[1] + width
     gain = with_cue + (np.linalg.slogdet(precision)[1] + without) / 2
     by_chance = (n_values - 1) * (width + n_classes) / n_rows
