@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from hf_margctrl.cues.mixtures import MOST_VALUES, cue_from_known_values, shares_of_rows
 

@@ -1,6 +1,6 @@
 """The one way to run a model over rows. A trainer brings its own batches, and everyone else gets them from threads."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import starmap
 
 import numpy as np
@@ -98,13 +98,18 @@ def batch_size_for(rows: Rows, device: torch.device) -> int:
 
 
 def cached_outputs(model: nn.Module, backbone: object, rows: Rows, kind: str = "features") -> np.ndarray:
+    return outputs_on_demand(lambda: model, backbone, rows, kind)
+
+
+def outputs_on_demand(load: Callable[[], nn.Module], backbone: object, rows: Rows, kind: str) -> np.ndarray:
+    """The model is asked for only if the cache lacks a row."""
     order = cheapest_order(rows)
     keys = rows.inputs.content_keys()
     cached = cached_rows(
         kind,
         [backbone, rows.inputs.recipe()],
         [keys[position] for position in rows.positions[order]],
-        lambda missing: logit_batches(model, rows, order[missing]),
+        lambda missing: logit_batches(load(), rows, order[missing]),
     )
     return cached.copy(np.argsort(order))
 

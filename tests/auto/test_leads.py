@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
-from transformers import SiglipConfig, SiglipImageProcessor, SiglipModel
+from transformers import AutoModel, SiglipConfig, SiglipImageProcessor, SiglipModel
 
 import hf_margctrl as mc
 from hf_margctrl.cli import main
@@ -72,8 +72,8 @@ def test_a_description_that_restates_the_label_is_refused(encoder, classes, spec
         mc.train(rows, model=encoder, shortcuts=spec, concept_model=encoder, **HEAD)
 
 
-def test_images_and_descriptions_are_compared_as_their_model_does():
-    torch.manual_seed(0)
+def saved_siglip(seed):
+    torch.manual_seed(seed)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     text = sizes | {"vocab_size": 15, "max_position_embeddings": 8, "bos_token_id": 2, "eos_token_id": 3}
     model = SiglipModel(SiglipConfig(text_config=text, vision_config=sizes | {"image_size": 32})).eval()
@@ -81,6 +81,11 @@ def test_images_and_descriptions_are_compared_as_their_model_does():
     tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = ["input_ids"]
     for part in (model, processor, tokenizer):
         part.save_pretrained("siglip")
+    return model, processor, tokenizer
+
+
+def test_images_and_descriptions_are_compared_as_their_model_does():
+    model, processor, tokenizer = saved_siglip(0)
     paths, words = (
         sorted(Path(tiny.write_image_folder(Path("photos"), 4)).glob("*.png")),
         ["a film", "a very good book"],
@@ -93,6 +98,24 @@ def test_images_and_descriptions_are_compared_as_their_model_does():
     np.testing.assert_allclose(
         images @ ours.of_descriptions(words).T, theirs.image_embeds @ theirs.text_embeds.T, atol=0.01
     )
+
+
+def test_an_encoder_is_loaded_again_only_for_new_rows_or_new_weights(monkeypatch):
+    loads, load = [], AutoModel.from_pretrained
+    monkeypatch.setattr(AutoModel, "from_pretrained", lambda *own, **more: loads.append(1) or load(*own, **more))
+    paths = sorted(Path(tiny.write_image_folder(Path("photos"), 4)).resolve().glob("*.png"))
+
+    def embedded(n_rows):
+        encoder = Encoder("siglip", MODALITIES["image"])
+        images = encoder.of_rows([{"image": {"path": str(path), "bytes": None}} for path in paths[:n_rows]])
+        return images[:2] @ encoder.of_descriptions(["a film"]).T
+
+    saved_siglip(1)
+    first = embedded(2)
+    assert np.array_equal(embedded(2), first) and len(loads) == 1
+    assert np.array_equal(embedded(3), first) and len(loads) == 2
+    saved_siglip(2)
+    assert not np.allclose(embedded(2), first, atol=1e-3)
 
 
 def vectors(n_rows, **drawn):

@@ -107,7 +107,8 @@ class ImageInputs(Inputs):
     def content_keys(self) -> list[bytes]:
         # Kept, because it reads every file, and both a run's identity and its cache ask for it.
         if self._keys is None:
-            files = (file for batch in self._files.iter(256) for file in batch["image"])
+            batches = self._files.with_format("arrow").iter(256)
+            files = (file for batch in batches for file in batch["image"].to_pylist())
             self._keys = [content_key(file["bytes"] or Path(file["path"]).read_bytes()) for file in files]
         return self._keys
 
