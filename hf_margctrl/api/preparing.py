@@ -62,7 +62,7 @@ def prepare(
     )
     may_shrink = blueprint.pretrained and not repaired and not settings.image_size and task.kind in ("text", "image")
     if not is_fast:
-        return prepared(blueprint, advice=" --speed fast would take about a third of that." * may_shrink)
+        return prepared(blueprint, advice=" --speed fast would take a third to a half of that." * may_shrink)
     if may_shrink and (quicker := _quicker(prepared, blueprint, task, settings.train_layers or 0)):
         return quicker
     logger.info("--speed fast leaves this model and the size of its inputs as they are.")
@@ -76,11 +76,10 @@ def _may_lose_rows(task: Task, settings: Any) -> bool:
 
 def _quicker(prepared: Callable[..., Prepared], blueprint: Blueprint, task: Task, n_trained: int) -> Prepared | None:
     if task.kind == "text" and (shorter := with_fewer_blocks(blueprint, n_trained)):
-        n_kept, n_blocks = shorter.config.num_hidden_layers, blueprint.config.num_hidden_layers
         logger.info(
-            "--speed fast keeps the lowest %d of the model's %d blocks, in which a topic is harder to find.",
-            n_kept,
-            n_blocks,
+            "--speed fast keeps %d of the model's %d blocks, in which a topic may be harder to find.",
+            len(shorter.kept),
+            blueprint.config.num_hidden_layers,
         )
         return prepared(shorter, is_shortened=True)
     if task.kind == "image" and (side := smaller_side(blueprint)):

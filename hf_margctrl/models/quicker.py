@@ -1,13 +1,15 @@
 """`--speed fast`: a smaller stock model, so that what is saved gives the run's predictions wherever it is loaded."""
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
+
+from torch import nn
 
 from hf_margctrl.data.modalities import Modality
 from hf_margctrl.data.modalities.image_batches import ImagePreprocessing
 from hf_margctrl.models.building import Blueprint
-from hf_margctrl.models.mean_pooling import LAYOUTS
+from hf_margctrl.models.mean_pooling import LAYOUTS, is_mean_pooled
 
 # A closer crop gives the subject back some of the detail that a smaller image takes from it.
 SHARE_OF_THE_SIDE, SHARE_OF_THE_CROP = 5 / 8, 10 / 13
@@ -15,16 +17,35 @@ SMALLEST_SIDE, SIDE_STEP = 96, 16
 BLOCKS_FOR_ONE_KEPT, FEWEST_BLOCKS = 3, 2
 
 
-def with_fewer_blocks(blueprint: Blueprint, n_trained: int) -> Blueprint | None:
-    """A text encoder's lowest third, whose mean token still tells most of what a linear head can use."""
+@dataclass(kw_only=True)
+class Shortened(Blueprint):
+    """A text encoder with only some of its blocks."""
+
+    kept: list[int]
+
+    def build(self) -> tuple[nn.Module, list[str]]:
+        model: Any
+        model, fresh_modules = super().build()
+        blocks = model.base_model.get_submodule(LAYOUTS[self.config.model_type][0])
+        for number in sorted(set(range(len(blocks))) - set(self.kept), reverse=True):
+            del blocks[number]
+        model.config.num_hidden_layers = len(blocks)
+        return model, fresh_modules
+
+
+def with_fewer_blocks(blueprint: Blueprint, n_trained: int) -> Shortened | None:
+    """A text encoder's lowest third, whose mean token still tells most of what a linear head can use.
+
+    A sentence encoder has learnt in its top blocks what a text is about, which is how `auto` finds a topic. It keeps
+    its top third instead, on half as many of the lowest.
+    """
     if blueprint.config.model_type not in LAYOUTS:
         return None
-    n_blocks = blueprint.config.num_hidden_layers
-    if (n_kept := max(-(-n_blocks // BLOCKS_FOR_ONE_KEPT), FEWEST_BLOCKS, n_trained)) >= n_blocks:
-        return None
-    config = copy.deepcopy(blueprint.config)
-    config.num_hidden_layers = n_kept
-    return replace(blueprint, config=config)
+    blocks = list(range(blueprint.config.num_hidden_layers))
+    third = max(-(-len(blocks) // BLOCKS_FOR_ONE_KEPT), FEWEST_BLOCKS, n_trained)
+    is_sentence_encoder = is_mean_pooled(blueprint.name, blueprint.config)
+    kept = blocks[: third // 2] + blocks[-third:] if is_sentence_encoder else blocks[:third]
+    return Shortened(**vars(blueprint), kept=kept) if len(kept) < len(blocks) else None
 
 
 def smaller_side(blueprint: Blueprint) -> int | None:

@@ -38,8 +38,8 @@ class TrainingSettings:
     patience: int | None = flag(None, "stop after this many evaluations without a better validation score")
     speed: Literal["exact", "fast"] = flag(
         "exact",
-        "fast takes about a third of the time, with smaller, closer crops and fewer training images of common classes, "
-        "or a text encoder's lowest blocks, in which auto may miss a topic",
+        "fast takes a third to a half of the time, with smaller, closer crops and fewer training images of common "
+        "classes, or some of a text encoder's blocks, in which auto may miss a topic",
     )
     fast_path: bool = flag(True, "false turns off the image cache, batching by length, bf16 and compiling")
     training_flags: list[str] = field(default_factory=list)

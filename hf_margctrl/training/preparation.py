@@ -53,7 +53,7 @@ class Prepared:
     reads_raw_inputs: bool = False  # so that no cache of activations can serve
     pools_by_mean: bool = True  # where the model's makers do
     presets: int = PRESETS_VERSION
-    is_shortened: bool = False  # to its lower blocks, whose first token does not yet sum up the text
+    is_shortened: bool = False  # to some of its blocks, whose first token no longer sums up the text
     advice: str = ""  # on how a long pass could be shorter
 
     def __post_init__(self) -> None:

@@ -58,8 +58,11 @@ def assert_pipeline_gives_the_runs_predictions(folder, inputs):
 
 
 @pytest.mark.parametrize("mode", [{"freeze_backbone": True}, {"train_layers": 1}], ids=["frozen", "top block"])
-def test_a_text_encoder_keeps_a_third_of_its_blocks_and_is_read_by_their_mean(tmp_path, mode):
+@pytest.mark.parametrize(("by_mean", "kept"), [(False, [0, 1]), (True, [0, 4, 5])], ids=["plain", "sentence encoder"])
+def test_a_text_encoder_keeps_some_of_its_blocks_and_is_read_by_their_mean(tmp_path, mode, by_mean, kept):
     rows, backbone = pd.DataFrame(tiny.reviews(80)), save_backbone(tmp_path / "bert", "bert")
+    (backbone / "1_Pooling").mkdir()
+    (backbone / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_mean_tokens": by_mean}))
     mc.train(
         rows[["text", "label"]],
         model=backbone,
@@ -71,8 +74,9 @@ def test_a_text_encoder_keeps_a_third_of_its_blocks_and_is_read_by_their_mean(tm
     )
     assert_pipeline_gives_the_runs_predictions(tmp_path / "run", rows["text"])
     saved, given = (transformers.AutoModel.from_pretrained(folder) for folder in (tmp_path / "run", backbone))
-    assert len(saved.encoder.layer) == 2 + 1  # the last takes the mean
-    torch.testing.assert_close(saved.encoder.layer[0].state_dict(), given.encoder.layer[0].state_dict())
+    assert len(saved.encoder.layer) == len(kept) + 1  # the last takes the mean
+    for block, number in zip(saved.encoder.layer, kept[: len(kept) - mode.get("train_layers", 0)], strict=False):
+        torch.testing.assert_close(block.state_dict(), given.encoder.layer[number].state_dict())
 
 
 @pytest.mark.parametrize(("kind", "side"), [("dinov2", 140), ("timm", 144), ("vit", 224)])
