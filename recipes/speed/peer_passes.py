@@ -28,6 +28,7 @@ from hf_margctrl.settings.train import TrainSettings
 Arms = Iterator[tuple[str, float, str]]
 
 MINILM, MOST_TOKENS = "sentence-transformers/all-MiniLM-L6-v2", 128
+INT8_WEIGHTS = {"AVX2": "QUInt8", "AVX-512 VNNI": "QInt8"}
 ROUNDS, SEEDS = 3, (0, 1, 2)
 
 
@@ -81,9 +82,9 @@ def text(options: argparse.Namespace) -> Arms:
     texts, encoder = rows["text"].tolist(), SentenceTransformer(MINILM, device="cpu")
     encoder.max_seq_length = MOST_TOKENS
     arms = {"sentence-transformers": partial(encoder.encode, texts)}
-    arms["ONNX Runtime, dynamic int8"] = partial(
-        _encoded_in_int8, _int8_session(encoder, options.work_dir), encoder, texts
-    )
+    for processors, weight_type in INT8_WEIGHTS.items():
+        session = _int8_session(weight_type, options.work_dir)
+        arms[f"ONNX Runtime, dynamic int8 for {processors}"] = partial(_encoded_in_int8, session, encoder, texts)
     for speed in ("exact", "fast"):
         settings = TrainSettings(model=MINILM, freeze_backbone=True, max_length=MOST_TOKENS, speed=speed)
         prepared = prepare(settings, torch.device("cpu"), load_task(rows.head(50)))
@@ -97,15 +98,15 @@ def text(options: argparse.Namespace) -> Arms:
         yield name, seconds, f"{len(texts) / seconds:.0f} rows a second"
 
 
-def _int8_session(encoder: Any, folder: Path) -> Any:
-    """What the library's ONNX back end runs for AVX2. That back end itself needs an older transformers."""
+def _int8_session(weight_type: str, folder: Path) -> Any:
+    """What the library's ONNX back end runs. That back end itself needs an older transformers."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     folder.mkdir(exist_ok=True)
     exported = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    quantize_dynamic(exported, folder / "int8.onnx", per_channel=True, weight_type=QuantType.QUInt8)
+    quantize_dynamic(exported, folder / "int8.onnx", per_channel=True, weight_type=QuantType[weight_type])
     return onnxruntime.InferenceSession(folder / "int8.onnx")
 
 
