@@ -63,7 +63,8 @@ def prepare(
     may_shrink = blueprint.pretrained and not repaired and not settings.image_size and task.kind in ("text", "image")
     if not is_fast:
         return prepared(blueprint, advice=" --speed fast would take a third to a half of that." * may_shrink)
-    if may_shrink and (quicker := _quicker(prepared, blueprint, task, settings.train_layers or 0)):
+    seeks_topics = any(method.tunes_itself for method in methods) and not getattr(settings, "shortcut", None)
+    if may_shrink and (quicker := _quicker(prepared, blueprint, task, settings.train_layers or 0, seeks_topics)):
         return quicker
     logger.info("--speed fast leaves this model and the size of its inputs as they are.")
     return prepared(blueprint)
@@ -74,8 +75,10 @@ def _may_lose_rows(task: Task, settings: Any) -> bool:
     return not (task.is_multi_label or getattr(settings, "shortcut", None) or getattr(settings, "not_shortcut", None))
 
 
-def _quicker(prepared: Callable[..., Prepared], blueprint: Blueprint, task: Task, n_trained: int) -> Prepared | None:
-    if task.kind == "text" and (shorter := with_fewer_blocks(blueprint, n_trained)):
+def _quicker(
+    prepared: Callable[..., Prepared], blueprint: Blueprint, task: Task, n_trained: int, seeks_topics: bool
+) -> Prepared | None:
+    if task.kind == "text" and (shorter := with_fewer_blocks(blueprint, n_trained, seeks_topics)):
         logger.info(
             "--speed fast keeps %d of the model's %d blocks, in which a topic may be harder to find.",
             len(shorter.kept),

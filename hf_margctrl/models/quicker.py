@@ -33,18 +33,19 @@ class Shortened(Blueprint):
         return model, fresh_modules
 
 
-def with_fewer_blocks(blueprint: Blueprint, n_trained: int) -> Shortened | None:
+def with_fewer_blocks(blueprint: Blueprint, n_trained: int, seeks_topics: bool) -> Shortened | None:
     """A text encoder's lowest third, whose mean token still tells most of what a linear head can use.
 
-    A sentence encoder has learnt in its top blocks what a text is about, which is how `auto` finds a topic. It keeps
-    its top third instead, on half as many of the lowest.
+    A sentence encoder has learnt in its top blocks what a text is about, which is how `auto` finds a topic that
+    nobody has named. For that it keeps its top third instead, on half as many of the lowest, which costs time and
+    accuracy.
     """
     if blueprint.config.model_type not in LAYOUTS:
         return None
     blocks = list(range(blueprint.config.num_hidden_layers))
     third = max(-(-len(blocks) // BLOCKS_FOR_ONE_KEPT), FEWEST_BLOCKS, n_trained)
-    is_sentence_encoder = is_mean_pooled(blueprint.name, blueprint.config)
-    kept = blocks[: third // 2] + blocks[-third:] if is_sentence_encoder else blocks[:third]
+    keeps_top = seeks_topics and is_mean_pooled(blueprint.name, blueprint.config)
+    kept = blocks[: third // 2] + blocks[-third:] if keeps_top else blocks[:third]
     return Shortened(**vars(blueprint), kept=kept) if len(kept) < len(blocks) else None
 
 

@@ -85,13 +85,15 @@ def text(options: argparse.Namespace) -> Arms:
     for processors, weight_type in INT8_WEIGHTS.items():
         session = _int8_session(weight_type, options.work_dir)
         arms[f"ONNX Runtime, dynamic int8 for {processors}"] = partial(_encoded_in_int8, session, encoder, texts)
-    for speed in ("exact", "fast"):
-        settings = TrainSettings(model=MINILM, freeze_backbone=True, max_length=MOST_TOKENS, speed=speed)
+    for speed, loss in (("exact", "erm"), ("fast", "erm"), ("fast", "auto")):
+        settings = TrainSettings(model=MINILM, freeze_backbone=True, max_length=MOST_TOKENS, speed=speed, loss=loss)
         prepared = prepare(settings, torch.device("cpu"), load_task(rows.head(50)))
         as_rows = partial(
             rows_from, prepared.task.modality, [{"text": one} for one in texts], prepared.blueprint.processor
         )
-        arms[speed] = partial(lambda model, rows: predict_features(model, rows()), prepared.frozen.model, as_rows)
+        arms[f"{speed}, for {loss}"] = partial(
+            lambda model, rows: predict_features(model, rows()), prepared.frozen.model, as_rows
+        )
     rounds = [{name: timed(arm)[0] for name, arm in arms.items()} for _ in range(ROUNDS)]
     for name in arms:
         seconds = statistics.median(own[name] for own in rounds)

@@ -58,8 +58,16 @@ def assert_pipeline_gives_the_runs_predictions(folder, inputs):
 
 
 @pytest.mark.parametrize("mode", [{"freeze_backbone": True}, {"train_layers": 1}], ids=["frozen", "top block"])
-@pytest.mark.parametrize(("by_mean", "kept"), [(False, [0, 1]), (True, [0, 4, 5])], ids=["plain", "sentence encoder"])
-def test_a_text_encoder_keeps_some_of_its_blocks_and_is_read_by_their_mean(tmp_path, mode, by_mean, kept):
+@pytest.mark.parametrize(
+    ("by_mean", "method", "kept"),
+    [
+        pytest.param(False, {"loss": "auto", "budget": "1"}, [0, 1], id="plain"),
+        pytest.param(True, {"loss": "erm"}, [0, 1], id="sentence encoder"),
+        pytest.param(True, {"shortcut": "words:film", "budget": "1"}, [0, 1], id="named shortcut"),
+        pytest.param(True, {"loss": "auto", "budget": "1"}, [0, 4, 5], id="topics are sought"),
+    ],
+)
+def test_a_text_encoder_keeps_some_of_its_blocks_and_is_read_by_their_mean(tmp_path, mode, by_mean, method, kept):
     rows, backbone = pd.DataFrame(tiny.reviews(80)), save_backbone(tmp_path / "bert", "bert")
     (backbone / "1_Pooling").mkdir()
     (backbone / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_mean_tokens": by_mean}))
@@ -71,6 +79,7 @@ def test_a_text_encoder_keeps_some_of_its_blocks_and_is_read_by_their_mean(tmp_p
         discover=False,
         output_dir=tmp_path / "run",
         **mode,
+        **method,
     )
     assert_pipeline_gives_the_runs_predictions(tmp_path / "run", rows["text"])
     saved, given = (transformers.AutoModel.from_pretrained(folder) for folder in (tmp_path / "run", backbone))
