@@ -25,9 +25,9 @@ MOST_TOKENS, TEXTS_AT_ONCE = 256, 8
 
 
 class _Embedder(nn.Module):
-    def __init__(self, model: Any, sees: bool) -> None:
+    def __init__(self, model: Any, tokenizer: Any, sees: bool) -> None:
         super().__init__()
-        self.model, self.sees = model, sees
+        self.model, self.tokenizer, self.sees = model, tokenizer, sees
 
     def forward(self, **inputs: torch.Tensor) -> torch.Tensor:
         if self.sees:
@@ -52,24 +52,23 @@ class Encoder:
                 f"{modality.concept_model}."
             )
         with explaining_failure(name):
-            self.identity = ["encoder", remembered_identity(name, config, lambda: self._loaded[0].model)]
+            self.identity = ["encoder", remembered_identity(name, config, lambda: self._embedder.model)]
             self.processor = modality.fit(config, modality.read_processor(name, config, False), None)
         self.width = getattr(config, "projection_dim", None) or config.get_text_config().hidden_size
         self._tokenizing = threading.Lock()
 
     @cached_property
-    def _loaded(self) -> tuple[_Embedder, Any]:
-        """The network and its tokenizer."""
+    def _embedder(self) -> _Embedder:
         with explaining_failure(self._name):
             model = transformers.AutoModel.from_pretrained(
                 self._name, dtype=torch.float32, use_safetensors=True, **kernel_options(self._config)
             )
             tokenizer = transformers.AutoTokenizer.from_pretrained(self._name)
-        return _Embedder(model, self.sees).eval().to(best_device()), tokenizer
+        return _Embedder(model, tokenizer, self.sees).eval().to(best_device())
 
     def of_rows(self, inputs: list[dict[str, Any]]) -> np.ndarray:
         rows = rows_from(self.modality, inputs, self.processor, MOST_TOKENS)
-        return outputs_on_demand(lambda: self._loaded[0], self.identity, rows, "features")
+        return outputs_on_demand(lambda: self._embedder, self.identity, rows, "features")
 
     def of_descriptions(self, descriptions: Sequence[str]) -> np.ndarray:
         if not self.sees:
@@ -79,7 +78,7 @@ class Encoder:
             return self._read([descriptions[one] for one in own])
 
         def batches(missing: np.ndarray) -> Iterator[np.ndarray]:
-            if self._loaded[0].model.device.type == "cpu":
+            if self._embedder.model.device.type == "cpu":
                 return in_threads(read, missing, TEXTS_AT_ONCE)
             return map(read, in_batches(missing, TEXTS_AT_ONCE))
 
@@ -88,7 +87,7 @@ class Encoder:
 
     @torch.no_grad()
     def _read(self, descriptions: list[str]) -> np.ndarray:
-        model, tokenizer = self._loaded[0].model, self._loaded[1]
+        model, tokenizer = self._embedder.model, self._embedder.tokenizer
         # SigLIP reads its last position, and was trained with every text padded to the full length.
         length = model.config.text_config.max_position_embeddings
         with self._tokenizing:  # a tokenizer changes its own settings as it is called
