@@ -17,7 +17,7 @@ from hf_margctrl.files import scratch_folder, write_json
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.records import Results, Shortcut, SplitScores, Verdict
-from hf_margctrl.results.replacing import replacing_run
+from hf_margctrl.results.replacing import REPORT_FILE, replacing_run
 from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, read_predictions, read_results
 from hf_margctrl.settings.thresholds import ThresholdSettings
 
@@ -141,12 +141,12 @@ class Result:
 
     def _files(self) -> Sequence[str]:
         saved_groups = self.record.shortcuts and self.record.shortcuts.saved_groups
-        others = [PREDICTIONS_FILE, "report.html", "README.md", *([saved_groups["file"]] if saved_groups else [])]
+        others = [PREDICTIONS_FILE, REPORT_FILE, "README.md", *([saved_groups["file"]] if saved_groups else [])]
         names = dict.fromkeys([*self.record.files, *(name for name in others if (self.folder / name).exists())])
         return [Path(name).name for name in names if name != RESULTS_FILE]
 
     def _repr_html_(self) -> str | None:
-        from hf_margctrl.report.page import REPORT_FILE, render_report
+        from hf_margctrl.report.page import render_report
 
         if (self.folder / REPORT_FILE).exists():
             page = (self.folder / REPORT_FILE).read_text(encoding="utf-8")
