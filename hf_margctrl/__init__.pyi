@@ -8,6 +8,7 @@ from hf_margctrl.api import (
     repair as repair,
     train as train,
 )
+from hf_margctrl.api.serving import pipeline as pipeline
 from hf_margctrl.cues import Cue as Cue
 from hf_margctrl.errors import GateFailed as GateFailed, InputError as InputError
 from hf_margctrl.methods.auto import AutoConfig as AutoConfig

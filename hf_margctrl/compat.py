@@ -19,10 +19,21 @@ def drop_stored_implementations(config: Any) -> None:
         config._experts_implementation = None
 
 
-def forget_adapter(merged_model: Any) -> None:
-    """Or transformers would go on saving only the adapter, which is no longer there."""
-    vars(merged_model).pop("peft_config", None)
-    merged_model._hf_peft_config_loaded = False
+def merged_in_place(model: Any) -> Any:
+    """For an adapter that transformers put into the model itself, as `from_pretrained` and `pipeline` do."""
+    from peft.tuners.tuners_utils import BaseTunerLayer
+    from peft.utils import ModulesToSaveWrapper
+
+    for name, module in reversed(list(model.named_modules())):
+        if isinstance(module, ModulesToSaveWrapper):
+            model.set_submodule(name, module.unload_and_optionally_merge_module(True, False, None))
+        elif isinstance(module, BaseTunerLayer):
+            module.merge()
+            model.set_submodule(name, module.get_base_layer())
+    # Or transformers would go on saving only the adapter, which is no longer there.
+    vars(model).pop("peft_config", None)
+    model._hf_peft_config_loaded = False
+    return model
 
 
 def fingerprint_of(dataset: Any) -> str:
@@ -40,3 +51,8 @@ def drop_autocast_wrapper(copied_model: Any) -> None:
     """In a copy of a model, Accelerate's wrapper may still call the original."""
     if vars(copied_model).pop("_original_forward", None):
         del copied_model.forward
+
+
+def length_given_to(pipeline: Any) -> int | None:
+    """The `max_length` that a pipeline was made with."""
+    return getattr(pipeline, "_preprocess_params", {}).get("max_length")

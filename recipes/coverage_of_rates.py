@@ -40,17 +40,17 @@ class Case:
         return dict(zip([*MEASURES, *GAPS], (*values, *gaps, max(gaps), abs(flagged - 0.5)), strict=True))
 
     def noise(self, n_rows: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        owners = np.arange(n_rows) // self.rows_of_an_owner
+        units = np.arange(n_rows) // self.rows_of_an_owner
         shared, own = generator.normal(size=(2, n_rows))
-        return np.sqrt(self.likeness) * shared[owners] + np.sqrt(1 - self.likeness) * own, owners
+        return np.sqrt(self.likeness) * shared[units] + np.sqrt(1 - self.likeness) * own, units
 
     def drawn(self, generator: np.random.Generator) -> tuple[Decisions, Attributes]:
-        noise, owners = self.noise(self.n_rows + BACKGROUND_ROWS, generator)
+        noise, units = self.noise(self.n_rows + BACKGROUND_ROWS, generator)
         is_inside = np.arange(len(noise)) < self.n_rows
-        is_positive = generator.random(len(noise))[owners] < np.where(is_inside, self.positives, 0.5)
+        is_positive = generator.random(len(noise))[units] < np.where(is_inside, self.positives, 0.5)
         inside = np.where(is_positive, self.means[1] + self.spread * noise, self.means[0] + noise)
         scores = np.where(is_inside, inside, 2 * is_positive - 1 + noise)
-        decisions = Decisions(is_positive, scores > 0, scores, owners if self.rows_of_an_owner > 1 else None)
+        decisions = Decisions(is_positive, scores > 0, scores, units if self.rows_of_an_owner > 1 else None)
         return decisions, Attributes.from_columns({"group": ~is_inside})
 
 
@@ -61,7 +61,7 @@ CASES = {
         for n_rows in (10, 30, 300)
     },
     **{
-        f"{n_owners} owners of {size}": [
+        f"{n_owners} units of {size}": [
             Case(n_owners * size, 0.5, *shape, size, likeness) for likeness, shape in product((0.3, 1), SHAPES[::2])
         ]
         for n_owners, size in ((2, 5), (8, 10), (40, 10))
@@ -87,13 +87,13 @@ def paired_coverage(case: Case, trials: int, seed: int = 0) -> float:
     """Of the difference between two classifiers' worst of two classes, each of which has the case's rows."""
     generator, labels, held = np.random.default_rng(seed), np.repeat([0, 1], case.n_rows), []
     for _ in range(trials):
-        (hardness, owners), (other, _) = (case.noise(len(labels), generator) for _ in range(2))
+        (hardness, units), (other, _) = (case.noise(len(labels), generator) for _ in range(2))
         low, high = worst_group_difference(
             correct=hardness < norm.ppf([0.9, 0.8])[labels],
             reference_correct=0.8 * hardness + 0.6 * other < norm.ppf([0.95, 0.6])[labels],
             labels=labels,
             attributes=None,
-            owners=owners,
+            units=units,
         ).interval
         held.append(low <= 0.2 <= high)
     return float(np.mean(held))

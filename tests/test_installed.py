@@ -76,7 +76,7 @@ def test_it_audits_repairs_and_predicts_on_a_csv(tmp_path):
     assert files_in(from_git / "bin") == files_in(site / "bin") != {}
 
     tiny.write_csv(tmp_path / "reviews.csv", rows := tiny.reviews(40))
-    tiny.text_model().save_pretrained(tmp_path / "model")
+    tiny.text_model(names=["neg", "pos"]).save_pretrained(tmp_path / "model")
     tiny.tokenizer().save_pretrained(tmp_path / "model")
     python("-c", USE, site, cwd=tmp_path, PYTHONPATH=str(site))
     assert sum(group.n for group in load_result(tmp_path / "audit").splits["all"].groups) == len(rows)

@@ -58,7 +58,7 @@ def test_a_models_own_code_runs_only_by_its_flag(capsys):
     for command in ("train", "sweep", "audit"):
         assert "--trust_remote_code" in refusal(capsys, command, *DATA, "--model", "model")
     assert not Path("ran").exists()
-    assert main(["audit", *DATA, "--model", "model", "--trust_remote_code"]) == 0
+    assert main(["audit", *DATA, "--model", "model", "--trust_remote_code", "--label_names", "neg", "pos"]) == 0
     Path("ran").unlink()
 
 

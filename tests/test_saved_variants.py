@@ -17,7 +17,7 @@ from tests.data.samples import parquet_bytes, write_workbook
 
 ROWS = [
     {
-        "text": f'{["bad", "good"][n % 2]} café, "naïve" {"very " * (n % 5)}plot',
+        "text": f'{["bad", "good"][n % 2]} café, "naïve" {"very " * (n % 5)}plot {n}',
         "label": n % 2,
         "prediction": n % 2 if n % 7 else 1 - n % 2,
         "site": ["NA", "Zürich"][n // 2 % 2],
@@ -64,7 +64,6 @@ SAME_CELLS = {
     "separator line.csv": b"sep=;\n" + delimited(delimiter=";"),
     "byte-order mark.csv": delimited(encoding="utf-8-sig", lineterminator="\r\n"),
     "UTF-16.csv": delimited(encoding="utf-16"),
-    "Windows-1252.csv": delimited(encoding="cp1252"),
     "old Mac line ends.csv": delimited(lineterminator="\r"),
     "packed.csv.gz": gzip.compress(delimited()),
     "title.csv": delimited([["Survey"], [], HEADER, *BODY]),

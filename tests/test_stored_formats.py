@@ -8,13 +8,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from hf_margctrl import load_model
+from hf_margctrl import load_model, load_result
 from hf_margctrl.cli import main
 from hf_margctrl.hub.cards import write_card
 from hf_margctrl.report.page import write_report
 from hf_margctrl.results.stored import read_predictions, read_results
-from hf_margctrl.training.presets import REGIME_PRESETS
-from tests import tiny
 
 DATA = ["--dataset_config", "n=40,d=4,rho=0.7", "--max_steps", "6", "--eval_steps", "3"]
 TRAIN = [*DATA, "--loss", "sd", "--save_steps", "3"]
@@ -56,17 +54,19 @@ def test_somebody_elses_report_is_kept(stored):
     assert [path.read_text() for path in stored.glob("report-*")] == ["mine"]
 
 
-def test_an_unfinished_run_ends_as_it_would_have_whatever_the_presets_are_now(stored, capsys, monkeypatch):
-    monkeypatch.setitem(REGIME_PRESETS["scratch"], "per_device_train_batch_size", 8)
-    tiny.train(stored / "unfinished", *TRAIN)
-    assert "checkpoint-3" in capsys.readouterr().err
-    torch.testing.assert_close(*(load_file(stored / name / "model.safetensors") for name in ("unfinished", "finished")))
+def test_an_unfinished_run_is_not_mixed_with_other_presets_and_its_checkpoint_loads(stored, capsys):
+    run = stored / "unfinished"
+    assert main(["train", *TRAIN, "--output_dir", str(run)]) == 2
+    assert "load_model" in capsys.readouterr().err
+    weights = load_file(run / "checkpoint-3/model.safetensors")
+    assert torch.equal(load_model(run / "checkpoint-3").classifier.weight, weights["classifier.weight"])
 
 
-def test_a_sweep_keeps_its_trials(stored):
+def test_a_sweep_keeps_its_trials(stored, capsys):
     before = read_results(stored / "sweep")
-    assert main(["sweep", *SWEEP, "--output_dir", str(stored / "sweep")]) == 0
-    assert read_results(stored / "sweep")["trials"] == before["trials"]
+    assert main(["sweep", *SWEEP, "--output_dir", str(stored / "sweep")]) == 2
+    assert "each winner's command" in capsys.readouterr().err
+    assert load_result(stored / "sweep").record["trials"] == before["trials"] != []
 
 
 def test_a_later_format_is_refused(stored, capsys):

@@ -36,8 +36,19 @@ def audit(*flags):
 @pytest.mark.parametrize(("flags", "rule"), [([], "label-balanced"), (["--select", "worst-class"], "worst-class")])
 def test_validation_without_attributes_is_never_said_to_select_by_group(capsys, flags, rule):
     grouped = tiny.write_csv(Path("grouped.csv"), tiny.reviews())
-    plain = tiny.write_csv(Path("plain.csv"), [{"text": row["text"], "label": row["label"]} for row in tiny.reviews()])
-    files = ["--train_file", grouped, "--validation_file", plain, "--test_file", grouped, "--group_columns", "topic"]
+    plain = tiny.write_csv(
+        Path("plain.csv"), [{"text": row["text"], "label": row["label"]} for row in tiny.reviews(seed=1)]
+    )
+    files = [
+        "--train_file",
+        tiny.write_csv(Path("train.csv"), tiny.reviews(seed=2)),
+        "--validation_file",
+        plain,
+        "--test_file",
+        grouped,
+        "--group_columns",
+        "topic",
+    ]
     results = tiny.train(RUN, *files, *WORDS, *flags)
     selection, log = results["selection"], capsys.readouterr().err
     assert (selection["rule"], selection["split"], results["group_labels"]["selection"]) == (rule, "validation", None)

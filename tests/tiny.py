@@ -62,26 +62,30 @@ def vector_dataset(n_rows=64, agreement=0.8, n_classes=2, input_size=4, seed=0):
     return dataset.cast_column("label", ClassLabel(names=["cat", "dog", "eel", "fox"][:n_classes]))
 
 
-def tokenizer():
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+def tokenizer(words=WORDS):
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
     return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}, model_max_length=32)
 
 
-def text_model(n_logits=2, dropout=0.0, seed=0):
+def text_model(n_logits=2, dropout=0.0, seed=0, names=None):
     """DistilBERT, whose forward takes **kwargs and whose head has two layers."""
     torch.manual_seed(seed)
     config = DistilBertConfig(
         vocab_size=5 + len(WORDS), dim=16, n_layers=1, n_heads=2, hidden_dim=32, max_position_embeddings=32,
         dropout=dropout, attention_dropout=dropout, seq_classif_dropout=dropout, initializer_range=0.2,
-        num_labels=n_logits,
+        **({"id2label": dict(enumerate(names))} if names else {"num_labels": n_logits}),
     )  # fmt: skip
     return DistilBertForSequenceClassification(config)
 
 
-def save_text_backbone(folder, dropout=0.0):
-    """An encoder without a head, as on the Hub."""
-    text_model(dropout=dropout).distilbert.save_pretrained(folder)
-    tokenizer().save_pretrained(folder)
+def save_text_backbone(folder, dropout=0.0, texts=None):
+    """An encoder without a head, as on the Hub. It knows the words of `texts`, or else `WORDS`."""
+    own = tokenizer(WORDS if texts is None else sorted(set(" ".join(texts).lower().split())))
+    model = text_model(dropout=dropout)
+    if texts is not None:
+        model.resize_token_embeddings(len(own), mean_resizing=False)
+    model.distilbert.save_pretrained(folder)
+    own.save_pretrained(folder)
     return str(folder)
 
 

@@ -15,7 +15,7 @@ from hf_margctrl.auditing.attribution import Looker
 from hf_margctrl.auditing.data import SearchedData, data_of_task
 from hf_margctrl.auditing.each_label import discover_in
 from hf_margctrl.auditing.labels import check_map
-from hf_margctrl.auditing.model import run_over, saved_thresholds
+from hf_margctrl.auditing.model import run_over, saved_positive, saved_thresholds
 from hf_margctrl.auditing.named import fitted_to, group_columns_for
 from hf_margctrl.auditing.saved_groups import save_groups
 from hf_margctrl.auditing.scoring import apply_gate, apply_gates, scores_of
@@ -25,14 +25,20 @@ from hf_margctrl.auditing.stored import rows_of_run, rows_of_table, run_folder_a
 from hf_margctrl.auditing.table import as_one_table
 from hf_margctrl.auditing.thresholds import positive_label_of, thresholds_for
 from hf_margctrl.cues import Cue
+from hf_margctrl.data.prepare.held_apart import SEEN
+from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.read.table_files import class_names_in
 from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.seen import Seen
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
+from hf_margctrl.hardware import running_on
 from hf_margctrl.report.page import write_report
-from hf_margctrl.report.terminal import tell_what_was_read
+from hf_margctrl.report.terminal import tell_what_was_read, warn_of
 from hf_margctrl.results.records import Results
 from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import (
+    PREDICTIONS_FILE,
     RESULTS_FILE,
     choose_split,
     read_results,
@@ -40,6 +46,7 @@ from hf_margctrl.results.stored import (
     write_predictions,
     write_results,
 )
+from hf_margctrl.results.written import refuse_users_files
 from hf_margctrl.settings.audit import GROUPS_FILE, AuditSettings
 from hf_margctrl.settings.keywords import settings_from
 
@@ -58,6 +65,21 @@ def run_audit(
     cues, honest, _ = take_cues(flags)
     names = {"model": name_for(model), "dataset": name_for(data), "predictions": name_for(predictions)}
     settings = settings_from(AuditSettings, flags | names | {"output_dir": folder})
+    with running_on(settings.hardware):
+        return _audit(settings, model, processor, data, predictions, cues, honest, folder, started)
+
+
+def _audit(
+    settings: AuditSettings,
+    model: Any,
+    processor: Any,
+    data: Any,
+    predictions: Any,
+    cues: list[Cue],
+    honest: list[Cue],
+    folder: Path | None,
+    started: float,
+) -> AuditResult:
     if folder:
         _refuse_folder(folder, settings)
     if settings.model_card:  # imported where needed: most audits can do without the Hub client
@@ -73,13 +95,19 @@ def run_audit(
         task, split = _read_task(model, data, settings)
         tell_what_was_read(task.describe())
         has_groups = bool(task.group_columns)
-        positive = positive_label_of(
-            settings, task.label_names, is_multi_label=task.is_multi_label, is_needed=bool(settings.gate)
-        )
         searched, cues, honest = _plan_search(data_of_task(task), cues, honest, settings)
         kinds = _kinds(settings, has_groups)
         wants_slices = "slice" in {*kinds, *(cue.kind for cue in [*cues, *honest])} & set(task.modality.cue_kinds)
-        classifier = classifier_of(model, processor, settings.max_length, settings.trust_remote_code)
+        classifier = classifier_of(
+            model, processor, settings.max_length, settings.trust_remote_code, settings.model_revision
+        )
+        positive = positive_label_of(
+            settings,
+            task.label_names,
+            is_multi_label=task.is_multi_label,
+            is_needed=settings.needs_positive_label(len(task.label_names)),
+            saved=saved_positive(classifier, classifier.match(task, settings.label_map)),
+        )
         read: Callable[..., Audited] = partial(
             run_over, classifier, task, label_map=settings.label_map, positive_label=positive
         )
@@ -88,7 +116,8 @@ def run_audit(
         if settings.heat_maps and audited.match and not task.is_multi_label:
             classes = [task.label_names[own] if own >= 0 else "another class" for own in audited.match.targets]
             look_at = Looker(classifier, task, classes)
-        described = {"model": {"name": classifier.name, "hub_id": classifier.hub_id}, "dataset": task.describe()}
+        named = {"name": classifier.name, "hub_id": classifier.hub_id, "revision": classifier.revision}
+        described = {"model": named, "dataset": task.describe()}
     else:
         read, described = _reader_of_predictions(predictions, settings)
         audited, saved = read(settings.split), {}
@@ -120,6 +149,7 @@ def run_audit(
         tell_what_was_read(described["dataset"])
     if settings.target_fpr is not None and audited.split == "validation":
         results.splits["validation"].warnings.append("The threshold was chosen on these rows, which flatters it.")
+    warn_of(results.splits[audited.split].warnings)
     if kinds or cues:
         options: dict[str, Any] = {
             "confirm": settings.confirm,
@@ -128,7 +158,7 @@ def run_audit(
         }
         results.shortcuts = discover_in(audited, kinds=kinds, named=cues, honest=honest, **options)
     with scratch_unless(folder) as place:
-        _store(place, results, audited, look_at, settings.save_groups, started)
+        _store(place, results, audited, look_at, cues if settings.save_groups else None, started)
     result = AuditResult(place, is_scratch=folder is None, classifier=classifier)
     if settings.model_card:
         add_to_card(settings.model_card, results)
@@ -142,18 +172,18 @@ def run_audit(
 
 
 def _refuse_folder(folder: Path, settings: AuditSettings) -> None:
+    names, inputs = (
+        [PREDICTIONS_FILE, *[GROUPS_FILE] * settings.save_groups],
+        [*settings.data_files, settings.predictions],
+    )
+    refuse_users_files(folder, [RESULTS_FILE], overwrite=True, inputs=inputs)
     if (folder / RESULTS_FILE).exists() and read_results(folder).kind != "audit":
         raise InputError(f"{folder} holds a training run, whose results would be lost. Choose another --output_dir.")
     refuse_finished_run(folder, settings.overwrite_output_dir)
-    sources = (
-        settings.dataset,
-        settings.predictions,
-        settings.train_file,
-        settings.validation_file,
-        settings.test_file,
-    )
-    read = {Path(source).expanduser().resolve() for source in sources if source}
-    if settings.save_groups and (folder / GROUPS_FILE).resolve() in read:
+    refuse_users_files(folder, names, settings.overwrite_output_dir, inputs)
+    if settings.save_groups and (folder / GROUPS_FILE).resolve() in {
+        Path(own).expanduser().resolve() for own in inputs if own
+    }:
         raise InputError(
             f"--save_groups would replace {folder / GROUPS_FILE}, which is being audited. Choose another --output_dir."
         )
@@ -166,8 +196,16 @@ def _read_task(model: Any, data: Any, settings: AuditSettings) -> tuple[Task, st
     # An estimator of several columns reads a table. Of one, that is most likely a text, whose words can be searched.
     if len(columns := list(getattr(model, "feature_names_in_", []))) > 1 and not settings.text_column:
         flags["feature_columns"] = settings.feature_columns or columns
-    task = load_task(**flags, for_training=False, inputs_optional=not is_network(model))
-    split = choose_split(task.splits, settings.split)
+    task = load_task(**flags, for_training=False, inputs_optional=not is_network(model), seen=Seen.of(model))
+    split = choose_split(task.own_splits, settings.split)
+    if n_seen := task.seen_rows.get(split):
+        if split not in task.splits or split == "train":
+            raise InputError(
+                f"The model was trained on {'these rows' if split != 'train' else 'this split'}, so their scores would "
+                "flatter it. Give rows that it has not seen, or score its own test rows with --predictions RUN."
+            )
+        task.skipped_rows[SEEN] = n_seen
+        task.notes.append(f"Rows left out ({SEEN}): {n_seen:,}. The other {len(task.splits[split]):,} are scored.")
     if task.group_columns and task.attributes(split) is None:
         raise InputError(
             f"The {split} split has no {', '.join(task.group_columns)}. Choose another --split, or pass "
@@ -189,16 +227,18 @@ def _reader_of_predictions(source: Any, settings: AuditSettings) -> tuple[Callab
         described |= {key: stored.get(key) or {"name": run.resolve().name} for key in ("model", "dataset")}
     elif path:
         table = read_table(path, **settings.table_keywords())
+        declared = class_names_in(table.schema)[0]
+        table = as_one_table(Source(tables={UNSPLIT: table}, value_names=declared))
     else:
         from hf_margctrl.data.read.objects import read_object
 
-        table = as_one_table(read_object(source))
+        declared, table = (own := read_object(source)).value_names, as_one_table(own)
 
     def read(split: str | None) -> Audited:
         if run:
             audited = rows_of_run(run, split, settings)
         else:
-            audited, name, notes = rows_of_table(table, path.parent if path else Path(), split, settings)
+            audited, name, notes = rows_of_table(table, path.parent if path else Path(), split, settings, declared)
             described.setdefault("model", {"name": name})
             described.setdefault("dataset", {"name": path.name if path else name_for(source), **notes})
         audited.rows = replace(audited.rows, group_mode=settings.group_mode or audited.rows.group_mode)
@@ -223,10 +263,17 @@ def _kinds(settings: AuditSettings, has_groups: bool) -> Sequence[str]:
 
 
 def _store(
-    folder: Path, results: Results, audited: Audited, look_at: Looker | None, with_groups: bool, started: float
+    folder: Path,
+    results: Results,
+    audited: Audited,
+    look_at: Looker | None,
+    named: Sequence[Cue] | None,
+    started: float,
 ) -> None:
+    """Groups are saved, for the findings and then the `named` cues, unless that is None."""
     with replacing_run(folder) as draft:
-        if with_groups and results.shortcuts and (cues := [one.cue for one in results.shortcuts.found]):
+        found = [one.cue for one in results.shortcuts.found] if results.shortcuts else []
+        if results.shortcuts and named is not None and (cues := [*found, *(cue for cue in named if cue not in found)]):
             results.shortcuts.saved_groups = save_groups(draft / GROUPS_FILE, audited.data, cues, audited.features_of)
         results.point_specs_at(folder)
         write_predictions(draft, {audited.split: audited.rows})

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from hf_margctrl.auditing.classifiers import Classifier
 
 
+CLASSIFYING_TASKS = ("text-classification", "sentiment-analysis", "image-classification", "audio-classification")
+
+
 def is_name(value: Any) -> bool:
     return value is None or isinstance(value, str | os.PathLike)
 
@@ -34,17 +37,24 @@ def is_network(model: Any) -> bool:
     """An object of transformers can only exist once that has been imported."""
     if is_name(model):
         return True
-    inner = getattr(model, "model", None) if hasattr(model, "task") else model  # a pipeline's
-    return "transformers" in sys.modules and hasattr(inner, "save_pretrained") and hasattr(inner, "config")
+    if hasattr(model, "preprocess") and hasattr(model, "task"):  # a pipeline
+        return not model.task or model.task in CLASSIFYING_TASKS
+    return "transformers" in sys.modules and hasattr(model, "save_pretrained")
 
 
-def classifier_of(model: Any, processor: Any, max_length: int | None, trust_remote_code: bool) -> "Classifier":
+def classifier_of(
+    model: Any, processor: Any, max_length: int | None, trust_remote_code: bool, revision: str | None = None
+) -> "Classifier":
     if is_network(model):
         from hf_margctrl.auditing.networks import Network
 
-        return Network.load(model, processor, max_length, trust_remote_code)
+        return Network.load(model, processor, max_length, trust_remote_code, revision)
     if processor is not None:
         raise InputError("processing_class belongs to a transformers model. Leave it out.")
-    from hf_margctrl.auditing.functions import Function
+    from hf_margctrl.auditing.functions import Function, ZeroShotPipeline
 
-    return Function(model)
+    if not isinstance(task := getattr(model, "task", None), str) or not hasattr(model, "preprocess"):
+        return Function(model)
+    if not (task.startswith("zero-shot") and task.endswith("classification")):
+        raise InputError(f"A {task} pipeline is no classifier. Wrap it in a function that returns each row's class.")
+    return ZeroShotPipeline(model)

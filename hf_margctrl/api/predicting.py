@@ -1,7 +1,6 @@
 """A classifier's predictions for rows that need have no labels."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -10,7 +9,8 @@ import pandas as pd
 from scipy.special import expit
 
 from hf_margctrl.auditing.classifiers import Classifier
-from hf_margctrl.auditing.model import refuse_broken
+from hf_margctrl.auditing.labels import LabelMatch
+from hf_margctrl.auditing.model import refuse_broken, saved_positive
 from hf_margctrl.auditing.stored_columns import PROBABILITY
 from hf_margctrl.auditing.thresholds import positive_label_of
 from hf_margctrl.data.read.source import UNSPLIT
@@ -23,29 +23,32 @@ PREDICTION = "prediction"
 
 
 def predict(classifier: Classifier, task: Task, settings: ThresholdSettings, index: Any = None) -> pd.DataFrame:
-    names = list(classifier.class_names(task))
-    thresholds, logits = _thresholds(classifier, names, settings), classifier.outputs(task, UNSPLIT)[0]
-    refuse_broken(logits, classifier.name)
-    if classifier.is_multi_label:
-        answers = np.column_stack(
-            [is_flagged(own, thresholds.get(name, 0.5)) for name, own in zip(names, logits.T, strict=True)]
-        )
-        probabilities, predicted = expit(logits.astype(float)), [",".join(compress(names, own)) for own in answers]
-    else:
-        classes = logits.argmax(axis=1)
-        for name, threshold in thresholds.items():
-            classes = classes_at(logits, np.array(names) == name, threshold)
-        probabilities, predicted = np.exp(log_probabilities(logits)), np.array(names)[classes].tolist()
+    names, probabilities, is_predicted = decisions(classifier, task, settings)
     frame = pd.DataFrame(probabilities, index, [PROBABILITY + name for name in names])
-    frame.insert(0, PREDICTION, predicted)
+    frame.insert(0, PREDICTION, [",".join(compress(names, own)) for own in is_predicted.tolist()])
     return frame
+
+
+def decisions(
+    classifier: Classifier, task: Task, settings: ThresholdSettings
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The classes or labels, and for each row their probabilities and which of them are predicted."""
+    names = list(classifier.class_names(task))
+    thresholds, outputs = _thresholds(classifier, names, settings), classifier.outputs(task, UNSPLIT)
+    refuse_broken(logits := outputs.logits, classifier.name)
+    if classifier.is_multi_label:
+        flagged = [is_flagged(own, thresholds.get(name, 0.5)) for name, own in zip(names, logits.T, strict=True)]
+        return names, expit(logits.astype(float)), np.column_stack(flagged)
+    classes = outputs.predictions
+    for name, threshold in thresholds.items():
+        classes = classes_at(logits, np.array(names) == name, threshold)
+    return names, np.exp(log_probabilities(logits)), classes[:, None] == np.arange(len(names))
 
 
 def _thresholds(classifier: Classifier, names: list[str], settings: ThresholdSettings) -> Mapping[str, float]:
     if (threshold := settings.threshold) is None:
         return classifier.thresholds
-    if not (classifier.is_multi_label or settings.positive_label):
-        settings = replace(settings, positive_label=next(iter(classifier.thresholds), None))
-    positive = positive_label_of(settings, names, is_multi_label=classifier.is_multi_label)
+    saved = saved_positive(classifier, LabelMatch.same(names))
+    positive = positive_label_of(settings, names, is_multi_label=classifier.is_multi_label, saved=saved)
     flagged = names if classifier.is_multi_label else [positive or names[evident_positive(names) or 0]]
     return dict.fromkeys(flagged, threshold)

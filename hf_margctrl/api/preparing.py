@@ -29,19 +29,31 @@ def prepare(
     repaired: Network | None = None,
 ) -> Prepared:
     """`settings` has the flags of data and training. A `task` or a `model` that is given stands in for theirs."""
-    task = task or load_task(**settings.data_keywords())
+    prepared = _prepared(settings, device, task or load_task(**settings.data_keywords()), model, repaired)
+    tell_what_was_read(prepared.task.describe())
+    return prepared
+
+
+def _prepared(settings: Any, device: torch.device, task: Task, model: str | None, repaired: Network | None) -> Prepared:
+    is_adapter = getattr(settings, "adapter_only", False)
     is_fast = settings.speed == "fast"
     if is_fast and task.kind != "text" and task.modality.auto_class and _may_lose_rows(task, settings):
         thin_common_classes(task, settings.split_seed)
-    tell_what_was_read(task.describe())
     if repaired:
         given = repaired.model.cpu()
         blueprint: Blueprint = GivenClassifier(
-            repaired.name, given.config, repaired.processor, model=given, source=repaired.hub_id
+            repaired.name,
+            given.config,
+            repaired.processor,
+            revision=repaired.revision,
+            model=given,
+            source=repaired.hub_id,
         )
     else:
         options = {name: getattr(settings, name) for name in ("image_size", "max_length", "trust_remote_code")}
-        blueprint = blueprint_for(task, model or settings.model, **options)
+        blueprint = blueprint_for(
+            task, model or settings.model, **options, revision=settings.model_revision, keeps_architecture=is_adapter
+        )
     methods = [choice.method for choice in settings.choices]
     # The others rest on what a model gets wrong early on, or on rows that its head has not seen.
     suits_all = all(method.loss_function or method.tunes_itself for method in methods)
@@ -58,7 +70,7 @@ def prepare(
         keeps_head=repaired is not None,
         fits_head=suits_all if settings.fit_head is None else settings.fit_head,
         reads_raw_inputs=bool(settings.augment) or any(method.reads_raw_inputs for method in methods),
-        pools_by_mean=not getattr(settings, "adapter_only", False),  # an adapter cannot add a block to its base
+        keeps_architecture=is_adapter,
     )
     may_shrink = blueprint.pretrained and not repaired and not settings.image_size and task.kind in ("text", "image")
     if not is_fast:

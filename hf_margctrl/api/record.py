@@ -69,7 +69,7 @@ def data_digest(splits: Iterable[Rows]) -> str:
 
 
 def chosen_flags(settings: RunSettings, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Defaults are left out, so that a later release, with more flags or other presets, still knows the run."""
+    """Those that are not at their defaults."""
     flags = changed_flags(settings, type(settings))
     if flags.get("loss") == "erm" and not settings.shortcut:
         del flags["loss"]

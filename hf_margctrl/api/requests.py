@@ -15,11 +15,12 @@ from hf_margctrl.auditing.named import fitted_to
 from hf_margctrl.auditing.thresholds import positive_label_of
 from hf_margctrl.cues import Cue
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.data.processes import n_processes
+from hf_margctrl.data.processes import is_main_process, n_processes
+from hf_margctrl.data.seen import Seen
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.cells import ANSWERS
-from hf_margctrl.results.claims import claimed, is_first_process
+from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import NewFolderIn, refuse_finished
 from hf_margctrl.settings.keywords import settings_from
 from hf_margctrl.settings.repair import RepairSettings
@@ -35,6 +36,8 @@ class Request:
     processor: Any
     data: Any
     task: Task
+    seen: Seen | None  # by the model that it starts from
+    output_dir: Path | NewFolderIn | None
     cues: list[Cue]
     honest: list[Cue]
     is_typed: bool  # everything was given by name, so a command can repeat it
@@ -55,9 +58,9 @@ def run_request(
     }
     settings = settings_from(RepairSettings, flags) if made is RepairResult else settings_from(TrainSettings, flags)
     with ExitStack() as held:
-        held.enter_context(claimed(place if isinstance(place, Path) and is_first_process() else None))
+        held.enter_context(claimed(place if isinstance(place, Path) and is_main_process() else None))
         _refuse_early(settings, model, place)
-        task = load_task(**settings.data_keywords(dataset=data))
+        task = load_task(**settings.data_keywords(dataset=data), seen=(seen := Seen.of(model)))
         _check_class_names(settings, task)
         cues, honest = fitted_to(data_of_task(task), cues, honest, settings.concept_model)
         request = Request(
@@ -66,6 +69,8 @@ def run_request(
             processor=processor,
             data=data,
             task=task,
+            seen=seen,
+            output_dir=place,
             cues=cues,
             honest=honest,
             is_typed=are_typed and is_name(model) and is_name(data),
@@ -92,12 +97,6 @@ def _refuse_early(settings: TrainSettings | RepairSettings, model: Any, place: P
         refuse_finished(place, settings.overwrite_output_dir)
     if place is None and n_processes() > 1:
         raise InputError("Several processes need one folder to share. Give output_dir.")
-    if (
-        place is None
-        and settings.training_values.get("push_to_hub")
-        and not settings.training_values.get("hub_model_id")
-    ):
-        raise InputError("Without output_dir, push_to_hub needs the repository's name. Give hub_model_id.")
     if getattr(settings, "adapter_only", False) and not is_name(model):
         raise InputError(
             "An adapter must name its base model. Give that by its Hub id or folder, or leave out adapter_only."
@@ -106,7 +105,8 @@ def _refuse_early(settings: TrainSettings | RepairSettings, model: Any, place: P
 
 def _check_class_names(settings: TrainSettings | RepairSettings, task: Task) -> None:
     check_map(getattr(settings, "label_map", None), task.label_names)
-    positive_label_of(settings, task.label_names, is_multi_label=task.is_multi_label)
+    if settings.positive_label or isinstance(settings, TrainSettings):  # a given model may have its own
+        positive_label_of(settings, task.label_names, is_multi_label=task.is_multi_label)
     label_names = ANSWERS if task.is_multi_label else task.label_names
     for name, value in settings.hyperparameters.items():
         for label in value if isinstance(value, Mapping) else ():

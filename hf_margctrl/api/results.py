@@ -17,8 +17,16 @@ from hf_margctrl.files import scratch_folder, write_json
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.records import Results, Shortcut, SplitScores, Verdict
-from hf_margctrl.results.replacing import REPORT_FILE, replacing_run
-from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, read_predictions, read_results
+from hf_margctrl.results.replacing import replacing_run
+from hf_margctrl.results.stored import (
+    CARD_FILE,
+    PREDICTIONS_FILE,
+    REPORT_FILE,
+    RESULTS_FILE,
+    read_predictions,
+    read_results,
+)
+from hf_margctrl.results.written import users_files
 from hf_margctrl.settings.thresholds import ThresholdSettings
 
 if TYPE_CHECKING:
@@ -79,7 +87,8 @@ class Result:
                 raise InputError(
                     f"The results in {self.folder} name no model that can be loaded. Use the model itself."
                 )
-            self._classifier = classifier_of(source, None, settings.get("max_length"), False)
+            revision = self.record["model"].get("revision") if self.record.kind == "audit" else None
+            self._classifier = classifier_of(source, None, settings.get("max_length"), False, revision)
         return self._classifier
 
     def predict(self, rows: Any, **flags: Any) -> "pd.DataFrame":
@@ -108,7 +117,7 @@ class Result:
         if target.path.resolve() != self.folder.resolve():
             with claimed(target.path):
                 target.refuse_if_taken(overwrite)
-                with replacing_run(target.path) as draft:
+                with replacing_run(target.path, users=users_files(self.folder, [CARD_FILE])) as draft:
                     self._copy_into(draft, target.path)
                 target.finish(keep_checkpoints=True)  # or a stopped run's command would go on, and replace this one
             self.record.point_specs_at(target.path)
@@ -119,13 +128,12 @@ class Result:
         self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
     ) -> str:
         """Upload the model, its card and its scores, but no row of the data. Returns the repository's address."""
-        from hf_margctrl.hub.runs import own_files, push_run
-        from hf_margctrl.hub.upload import Destination, open_repository
+        from hf_margctrl.hub.runs import push_run
+        from hf_margctrl.hub.upload import Destination
 
-        own_files(self.folder, self.record)  # an incomplete run is refused before a repository is made for it
         with claimed(self.folder):
-            commit = push_run(self.folder, open_repository(Destination(repo_id, private, revision, token)))
-        del self.record
+            commit = push_run(self.folder, Destination(repo_id, private, revision, token))
+        vars(self).pop("record", None)
         return str(commit.repo_url)
 
     def _copy_into(self, draft: Path, target: Path) -> None:

@@ -1,11 +1,14 @@
 """The course of `train` and `repair`: prepare, train, select, calibrate, score, store."""
 
+import json
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from accelerate.utils import gather_object
 
 from hf_margctrl.api.objects import is_name
@@ -13,12 +16,15 @@ from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import chosen_flags, command_line, data_digest, resolved_settings
 from hf_margctrl.api.requests import Request
 from hf_margctrl.auditing.advisers import Advisers
-from hf_margctrl.auditing.labels import LabelMatch, match_labels
+from hf_margctrl.auditing.labels import LabelMatch
+from hf_margctrl.auditing.model import saved_positive, saved_thresholds
 from hf_margctrl.auditing.networks import Network
+from hf_margctrl.auditing.thresholds import positive_label_of
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.errors import InputError
-from hf_margctrl.hub.upload import Destination, open_repository, require_token
-from hf_margctrl.models.adapters import is_adapter
+from hf_margctrl.hardware import Hardware, running_on
+from hf_margctrl.hub.upload import Destination, require_token, try_repository
+from hf_margctrl.models.adapters import base_of, is_adapter
 from hf_margctrl.models.given import saved_copy
 from hf_margctrl.models.heads import SEVERAL_LABELS, find_head
 from hf_margctrl.report.terminal import printable
@@ -49,19 +55,22 @@ def run_training(
     backbone = request.model and str(request.model) if is_name(request.model) else None
     if not is_name(request.model) and not isinstance(request.settings, RepairSettings):
         backbone = held.enter_context(saved_copy(request.model, request.processor))
-    return _run(request, backbone, place, held)
+    given = given_arguments(request.settings.training_flags, request.settings.training_values)
+    with running_on(Hardware(bool(given.get("use_cpu")), given.get("per_device_eval_batch_size"))):
+        return _run(request, backbone, given, place, held)
 
 
 def _run(
-    request: Request, backbone: str | None, place: Path | NewFolderIn, held: ExitStack
+    request: Request, backbone: str | None, given: dict[str, Any], place: Path | NewFolderIn, held: ExitStack
 ) -> tuple[Path, Destination | None, Network | None]:
     settings, cues, honest = request.settings, request.cues, request.honest
     searches_itself = settings.choice.method.tunes_itself
-    given = given_arguments(settings.training_flags, settings.training_values)
     processes = join_processes(given)
     pushes = given.get("push_to_hub") and processes.is_main_process
     if pushes:
         require_token(given.get("hub_token"))
+    if given.get("push_to_hub") and not isinstance(request.output_dir, Path) and not given.get("hub_model_id"):
+        raise InputError("Without --output_dir, --push_to_hub needs the repository's name. Give --hub_model_id.")
     repaired, match = _given_classifier(request) if isinstance(settings, RepairSettings) else (None, None)
     task, features_of = request.task, slice_features(request.task, repaired, settings.trust_remote_code)
     if not searches_itself:
@@ -72,20 +81,24 @@ def _run(
             "%s is a classifier, whose head and classes `train` replaces. To keep them, use `repair`.",
             printable(prepared.describe()["model"]["name"]),
         )
-    identity = _identity(request, prepared, given, processes.num_processes)
+    preset = preset_for(prepared, settings.choice, settings.hyperparameters)
+    identity = _identity(request, prepared, given, processes.num_processes) | {"preset": preset}
     folder = _choose_folder(request, place, identity, held if processes.is_main_process else None)
-    prepared.go_on_as(folder.stored_ways or prepared.ways)
-    preset = folder.stored_preset or preset_for(prepared, settings.choice, settings.hyperparameters)
     plan = plan_run(
         prepared, settings.choice, settings.plan_flags | given | settings.hyperparameters, settings.select, preset
     )
     tune_threshold, adapter_only = (getattr(settings, name, False) for name in ("tune_threshold", "adapter_only"))
     if tune_threshold and find_head(prepared.example_model).bias is None:
         raise InputError("--tune_threshold needs a head with a bias, and this model's has none. Leave it out.")
-    destination = open_repository(destination_of(given | {"output_dir": folder.path})) if pushes else None
+    saves_adapter = adapter_only or is_adapter(prepared.example_model)
+    base = base_of(prepared.example_model) or prepared.blueprint.name if saves_adapter else None
+    if base and Path(base).resolve() == folder.path.resolve():
+        raise InputError(f"An adapter cannot replace its own base model, {base}. Choose another --output_dir.")
+    destination = destination_of(given | {"output_dir": folder.path}) if pushes else None
+    destination = destination and (try_repository(destination, base) or destination)
     processes.wait_for_everyone()  # all must have looked at the folder before it changes
     if processes.is_main_process:
-        folder.begin(preset, prepared.ways)
+        folder.begin()
     processes.wait_for_everyone()
 
     discovers = task.attributes("test") is None if settings.discover is None else settings.discover
@@ -98,21 +111,25 @@ def _run(
         tune_threshold=tune_threshold,
         with_features=discovers and not task.is_multi_label,
         resume_from=_checkpoint_to_resume(given, folder),
-        events_folder=request.events_folder,
+        events_folder=request.events_folder or folder.path / "runs",
+        thresholds=saved_thresholds(repaired, match) if repaired and match else {},
+        target_fpr=repaired.target_fpr if repaired else None,
+        seen=request.seen,
     )
     if task.is_multi_label and settings.choice.method.several_labels == "in turn":
-        fitted = fit_each_label(prepared, plan, folder.path, wishes, match or LabelMatch.same(task.label_names))
+        fitted = fit_each_label(prepared, plan, folder.work, wishes, match or LabelMatch.same(task.label_names))
     else:
-        fitted = fit(prepared, plan, folder.path, wishes)
+        fitted = fit(prepared, plan, folder.work, wishes)
     if not processes.is_main_process:
         return folder.path, destination, None
 
-    saves_adapter = adapter_only or is_adapter(prepared.example_model)
     described = prepared.describe() | ({"label_map": match.pairs()} if match else {})
     described["model"] |= {"replaced_head": bool(replaces_head)} | ({"mode": "adapter"} if saves_adapter else {})
     described |= {
         "settings": resolved_settings(settings, plan) | {"processes": processes.num_processes},
-        "command": command_line(settings, given) if request.is_typed else None,
+        "command": command_line(replace(settings, model_revision=prepared.blueprint.revision), given)
+        if request.is_typed
+        else None,
         "hub": destination and destination.record(),
     }
     network, results = conclude(prepared, fitted, wishes, settings, described, folder, request.started, discovers)
@@ -120,27 +137,30 @@ def _run(
     if fitted.trainer:
         Trackers.of(fitted.trainer).send(results)
     elif "report_to" in given:
-        send_to_trackers(given["report_to"], results, request.events_folder or folder.path / "runs")
+        send_to_trackers(given["report_to"], results, wishes.events_folder or folder.path)
     return folder.path, destination, network
 
 
 def _given_classifier(request: Request) -> tuple[Network, LabelMatch]:
     """Also puts the task's classes in the classifier's order."""
     settings = request.settings
-    network = Network.load(request.model, request.processor, settings.max_length, settings.trust_remote_code)
+    network = Network.load(
+        request.model, request.processor, settings.max_length, settings.trust_remote_code, settings.model_revision
+    )
     if is_adapter(network.model) and settings.mode in ("lora", "layers"):
         raise InputError(
             f"{network.name!r} is an adapter that cannot be merged, so only it and its head can be trained. Leave out "
             "--lora and --train_layers."
         )
-    match = match_labels(
-        network.class_names(request.task), request.task.label_names, getattr(settings, "label_map", None)
-    )
+    match = network.match(request.task, getattr(settings, "label_map", None))
+    several = request.task.is_multi_label
+    saved = saved_positive(network, match)
+    settings.positive_label = positive_label_of(settings, request.task.label_names, is_multi_label=several, saved=saved)
     if request.task.is_multi_label:
         match.model_columns()  # refuses a label that the model lacks
         network.model.config.problem_type = SEVERAL_LABELS
     elif (names := match.data_names_in_model_order()) != request.task.label_names:
-        request.task = load_task(**settings.data_keywords(dataset=request.data, label_names=names))
+        request.task = load_task(**settings.data_keywords(dataset=request.data, label_names=names), seen=request.seen)
     logger.info(printable(f"Labels (model -> data): {match.describe()}"))
     request.task.warnings += match.warnings(request.task.is_multi_label)
     return network, match
@@ -148,7 +168,9 @@ def _given_classifier(request: Request) -> tuple[Network, LabelMatch]:
 
 def _identity(request: Request, prepared: Prepared, given: Mapping[str, Any], n_processes: int) -> dict[str, Any]:
     data = data_digest(prepared.raw_splits[name] for name in ("train", "validation"))
-    return chosen_flags(request.settings, given) | {"data": data, "processes": n_processes}
+    cues = xxhash.xxh3_64_hexdigest(json.dumps([cue.to_json() for cue in (*request.cues, *request.honest)]).encode())
+    begun = {"data": data, "weights": prepared.weights, "cues": cues, "processes": n_processes}
+    return chosen_flags(request.settings, given) | begun
 
 
 def _choose_folder(
@@ -161,7 +183,7 @@ def _choose_folder(
         chosen = held and RunFolder.unused(place.parent, f"{request.task.name}-{method}", identity, held)
         return gather_object([chosen])[0]
     folder = RunFolder(place, identity)
-    folder.refuse_if_taken(settings.overwrite_output_dir)
+    folder.refuse_if_taken(settings.overwrite_output_dir, settings.data_files)
     return folder
 
 
@@ -169,6 +191,6 @@ def _checkpoint_to_resume(given: dict[str, Any], folder: RunFolder) -> str | boo
     named = str(given.get("resume_from_checkpoint") or "true")
     if named.lower() not in ("true", "false"):
         return named
-    if checkpoint := last_whole_checkpoint(folder.path):
+    if checkpoint := last_whole_checkpoint(folder.work):
         logger.info("Continuing from %s.", checkpoint)
     return True

@@ -65,7 +65,7 @@ class Looker:
                 {name: without_spans(row[name], [one[1:] for one in own if one[0] == name]) for name in row}
                 for own in gone
             ]
-            return torch.as_tensor(self.classifier.edited_logits(self.task, split, np.full(len(masks), index), edited))
+            return torch.as_tensor(self.classifier.edited(self.task, split, np.full(len(masks), index), edited).logits)
 
         whole = torch.ones(1, pieces[-1] + 1)
         prediction, lead = _lead_of_prediction(logits(whole)[0])

@@ -13,6 +13,7 @@ from hf_margctrl.cues.edits import edited_images, insert_text, occurrence_in, re
 from hf_margctrl.cues.evidence import WORD, Evidence
 from hf_margctrl.cues.pictures import ColourCue
 from hf_margctrl.cues.words import TextCue
+from hf_margctrl.data.values import folded
 from hf_margctrl.metrics.intervals import wilson_interval
 from hf_margctrl.results.records import Confirmation, EditTrial, Flips
 
@@ -86,7 +87,7 @@ class Confirmer:
         # Control words are drawn as often as they occur, so they are ordinary for this data.
         drawn = self.generator.permutation(self.evidence.n_rows)[:500]
         found = [occurrence_in(partner, cue) for _, partner in originals]
-        own = {word for one in found if one for word in WORD.findall(one.text.lower())}
+        own = {word for one in found if one for word in WORD.findall(folded(one.text))}
         others = [word for row in drawn for word in self.evidence.words[row] if word not in own] or [""]
         return [
             insert_text(row, one, others, self.generator) if one else (row, row)

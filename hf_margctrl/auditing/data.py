@@ -46,13 +46,13 @@ class SearchedData:
         def take(split: str, rows: np.ndarray, names: Sequence[str]) -> pa.Table:
             if split != name:
                 return self.take(split, rows, names)
-            owners = np.searchsorted(starts, rows, side="right") - 1
-            parts = [self.take(own, rows[owners == at] - starts[at], names) for at, own in enumerate(splits)]
+            units = np.searchsorted(starts, rows, side="right") - 1
+            parts = [self.take(own, rows[units == at] - starts[at], names) for at, own in enumerate(splits)]
             shared = [column for column in names if all(column in part.column_names for part in parts)]
             if not shared:
                 return pa.table({})
             table = pa.concat_tables([part.select(shared) for part in parts], promote_options="permissive")
-            return table.take(np.argsort(np.argsort(owners, kind="stable")))
+            return table.take(np.argsort(np.argsort(units, kind="stable")))
 
         return replace(self, take=take, sizes=self.sizes | {name: int(starts[-1])})
 

@@ -1,20 +1,27 @@
 """Which of the data's classes each of a model's classes means. The scores never take part in the choice."""
 
+import math
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.prepare.no_label import doubtful_markers
-from hf_margctrl.data.values import value_keys
+from hf_margctrl.data.values import TRUTH, value_keys
 from hf_margctrl.errors import InputError, unknown
-from hf_margctrl.metrics.thresholds import log_odds_of
+from hf_margctrl.metrics.cells import cell_classes
+from hf_margctrl.metrics.thresholds import evident_positive, log_odds_of
 
 NO_CLASS = -1
 MOST_PAIRS_ADVISED = 200
+
+MOST_READINGS = 6
+
+FAR_BELOW_CHANCE = 0.75  # as a share of what guessing scores
 UNNAMED = re.compile(r"(?:label[_ ]?)?([0-9]+)", re.IGNORECASE)
 
 
@@ -25,7 +32,7 @@ class LabelMatch:
     model_names: Sequence[str]
     data_names: Sequence[str]
     targets: np.ndarray
-    by_position: bool = False
+    is_presumed: bool = False  # by a convention, which the scores may belie
 
     @classmethod
     def same(cls, names: Sequence[str]) -> "LabelMatch":
@@ -37,6 +44,14 @@ class LabelMatch:
 
     def describe(self) -> str:
         return listing([f"{model} -> {data}" for model, data in self.pairs().items()])
+
+    def refuse_if_belied(self, labels: np.ndarray, predictions: np.ndarray) -> None:
+        """The scores choose no pairing, but can show that a presumed one is in doubt."""
+        if self.is_presumed and is_far_below_chance(labels, predictions):
+            raise InputError(
+                f"With the classes paired as usual ({self.describe()}), the predictions are far worse than chance, so "
+                f"they may mean others. {readings(self.model_names, self.data_names)}"
+            )
 
     def in_data_order(self, logits: np.ndarray) -> np.ndarray | None:
         """The logits with a column for each of the data's classes. None unless the classes pair off one to one."""
@@ -69,12 +84,7 @@ class LabelMatch:
         return [self.pairs().get(name, name) for name in self.model_names]
 
     def warnings(self, is_multi_label: bool = False) -> list[str]:
-        warnings = []
-        if self.by_position:
-            warnings.append(
-                f"The label names could not be matched, so they were paired by position ({self.describe()}). If that "
-                "is wrong, give --label_map."
-            )
+        warnings: list[str] = []
         if is_multi_label:  # a label that the data lacks is simply not scored
             return warnings
         if spare := [name for name, target in zip(self.model_names, self.targets, strict=True) if target == NO_CLASS]:
@@ -90,31 +100,59 @@ class LabelMatch:
 
 
 def match_labels(
-    model_names: Sequence[str], data_names: Sequence[str], label_map: Sequence[str] | None, *, complete: bool = True
+    model_names: Sequence[str],
+    data_names: Sequence[str],
+    label_map: Sequence[str] | None,
+    *,
+    complete: bool = True,
+    has_class_ids: bool = False,
+    is_in_data_order: bool = False,
 ) -> LabelMatch:
-    """Follow `label_map`, then names, and position only where one side has no names.
+    """Follow `label_map`, then names, then ids where both sides state them. Anything else is refused.
 
-    `complete` is false for stored predictions, which show only the classes that were predicted at least once.
+    `complete` is false for predictions, which show only the classes that were predicted at least once. With
+    `has_class_ids` the data's order is its own. `is_in_data_order` is for a function's nameless columns.
     """
     explicit = _read_map(label_map or [], model_names, data_names, complete)
     targets = by_name(model_names, data_names)
     targets[list(explicit)] = list(explicit.values())
+    if (
+        len(data_names) == 2
+        and list(model_names) == cell_classes(model_names[-1:])
+        and targets[0] == NO_CLASS != targets[1]
+    ):
+        targets[0] = 1 - targets[1]  # the other side of a single logit
     matched = targets != NO_CLASS
     if matched.all() or len(set(targets[matched])) == len(data_names):
         return LabelMatch(model_names, data_names, targets)
-    if not matched.any() and (by_position := _by_position(model_names, data_names, complete)) is not None:
-        return LabelMatch(model_names, data_names, by_position, by_position=True)
+    if not matched.any():
+        if (by_id := _by_id(model_names, data_names, complete, has_class_ids)) is not None:
+            return LabelMatch(model_names, data_names, by_id, is_presumed=_ids(model_names) is None)
+        if is_in_data_order and len(model_names) == len(data_names):
+            return LabelMatch(model_names, data_names, np.arange(len(data_names)), is_presumed=True)
     unmatched = [name for name, found in zip(model_names, matched, strict=True) if not found]
     free = [name for index, name in enumerate(data_names) if index not in targets]
-    # Only the last pair left is no guess.
-    example = f"{unmatched[0]}={free[0] if len(free) == 1 else 'CLASS'}"
-    advice = _offset_advice(model_names, data_names) if not label_map else None
-    if advice:
+    if advice := _offset_advice(model_names, data_names) if not label_map else None:
         unmatched, free = list(model_names), list(data_names)
     raise InputError(
         f"The predicted classes {listing(unmatched, 10)} could not be matched by name to the data's "
-        f"{listing(free, 10)}. {advice or f'Say what each one means, in the form --label_map {example!r} ...'}"
+        f"{listing(free, 10)}. {advice or readings(unmatched, free)}"
     )
+
+
+def readings(model_names: Sequence[str], data_names: Sequence[str]) -> str:
+    """The `--label_map` for each way to pair these, where there are few."""
+    if not 0 < math.perm(len(data_names), len(model_names)) <= MOST_READINGS:
+        return f"Say what each one means, in the form --label_map {f'{model_names[0]}=CLASS'!r} ..."
+    ways = permutations(data_names, len(model_names))
+    return (
+        f"Say what each one means: {', or '.join(_as_flag(list(zip(model_names, way, strict=True))) for way in ways)}"
+    )
+
+
+def is_far_below_chance(labels: np.ndarray, predictions: np.ndarray) -> bool:
+    recalls = [np.mean(predictions[labels == label] == label) for label in np.unique(labels)]
+    return len(recalls) > 1 and bool(np.sum(recalls) < FAR_BELOW_CHANCE)
 
 
 def _offset_advice(model_names: Sequence[str], data_names: Sequence[str]) -> str | None:
@@ -168,22 +206,26 @@ def by_name(model_names: Sequence[str], data_names: Sequence[str]) -> np.ndarray
     return np.array(found, dtype=np.int64)
 
 
-def _by_position(model_names: Sequence[str], data_names: Sequence[str], complete: bool) -> np.ndarray | None:
+def _by_id(
+    model_names: Sequence[str], data_names: Sequence[str], complete: bool, has_class_ids: bool
+) -> np.ndarray | None:
     model_ids, data_ids = _ids(model_names), _ids(data_names)
-    if model_ids is None and (data_ids is None or not complete):
-        return None
-    model_ids = model_ids or list(range(len(model_names)))
-    if data_ids is None or not set(data_ids) <= set(model_ids):
-        data_ids = list(range(len(data_names)))
-        if not set(model_ids) <= set(data_ids) or (complete and len(model_ids) < len(data_ids)):
+    if model_ids is None:
+        # A file's 0 and 1 need not be the model's, unless the model's names say no and yes as well.
+        if not (complete and data_ids and evident_positive(model_names) == 1):
             return None
+        model_ids = [0, 1]
+    if data_ids is None and has_class_ids:
+        data_ids = list(range(len(data_names)))
+    if data_ids is None or not (set(data_ids) <= set(model_ids) or (not complete and set(model_ids) <= set(data_ids))):
+        return None
     position = {class_id: index for index, class_id in enumerate(data_ids)}
     return np.array([position.get(class_id, NO_CLASS) for class_id in model_ids])
 
 
 def _ids(names: Sequence[str]) -> list[int] | None:
-    """The numbers in names such as LABEL_0 or 0. None where the classes have real names."""
-    ids = [int(match[1]) for name in names if (match := UNNAMED.fullmatch(name))]
+    """The numbers in names such as LABEL_0, 0 or false. None where the classes have real names."""
+    ids = [int(match[1]) for name in names if (match := UNNAMED.fullmatch(TRUTH.get(name.casefold(), name)))]
     return ids if len(ids) == len(names) else None
 
 

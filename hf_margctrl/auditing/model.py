@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hf_margctrl.auditing.classifiers import Classifier, Inputs
+from hf_margctrl.auditing.classifiers import Classifier, Inputs, Outputs
 from hf_margctrl.auditing.data import data_of_task
-from hf_margctrl.auditing.labels import LabelMatch, match_labels
+from hf_margctrl.auditing.labels import LabelMatch
 from hf_margctrl.auditing.shortcuts import Audited
 from hf_margctrl.data.examples import examples_from
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
-from hf_margctrl.metrics.cells import cells_of
+from hf_margctrl.metrics.cells import cell_classes, cells_of
 from hf_margctrl.metrics.thresholds import classes_at
 from hf_margctrl.results.predictions import predictions_of
 
@@ -24,13 +24,18 @@ def run_over(
     with_features: bool = False,
     positive_label: str | None = None,
 ) -> Audited:
-    match = match_labels(classifier.class_names(task), task.label_names, label_map)
+    match = classifier.match(task, label_map)
     if task.is_multi_label:
         match.model_columns()  # refuses a label that the model lacks
-    elif positive_label is None:
-        positive_label = next(iter(saved_thresholds(classifier, match)), None)
-    outputs = classifier.outputs(task, split, with_features)
-    return audited_from(classifier, task, split, match, *outputs, positive_label=positive_label)
+    return audited_from(classifier, task, split, match, classifier.outputs(task, split, with_features), positive_label)
+
+
+def saved_positive(classifier: Classifier, match: LabelMatch) -> str | None:
+    """The data's class that the model was made to flag: that of its threshold, or of its single logit."""
+    is_one_logit = list(match.model_names) == cell_classes(match.model_names[-1:])
+    return next(
+        iter(saved_thresholds(classifier, match)), match.pairs().get(match.model_names[1]) if is_one_logit else None
+    )
 
 
 def saved_thresholds(classifier: Classifier, match: LabelMatch) -> dict[str, float]:
@@ -43,25 +48,26 @@ def audited_from(
     task: Task,
     split: str,
     match: LabelMatch,
-    logits: np.ndarray,
-    features: np.ndarray | None,
+    outputs: Outputs,
     positive_label: str | None = None,
 ) -> Audited:
+    logits, features = outputs.logits, outputs.features
     refuse_broken(logits, classifier.name)
     if task.is_multi_label:
         rows = predictions_of(task, split, logits[:, match.model_columns()])
     else:
         rows = predictions_of(task, split, logits).with_positive(positive_label)
-        rows.predictions, rows.logits = match.targets[logits.argmax(axis=1)], match.in_data_order(logits)
+        rows.predictions, rows.logits = match.targets[outputs.predictions], match.in_data_order(logits)
+        match.refuse_if_belied(rows.labels, rows.predictions)
         rows.log_odds = match.log_odds(logits, rows.positive) if rows.logits is None else None
 
     def classify(chosen: np.ndarray, inputs: list[Inputs]) -> np.ndarray:
-        edited = classifier.edited_logits(task, split, chosen, inputs)
+        edited = classifier.edited(task, split, chosen, inputs)
         if task.is_multi_label:
-            return edited[:, match.model_columns()]
+            return edited.logits[:, match.model_columns()]
         if thresholds := list(audited.rows.thresholds.values()):  # chosen by now, for the positive label alone
-            return match.targets[classes_at(edited, match.targets == rows.positive, thresholds[0])]
-        return match.targets[edited.argmax(axis=1)]
+            return match.targets[classes_at(edited.logits, match.targets == rows.positive, thresholds[0])]
+        return match.targets[edited.predictions]
 
     audited = Audited(
         split=split,
@@ -69,7 +75,7 @@ def audited_from(
         data=data_of_task(task),
         match=match,
         example_of=examples_from(task),
-        features_of=lambda wanted: features if wanted == split else classifier.outputs(task, wanted, True)[1],
+        features_of=lambda wanted: features if wanted == split else classifier.outputs(task, wanted, True).features,
         classify=classify,
         cell_rows=cells_of(task.labels(split))[0] if task.is_multi_label else None,
     )

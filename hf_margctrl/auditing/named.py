@@ -17,6 +17,7 @@ from hf_margctrl.cues.cue import UNKNOWN
 from hf_margctrl.cues.evidence import Evidence
 from hf_margctrl.cues.marks import MarksCue
 from hf_margctrl.cues.slices import SliceCue
+from hf_margctrl.cues.words import WordCue
 from hf_margctrl.data.columns import find_column
 from hf_margctrl.data.limits import MOST_GROUP_VALUES
 from hf_margctrl.data.values import value_keys
@@ -68,7 +69,14 @@ def group_columns_for(cues: Sequence[Cue], values: Sequence[np.ndarray]) -> dict
         cue.column if isinstance(cue, ColumnCue) else f"shortcut {number}" if len(cues) > 1 else "shortcut"
         for number, cue in enumerate(cues, 1)
     ]
-    filled = (pa.array(np.where(own == UNKNOWN, "unknown", own), pa.string()) for own in values)
+    filled = []
+    for cue, own in zip(cues, values, strict=True):
+        shown = (
+            {word: f"word {number}" for number, word in enumerate(cue.words, 1)}
+            if isinstance(cue, WordCue) and cue.words[1:]
+            else {}
+        )
+        filled.append(pa.array([(shown | {UNKNOWN: "unknown"}).get(one, one) for one in own.tolist()], pa.string()))
     return dict(zip(names, filled, strict=True))
 
 

@@ -57,4 +57,6 @@ def _labelled_parts(data: SearchedData, columns: Mapping[str, Cue], features_of:
 def _rows(data: SearchedData, split: str, rows: np.ndarray) -> pa.Table:
     others = [name for name in data.columns if column_key(name) != "split" and not name.startswith(PREFIX)]
     table = data.take(split, rows, ["row_id", "label", *data.inputs, *others]).replace_schema_metadata()
-    return table if split == UNSPLIT else table.append_column("split", pa.repeat(split, len(rows)))
+    if list(data.sizes) == [UNSPLIT]:
+        return table
+    return table.append_column("split", pa.repeat("test" if split == UNSPLIT else split, len(rows)))

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from hf_margctrl.auditing.labels import FAR_BELOW_CHANCE
 from hf_margctrl.auditing.shortcuts import Audited
 from hf_margctrl.data.limits import MOST_GROUPS
 from hf_margctrl.errors import GateFailed, InputError
 from hf_margctrl.metrics.measures import GAPS, LOWER_IS_BETTER
 from hf_margctrl.report.terminal import printable
 from hf_margctrl.results.records import SplitScores
-
-FAR_BELOW_CHANCE = 0.75  # as a share of what guessing scores
 
 
 def scores_of(audited: Audited) -> SplitScores:

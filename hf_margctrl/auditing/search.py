@@ -12,13 +12,13 @@ from hf_margctrl.cues import Cue
 from hf_margctrl.cues.columns import column_cues
 from hf_margctrl.cues.evidence import Evidence
 from hf_margctrl.cues.families import WordVectors, family_cues
-from hf_margctrl.cues.overlap import codes_of, repeats
+from hf_margctrl.cues.overlap import repeats
 from hf_margctrl.cues.pairs import pair_cues
 from hf_margctrl.cues.pictures import picture_cues
 from hf_margctrl.cues.ranges import range_cues
 from hf_margctrl.cues.slices import slice_cues
 from hf_margctrl.cues.words import WordCue, word_cues
-from hf_margctrl.metrics.folds import folds_of_owners
+from hf_margctrl.metrics.folds import codes_of, folds_of_units
 
 KINDS = ("column", "word", "length", "cue", "slice")
 LEVEL = 0.05
@@ -70,13 +70,13 @@ def search(
     named: Sequence[Cue] = (),
     honest: Sequence[np.ndarray] = (),
     word_vectors: WordVectors | None = None,
-    owners: np.ndarray | None = None,
+    units: np.ndarray | None = None,
     n_searches: int = 1,
 ) -> Search:
     """`named` cues are always tested. None is proposed that repeats the values of one that is `honest`."""
     is_held_out = _rank_in_class(labels, np.random.default_rng(seed)) % 2 == 1
-    if owners is not None and len(np.unique(owners)) > 1:
-        is_held_out = folds_of_owners(labels, owners, 2, np.random.default_rng(seed)) == 1
+    if units is not None and len(np.unique(units)) > 1:
+        is_held_out = folds_of_units(labels, units, 2, np.random.default_rng(seed)) == 1
     searched, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
     screen = Screen(labels[searched], predictions[searched])
     cues = list(_cues(evidence, searched, labels, kinds, seed))
@@ -87,7 +87,7 @@ def search(
     allowed = (one for one in proposed if not any(repeats(one.has_cue, values, labels) for values in honest))
     shortlist = _shortlist(_named(parts, screen, evidence, searched, labels), allowed, searched, labels, predictions)
 
-    pushes = [_push(one, _independent(one, held_out, labels, owners), labels, predictions) for one in shortlist]
+    pushes = [_push(one, _independent(one, held_out, labels, units), labels, predictions) for one in shortlist]
     p_values = (n_searches * holm(np.array([push.p_value() for push in pushes]))).clip(max=1)
     findings = []
     for candidate, push, p_value in zip(shortlist, pushes, p_values, strict=True):
@@ -259,11 +259,11 @@ def _restates(
     return Push.count(2 * labels[rows] + has_stronger, has_cue, is_pushed).z() < 0.6 * alone
 
 
-def _independent(candidate: Candidate, rows: np.ndarray, labels: np.ndarray, owners: np.ndarray | None) -> np.ndarray:
-    """An owner's rows of one class count once with the cue and once without, since they may be all alike."""
-    if owners is None:
+def _independent(candidate: Candidate, rows: np.ndarray, labels: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """A unit's rows of one class count once with the cue and once without, since they may be all alike."""
+    if units is None:
         return rows
-    return rows[np.unique(codes_of(owners[rows], labels[rows], candidate.has_cue[rows]), return_index=True)[1]]
+    return rows[np.unique(codes_of(units[rows], labels[rows], candidate.has_cue[rows]), return_index=True)[1]]
 
 
 def _push(candidate: Candidate, rows: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> Push:

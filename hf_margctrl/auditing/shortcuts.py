@@ -73,8 +73,8 @@ def discover(
     # Stored predictions are searched in a moment, and do not wait for a model unless there is something to judge.
     vectors = advisers.word_vectors if audited.classify else None
     options: dict[str, Any] = {"kinds": kinds, "seed": seed, "named": named, "honest": spared, "word_vectors": vectors}
-    owners = None if scored.owners is None else scored.owners[rows]
-    outcome = search(evidence, labels, predictions, logits, **options, owners=owners, n_searches=n_searches)
+    units = None if scored.units is None else scored.units[rows]
+    outcome = search(evidence, labels, predictions, logits, **options, units=units, n_searches=n_searches)
     meanings = Meanings(advisers.chances, evidence, labels, scored.label_names)
     findings = [
         _judged(finding, meanings)
@@ -150,7 +150,7 @@ def _describe(
         n=len(cued),
         accuracy=float(n_right / len(cued)),
         interval=interval_of(
-            scored.predictions[cued] == finding.label, None if scored.owners is None else scored.owners[cued]
+            scored.predictions[cued] == finding.label, None if scored.units is None else scored.units[cued]
         ),
         rest_accuracy=float((scored.predictions[rest] == finding.label).mean()),
         p_value=p_value,

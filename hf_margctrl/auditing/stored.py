@@ -1,6 +1,6 @@
 """Reading stored predictions for an audit. Nothing here imports torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -22,15 +22,17 @@ from hf_margctrl.auditing.stored_columns import (
 from hf_margctrl.auditing.table import data_of_table, examples_of_split
 from hf_margctrl.auditing.thresholds import positive_label_of
 from hf_margctrl.data.columns import find_column, listed, match_column
+from hf_margctrl.data.hashes import combined, hashes_of_texts
+from hf_margctrl.data.prepare.copies import FEWEST_INPUTS
 from hf_margctrl.data.prepare.grouping import read_groups
 from hf_margctrl.data.prepare.inputs import named_inputs
 from hf_margctrl.data.prepare.label_columns import with_label_columns
 from hf_margctrl.data.prepare.labelling import labels_of
-from hf_margctrl.data.prepare.owners import read_owners
 from hf_margctrl.data.prepare.reviews import read_review, refuse_one_accepted_class
 from hf_margctrl.data.prepare.several_labels import LabelMatrix
 from hf_margctrl.data.prepare.splits import find_split_column, rows_by_split
 from hf_margctrl.data.prepare.summary import quoted, summary
+from hf_margctrl.data.prepare.units import NONE, UNIT_NAME, evident_units, joined_units, read_units, split_by_column
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.values import MISSING, Categories, as_text
 from hf_margctrl.errors import InputError
@@ -56,13 +58,13 @@ def run_folder_at(path: Path) -> Path | None:
 def rows_of_run(folder: Path, split: str | None, settings: AuditSettings) -> Audited:
     splits = read_predictions(folder)
     rows = splits[split := choose_split(splits, split)]
-    rows = rows.with_positive(_positive_label(settings, rows.label_names, rows.is_multi_label))
+    rows = rows.with_positive(_positive_label(settings, rows.label_names, rows.is_multi_label, rows.positive_label))
     if settings.group_columns is not None or settings.group_bins:
         wanted = list(rows.group_columns) if settings.group_columns is None else _wanted_groups(settings.group_columns)
         rows = replace(rows, group_columns=read_groups(pa.table(rows.group_columns), wanted, settings.group_bins))
-    if settings.split_by:
+    if settings.split_by and settings.split_by.lower() != NONE:
         name = find_column(list(rows.group_columns), settings.split_by, "--split_by column that the run stored:")
-        rows.owners = read_owners(rows.group_columns[name], name)
+        rows.units = read_units(rows.group_columns[name], name)
     data = SearchedData(  # a run keeps no inputs, only its group columns
         take=lambda _, taken, names: pa.table({name: rows.group_columns[name].take(taken) for name in names}),
         sizes={split: len(rows.labels)},
@@ -73,9 +75,16 @@ def rows_of_run(folder: Path, split: str | None, settings: AuditSettings) -> Aud
 
 
 def rows_of_table(
-    table: pa.Table, folder: Path, split: str | None, settings: AuditSettings
+    table: pa.Table,
+    folder: Path,
+    split: str | None,
+    settings: AuditSettings,
+    declared: Mapping[str, list[str]] | None = None,
 ) -> tuple[Audited, str, dict[str, Any]]:
-    """Also the name of the predictions, and what to note about the data. Relative paths start at `folder`."""
+    """Also the name of the predictions, and what to note about the data. Relative paths start at `folder`.
+
+    `declared` has the classes, in the order of their ids, of the columns that state them.
+    """
     table, label_columns = with_label_columns(table, listed(settings.label_column))
     table, prediction_column = with_prediction_column(table, settings.prediction_column, settings.has_several_labels)
     wanted_groups = _wanted_groups(settings.group_columns)
@@ -88,6 +97,8 @@ def rows_of_table(
 
     review = read_review(table, settings.review_column, {*label_columns, *filter(None, others)})
     predicted = predicted_classes(table, prediction_column, settings.label_map)
+    settings = replace(settings, label_names=settings.label_names or (declared or {}).get(label_columns[0]))
+    has_class_ids = bool(settings.label_names or label_columns[1:])
     labels = labels_of(table, label_columns, settings, Source(tables={}), review.is_rejected, predicted)
     refuse_one_accepted_class(review, labels.names)
     codes, matrix = labels.codes, labels if isinstance(labels, LabelMatrix) else None
@@ -97,9 +108,15 @@ def rows_of_table(
     positive_label = _positive_label(settings, labels.names, bool(matrix))
     known = table, kept, prediction_column, labels.names, settings.label_map
     positive = None if positive_label is None else labels.names.index(positive_label)
-    stored = stored_answers(*known) if matrix else stored_classes(*known, positive)
-    ids, split_by = cache(lambda name: _row_ids(table, labelled[name])), settings.split_by
+    stored = stored_answers(*known, has_class_ids) if matrix else stored_classes(*known, positive, has_class_ids)
+    if stored.match:
+        stored.match.refuse_if_belied(codes[kept], stored.predictions)
+    ids = cache(lambda name: _row_ids(table, labelled[name]))
     groups = read_groups(table, wanted_groups, settings.group_bins, settings.fill_groups)
+    used = [*label_columns, prediction_column, split_column, match_column(table.column_names, "row_id")]
+    rest = table.drop_columns(list({*filter(None, used)}))
+    chosen = named_inputs(rest.column_names, settings)
+    data = data_of_table(rest, folder, labelled, Categories(labels.names, codes), ids, chosen, wanted_groups)
     rows = SplitPredictions(
         row_ids=ids(split),
         labels=codes[kept],
@@ -107,7 +124,7 @@ def rows_of_table(
         logits=None,
         label_names=labels.names,
         group_columns={name: own.take(kept) for name, own in groups.items()},
-        owners=read_owners(table[find_column(table.column_names, split_by)], split_by)[kept] if split_by else None,
+        units=_units(rest.take(kept), data, split, codes[kept], settings.split_by),
         positive_label=positive_label,
     )
     if matrix:
@@ -115,10 +132,6 @@ def rows_of_table(
     elif stored.match and stored.logits is not None:
         rows.log_odds = stored.match.log_odds(stored.logits, rows.positive)
         rows.logits = stored.match.in_data_order(stored.logits) if len(labels.names) > 2 else None
-    used = [*label_columns, prediction_column, split_column, match_column(table.column_names, "row_id")]
-    rest = table.drop_columns(list({*filter(None, used)}))
-    chosen = named_inputs(rest.column_names, settings)
-    data = data_of_table(rest, folder, labelled, Categories(labels.names, codes), ids, chosen, wanted_groups)
     audited = Audited(split=split, rows=rows, data=data, match=stored.match)
     audited.example_of = examples_of_split(data, split, ids(split))
     audited.cell_rows = cells_of(matrix.cells[kept])[0] if matrix else None
@@ -130,12 +143,30 @@ def rows_of_table(
         *(f"Rows left out ({reason}): {count:,} of {n_rows:,}." for reason, count in skipped.items()),
         summary(labels, kept, quoted(label_columns), f"Predictions: from {stored.name!r}", wanted_groups),
     ]
-    warnings = [*review.warnings, *getattr(labels, "warnings", [])]
+    warnings = list(getattr(labels, "warnings", []))
     return audited, stored.name, {"notes": notes, "warnings": warnings, "skipped_rows": skipped}
 
 
-def _positive_label(settings: AuditSettings, names: Sequence[str], is_multi_label: bool) -> str | None:
-    return positive_label_of(settings, names, is_multi_label=is_multi_label, is_needed=bool(settings.gate))
+def _positive_label(
+    settings: AuditSettings, names: Sequence[str], is_multi_label: bool, saved: str | None = None
+) -> str | None:
+    is_needed = settings.needs_positive_label(len(names))
+    return positive_label_of(settings, names, is_multi_label=is_multi_label, is_needed=is_needed, saved=saved)
+
+
+def _units(
+    table: pa.Table, data: SearchedData, split: str, labels: np.ndarray, wanted: str | None
+) -> np.ndarray | None:
+    """Of the scored rows. Stored texts show their copies."""
+    if name := split_by_column(table.column_names, wanted):
+        units = [read_units(table[name], name)]
+    else:
+        ids = [name for name in table.column_names if UNIT_NAME.search(name) and not wanted]
+        units = list(evident_units(table.select(ids), labels, are_needed=False).values())
+    if data.modality.name == "text":
+        hashes = combined(map(hashes_of_texts, data.take(split, np.arange(len(labels)), data.inputs).columns))
+        units += [hashes] if FEWEST_INPUTS <= len(np.unique(hashes)) < len(hashes) else []
+    return joined_units(units) if units else None
 
 
 def _wanted_groups(group_columns: list[str] | None) -> list[str]:

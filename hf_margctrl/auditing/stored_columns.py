@@ -1,8 +1,9 @@
 """The predictions in a table: classes, labels or probabilities."""
 
 import re
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,20 @@ from hf_margctrl.data.prepare.label_columns import with_parts_joined
 from hf_margctrl.data.prepare.one_label import unwrapped
 from hf_margctrl.data.prepare.several_labels import names_in_cells
 from hf_margctrl.data.read.stacking import with_column
-from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, as_text, categories, holds_lists, numbers, tidy
+from hf_margctrl.data.values import (
+    MISSING,
+    NUMBER,
+    Categories,
+    Column,
+    as_text,
+    categories,
+    holds_lists,
+    numbers,
+    tidy,
+    value_keys,
+)
 from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.thresholds import evident_positive
 
 PREDICTION_COLUMNS = ("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "predicted_label", "y_hat")
 PROBABILITY = "probability_"
@@ -55,10 +68,9 @@ def _prediction_column(columns: Sequence[str], wanted: str | None) -> str | None
     """None where there are only probabilities."""
     if wanted is not None:
         return find_column(columns, wanted, "prediction column")
-    if (found := guess_column(columns, PREDICTION_COLUMNS, "--prediction_column")) or len(
-        _with_probabilities(columns)
-    ) > 1:
-        return found
+    found, classes = guess_column(columns, PREDICTION_COLUMNS, "--prediction_column"), _with_probabilities(columns)
+    if found or classes:
+        return found or (None if classes[1:] else find_column(columns, PROBABILITY + classes[0]))
     raise InputError(f"No column evidently holds predictions. Name one with --prediction_column: {listing(columns)}.")
 
 
@@ -69,16 +81,17 @@ def stored_classes(
     names: Sequence[str],
     label_map: list[str] | None,
     positive: int | None,
+    has_class_ids: bool,
 ) -> Stored:
     """Columns `probability_CLASS` give the scores. Beside a `column` of another name, they may be another model's."""
-    logits, notes, model_names = None, [], _with_probabilities(table.column_names)
+    logits, notes, model_names, is_presumed = None, [], _with_probabilities(table.column_names), False
     if column is None:
         logits = _logarithms(_probabilities(table, rows, model_names))
         predicted = Categories(model_names, logits.argmax(axis=1))
     elif (chances := _as_probabilities(table[column].take(rows), column, names)) is not None:
         _refuse_blank(rows[np.isnan(chances)], column)
         logits = _logarithms(np.column_stack([1 - chances, chances]))
-        classes = ["0", "1"] if positive is None else [names[1 - positive], names[positive]]
+        classes, is_presumed = _sides_of_probability(column, names, positive, bool(label_map or has_class_ids))
         predicted = Categories(classes, (chances > 0.5).astype(np.int64))
         notes = [f"The column {column!r} was read as the probability of class {classes[1]}."]
     else:
@@ -92,26 +105,52 @@ def stored_classes(
                 predicted = Categories(model_names, renumbered[predicted.codes])
             except InputError as error:  # the classes can be scored without them
                 notes = [f"The probabilities are not used. {error}"]
-    match = match_labels(predicted.names, names, label_map, complete=False)
+    match = match_labels(predicted.names, names, label_map, complete=False, has_class_ids=has_class_ids)
+    match = replace(match, is_presumed=is_presumed)
     return Stored(column or "probabilities", match.targets[predicted.codes], logits, match, notes)
 
 
+def _sides_of_probability(
+    column: str, names: Sequence[str], positive: int | None, has_ids: bool
+) -> tuple[list[str], bool]:
+    """The class that a lone probability is not of, the one that it is of, and whether that is only presumed."""
+    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column)).casefold()
+    named = [name for name in names if re.sub(r"[\W_]+", " ", f" {name} ").casefold() in f" {words} "]
+    # Of "spam" and "not spam", the longer is meant.
+    if named and all(name.casefold() in max(named, key=len).casefold() for name in named):
+        positive = names.index(max(named, key=len))
+    if len(names) < 2 or (positive is None and (has_ids or set(value_keys(names)) == {"0", "1"})):
+        return ["0", "1"], False
+    if (own := evident_positive(names) if positive is None else positive) is None:
+        raise InputError(
+            f"The column {column!r} could be the probability of either class. Say which, with --positive_label "
+            f"{shlex.quote(names[0])} or --positive_label {shlex.quote(names[1])}."
+        )
+    return [names[1 - own], names[own]], positive is None
+
+
 def stored_answers(
-    table: pa.Table, rows: np.ndarray, column: str | None, names: Sequence[str], label_map: list[str] | None
+    table: pa.Table,
+    rows: np.ndarray,
+    column: str | None,
+    names: Sequence[str],
+    label_map: list[str] | None,
+    has_class_ids: bool,
 ) -> Stored:
     """For several labels: a column `probability_LABEL` for each, or one of the predicted labels' names, or both."""
     logits, model_names = None, _with_probabilities(table.column_names)
     if model_names and column_key(column or "prediction") == "prediction":
-        columns = match_labels(model_names, names, label_map).model_columns()
+        columns = match_labels(model_names, names, label_map, has_class_ids=has_class_ids).model_columns()
         chances = _probabilities(table, rows, [model_names[own] for own in columns])
         logits = _logarithms(chances) - _logarithms(1 - chances)
         if column is None:
             return Stored("probabilities", logits > 0, logits)
     lists = names_in_cells(table[column].take(rows), str(column))
     found = categories(lists.flatten(), str(column), most=MOST_CLASSES, cure="Name another --prediction_column.")
-    targets = np.append(match_labels(found.names, names, label_map, complete=False).targets, MISSING)[found.codes]
-    answers, owners = np.zeros((len(rows), len(names)), dtype=bool), pa.compute.list_parent_indices(lists).to_numpy()
-    answers[owners[targets >= 0], targets[targets >= 0]] = True
+    match = match_labels(found.names, names, label_map, complete=False, has_class_ids=has_class_ids)
+    targets = np.append(match.targets, MISSING)[found.codes]
+    answers, of_item = np.zeros((len(rows), len(names)), dtype=bool), pa.compute.list_parent_indices(lists).to_numpy()
+    answers[of_item[targets >= 0], targets[targets >= 0]] = True
     return Stored(str(column), answers, logits)
 
 

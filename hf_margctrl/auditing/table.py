@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.auditing.data import SearchedData
-from hf_margctrl.data.examples import Example, ExampleOf
+from hf_margctrl.data.examples import ExampleOf
 from hf_margctrl.data.modalities import MODALITIES
+from hf_margctrl.data.modalities.base import Example
 from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, guess_inputs, input_columns
 from hf_margctrl.data.prepare.labels import named_indices
 from hf_margctrl.data.read.file_ids import paths_of_ids

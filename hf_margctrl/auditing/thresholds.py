@@ -5,19 +5,26 @@ from collections.abc import Callable, Mapping, Sequence
 from hf_margctrl.auditing.labels import NO_CLASS, find_class
 from hf_margctrl.data.columns import listing
 from hf_margctrl.errors import InputError, unknown
-from hf_margctrl.metrics.thresholds import threshold_for
+from hf_margctrl.metrics.thresholds import evident_positive, threshold_for
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.settings.thresholds import ThresholdSettings
 
 
 def positive_label_of(
-    settings: ThresholdSettings, names: Sequence[str], *, is_multi_label: bool, is_needed: bool = False
+    settings: ThresholdSettings,
+    names: Sequence[str],
+    *,
+    is_multi_label: bool,
+    is_needed: bool = False,
+    saved: str | None = None,
 ) -> str | None:
-    """The class that `--positive_label` means. It needs only the names, so it can be checked before any work."""
+    """The class that `--positive_label` means. Without it, `saved` is that of the model or the stored run."""
     if (wanted := settings.positive_label) is None:
-        if (is_needed or settings.sets_threshold) and len(names) != 2 and not is_multi_label:
+        if is_multi_label:
+            return None
+        if (is_needed or settings.sets_threshold) and saved is None and evident_positive(names) is None:
             raise InputError(f"Say which class is flagged, with --positive_label: {listing(names)}.")
-        return None
+        return saved
     if is_multi_label:
         raise InputError("Each of several labels is its own positive one. Leave out --positive_label.")
     if (number := find_class(wanted, names, by_id=False)) == NO_CLASS:

@@ -37,6 +37,8 @@ SMALLER_TRAINING = (
     "To need less, start afresh (--overwrite_output_dir) with --freeze_backbone or a lower "
     "--per_device_train_batch_size, --per_device_eval_batch_size, --image_size or --max_length."
 )
+
+SMALLER_PASS = "To need less, lower --per_device_eval_batch_size or --max_length, or pass --use_cpu."
 COMMANDS = {
     "train": Command(
         "train a classifier, and report each group's accuracy",
@@ -54,7 +56,7 @@ COMMANDS = {
         "score any classifier, or its stored predictions, group by group",
         "hf_margctrl.settings.audit:AuditSettings",
         "hf_margctrl.commands.audit:audit",
-        "To need less, lower --max_length, or score fewer rows.",
+        SMALLER_PASS,
     ),
     "repair": Command(
         "train a shortcut out of a classifier that you have, and say whether that worked",
@@ -66,7 +68,7 @@ COMMANDS = {
         "add a classifier's prediction and probabilities to each row",
         "hf_margctrl.settings.predict:PredictSettings",
         "hf_margctrl.commands.predict:predict",
-        "To need less, lower --max_length, or predict fewer rows.",
+        SMALLER_PASS,
     ),
     "compare": Command(
         "put runs side by side, with an interval on each difference in worst-group accuracy",

@@ -51,7 +51,7 @@ def print_how_to_train(search: Discovery, folder: Path) -> None:
     if not (saved := search.saved_groups):
         print("No shortcut was found, so no groups were saved.")
         return
-    column = f"column:{PREFIX}{_best_to_train_on(search.found) + 1}"
+    column = f"column:{PREFIX}{_best_to_train_on(search.found) + 1 if search.found else 1}"
     flags = shlex.join(["--dataset", str(folder / saved["file"]), *saved["flags"], "--shortcut", column])
     print(printable(f"Saved model-labelled groups, numbered by rank. To train without one: hf-margctrl train {flags}"))
 

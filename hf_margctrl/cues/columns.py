@@ -8,7 +8,7 @@ import numpy as np
 from hf_margctrl.cues.cue import UNKNOWN, Cue
 from hf_margctrl.cues.evidence import FEWEST_ROWS, Evidence
 from hf_margctrl.cues.ranges import RangeCue, range_cues
-from hf_margctrl.data.values import ALWAYS_MISSING, tidy
+from hf_margctrl.data.values import ALWAYS_MISSING, folded, tidy
 
 MOST_VALUES = 1000  # of one column: the commonest
 MOST_LEVELS = 12  # a numeric column with more is binned
@@ -22,7 +22,7 @@ class ValueCue(Cue, stored_as="value"):
     def holds(self, evidence: Evidence) -> np.ndarray:
         if (values := evidence.categories.get(self.column)) is None:  # a split may lack the column
             return evidence.mask([])
-        return evidence.mask(values.rows[values.codes == values.code_of.get(self.value.lower(), -1)])
+        return evidence.mask(values.rows[values.codes == values.code_of.get(folded(self.value), -1)])
 
 
 class ColumnCue(Cue, stored_as="column"):
@@ -50,7 +50,7 @@ class ColumnCue(Cue, stored_as="column"):
             names = np.array([f"under {self.cuts[0]:g}", *(f"from {cut:g}" for cut in self.cuts)])
             values = np.where(np.isnan(numbers), values, names[np.searchsorted(self.cuts, numbers, side="right")])
         elif cells := evidence.categories.get(self.column):
-            values[cells.rows] = np.array([tidy(name).lower() for name in cells.names], dtype=object)[cells.codes]
+            values[cells.rows] = np.array([folded(tidy(name)) for name in cells.names], dtype=object)[cells.codes]
         is_empty = np.isin(values, [UNKNOWN, *ALWAYS_MISSING])
         return np.where(is_empty, "empty" if self.names_empty else UNKNOWN, values).astype(str)
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from hf_margctrl.data.values import folded
+
 FEWEST_ROWS = 5  # that a cue must have
 MOST_CHARACTERS_READ = 20_000  # of one text; no classifier reads further
 # Where a script has no spaces, each letter has to stand for a word: kana and Han; Thai, Lao, Burmese and Khmer.
@@ -30,7 +32,7 @@ class Values:
 
     @cached_property
     def code_of(self) -> dict[str, int]:
-        return {name.lower(): code for code, name in enumerate(self.names)}
+        return {folded(name): code for code, name in enumerate(self.names)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,7 @@ class Evidence:
 
     @cached_property
     def words(self) -> list[list[str]]:
-        return [WORD.findall(text[:MOST_CHARACTERS_READ].lower()) for text in self.texts or []]
+        return [WORD.findall(folded(text[:MOST_CHARACTERS_READ])) for text in self.texts or []]
 
     @cached_property
     def lengths(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from hf_margctrl.cues.cue import UNKNOWN, ChoiceCue
 from hf_margctrl.cues.evidence import Evidence
 from hf_margctrl.data.columns import find_column
 from hf_margctrl.data.read.tables import read_table
-from hf_margctrl.data.values import ALWAYS_MISSING, as_text, tidy
+from hf_margctrl.data.values import ALWAYS_MISSING, as_text, folded, tidy
 from hf_margctrl.errors import InputError
 
 
@@ -26,7 +26,7 @@ class MarksCue(ChoiceCue, stored_as="marks"):
             # An apostrophe is what keeps a spreadsheet from running a cell.
             return [tidy(cell).removeprefix("'") for cell in as_text(table[found], found).fill_null("").to_pylist()]
 
-        row_ids, marks = cells("row_id"), [mark.lower() for mark in cells(column)]
+        row_ids, marks = cells("row_id"), [folded(mark) for mark in cells(column)]
         labels = cells("label") if "label" in map(str.lower, table.column_names) else []
         if not (filled := [row for row, mark in enumerate(marks) if mark and mark not in ALWAYS_MISSING]):
             raise InputError(f"The column {column!r} of {path} is empty. Write in it what each row shows of the cue.")

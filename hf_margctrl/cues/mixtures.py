@@ -8,9 +8,8 @@ import numpy as np
 
 from hf_margctrl.cues.cue import Cue
 from hf_margctrl.cues.evidence import Evidence
-from hf_margctrl.cues.overlap import codes_of
 from hf_margctrl.data.row_cache import in_blocks
-from hf_margctrl.metrics.folds import ranks_within
+from hf_margctrl.metrics.folds import codes_of, ranks_within
 
 # How many principal components a cue is sought in. Which works best depends on the backbone, so each is tried.
 WIDTHS = (64, 16, 128, 32)

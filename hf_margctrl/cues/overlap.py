@@ -2,16 +2,9 @@
 
 import numpy as np
 
+from hf_margctrl.metrics.folds import codes_of
+
 SHARE_EXPLAINED = 0.5
-
-
-def codes_of(*columns: np.ndarray) -> np.ndarray:
-    """A number for each row, from 0 without gaps, that is equal where all the columns are."""
-    codes = np.zeros(len(columns[0]), dtype=np.int64)
-    for column in columns:
-        values, own = np.unique(column, return_inverse=True)
-        codes = np.unique(codes * len(values) + own, return_inverse=True)[1]
-    return codes
 
 
 def repeats(values: np.ndarray, other: np.ndarray, labels: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hf_margctrl.cues.cue import Cue
 from hf_margctrl.cues.evidence import WORD, Evidence
+from hf_margctrl.data.values import folded
 from hf_margctrl.errors import InputError
 
 NEGATION = re.compile(
@@ -73,5 +74,5 @@ def pair_cue_of(text: str) -> Cue:
 
 
 def _overlap(first: str, second: str) -> float:
-    known, words = ({word for word in WORD.findall(text.lower()) if word[0].isalnum()} for text in (first, second))
+    known, words = ({word for word in WORD.findall(folded(text)) if word[0].isalnum()} for text in (first, second))
     return len(words & known) / max(len(words), 1)

@@ -10,6 +10,7 @@ from hf_margctrl.cues.marks import MarksCue
 from hf_margctrl.cues.pairs import pair_cue_of
 from hf_margctrl.cues.words import PatternCue, WordCue
 from hf_margctrl.data.read.tables import is_table
+from hf_margctrl.data.values import folded
 from hf_margctrl.errors import InputError
 
 FORMS = "words:muslim,islam, regex:PATTERN, column:site, concept:water|land, pair:negation or found:runs/audit#1"
@@ -37,6 +38,6 @@ def cue_of_spec(spec: str) -> Cue:
         return PatternCue("word", f"matches {text}", f"pattern {text}", text)
     # A backslash keeps the comma after it inside a phrase.
     listed = (re.sub(r"\\([\\,])", r"\1", item).strip() for item in re.findall(r"(?:\\[\\,]|[^,])+", text))
-    if not (words := list(dict.fromkeys(word.lower() for word in listed if word))):
+    if not (words := list(dict.fromkeys(folded(word) for word in listed if word))):
         raise InputError(f"The shortcut {spec!r} names no word. Write it as in words:muslim,islam.")
     return WordCue.of(*words)

@@ -10,6 +10,7 @@ import numpy as np
 from hf_margctrl.cues.cue import Cue
 from hf_margctrl.cues.evidence import FEWEST_ROWS, MOST_CHARACTERS_READ, WORD, Evidence
 from hf_margctrl.cues.phrases import common_phrases
+from hf_margctrl.data.values import folded
 
 MOST_WORDS = 10_000  # the commonest
 LONGEST_WORD = 40
@@ -44,7 +45,7 @@ class WordCue(TextCue, stored_as="words"):
 
     @cached_property
     def phrases(self) -> list[list[str]]:
-        return [WORD.findall(word.lower()) for word in self.words]
+        return [WORD.findall(folded(word)) for word in self.words]
 
     def holds(self, evidence: Evidence) -> np.ndarray:
         rows = [row for phrase in self.phrases for row in _rows_with(phrase, evidence)]
@@ -61,7 +62,7 @@ class WordCue(TextCue, stored_as="words"):
 
     def spans(self, text: str) -> list[Span]:
         matches = list(WORD.finditer(text))
-        words = [match[0].lower() for match in matches]
+        words = [folded(match[0]) for match in matches]
         spans: list[Span] = []
         for start, length in sorted((at, -len(phrase)) for phrase in self.phrases for at in _places(phrase, words)):
             if not spans or matches[start].start() >= spans[-1][1]:
@@ -96,7 +97,7 @@ class WordCue(TextCue, stored_as="words"):
                     phrase = longer
         if len(phrase) == 1 or evidence.texts is None:
             return self
-        text = evidence.texts[rows[0]].lower()
+        text = folded(evidence.texts[rows[0]])
         start, end = WordCue.of(" ".join(phrase)).spans(text)[0]
         return WordCue.of(" ".join(text[start:end].split()), is_absence=self.is_absence)
 

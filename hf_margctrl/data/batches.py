@@ -42,6 +42,10 @@ class Inputs:
         """A hash of each row's raw content, for caches."""
         raise NotImplementedError
 
+    def check(self, model: str, default_model: str) -> list[str]:
+        """Refuse training rows that the model cannot read, and give notes on what it loses of them."""
+        return []
+
     def recipe(self) -> Any:
         """All else that decides what `finish` returns in evaluation, for caches."""
         raise NotImplementedError
@@ -73,7 +77,7 @@ class Rows(torch.utils.data.Dataset):
     labels: np.ndarray | None = None
     attributes: Attributes | None = None
     label_names: Sequence[str] | None = None
-    owners: np.ndarray | None = None  # equal for rows that belong together, such as a patient's
+    units: np.ndarray | None = None  # equal for rows that belong together, such as a patient's
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -100,7 +104,7 @@ class Rows(torch.utils.data.Dataset):
             positions=self.positions[rows],
             labels=None if self.labels is None else self.labels[rows],
             attributes=self.attributes and self.attributes.take(rows),
-            owners=None if self.owners is None else self.owners[rows],
+            units=None if self.units is None else self.units[rows],
         )
 
     def of_label(self, label: int) -> "Rows":

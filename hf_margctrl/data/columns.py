@@ -9,6 +9,8 @@ from hf_margctrl.errors import InputError, unknown
 
 LABEL_COLUMNS = ("label", "labels", "class", "target", "y", "gold_label", "label_gold", "true_label", "y_true")
 MORE_LABEL_COLUMNS = ("category", "sentiment", "class_name", "label_name", "ground_truth")
+
+TEXT_COLUMNS = ("text", "sentence", "comment", "comment_text", "review", "content", "tweet", "message", "body")
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$|^unnamed)|[a-z](Id|ID)$")
 NAMELESS = re.compile(r"column \d+")
 NO_HEADER = "If the first row is data, and not names, pass --header_row 0."

@@ -68,6 +68,7 @@ def load_inputs(dataset: Any, kind: str, *, preferred: Sequence[str] | None = No
     if not isinstance(dataset, str | os.PathLike):
         from hf_margctrl.data.read.objects import LISTS, read_list
 
+        dataset = dataset.to_list() if type(dataset).__name__ == "Series" else dataset  # of pandas or polars
         if isinstance(dataset, LISTS):
             source = read_list(dataset, MODALITIES[kind], options.preferred)
             if source.kind:  # bare inputs have no names for a flag to choose among

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hf_margctrl.data.columns import listed
+from hf_margctrl.data.columns import listed, match_column
 from hf_margctrl.data.prepare.inputs import Found, feature_names, guess_inputs, named_inputs
 from hf_margctrl.data.read.file_ids import find_id_column
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.seen import Seen
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 
@@ -20,6 +21,7 @@ from hf_margctrl.settings.data import DataSettings
 class Options(DataSettings):
     for_training: bool = True
     inputs_optional: bool = False
+    seen: Seen | None = None  # by the model that is audited or trained further
     needs_labels = True
 
     def __post_init__(self) -> None:
@@ -43,16 +45,18 @@ class Options(DataSettings):
     ) -> Found:
         """What the flags name, else what the reader knows, else a guess, else, if optional, the whole table.
 
-        The columns of `roles` cannot be features. Those of `groups` can, but are no other kind of input.
+        The columns of `roles` cannot be features. Those of `groups` are features or not, as they would be anyway.
         """
         if found := self.named_inputs(table):
             return found
         if source and source.kind:
             return source.kind, source.input_columns
+        if self.seen and all(own := [match_column(table.column_names, name) for name in self.seen.columns]):
+            return self.seen.kind, list(filter(None, own))
         features = feature_names(table, roles)
         beside = None if self.inputs_optional else source  # a function that is audited reads the table, ids and all
         try:
-            kind, names = guess_inputs(table, {*roles, *groups})
+            kind, names = guess_inputs(table, roles, not_texts=groups)
         except InputError:
             if beside and (found := find_id_column(beside, {*roles, *groups})):
                 return found
@@ -61,6 +65,4 @@ class Options(DataSettings):
             kind, names = "table", []
         if kind == "table" and beside and (found := find_id_column(beside, {*roles, *groups}, may_be_features=True)):
             return found
-        if kind == "table":
-            names = [name for name in features if self.inputs_optional or name in (*names, *groups)]
-        return kind, names
+        return kind, features if kind == "table" and self.inputs_optional else names

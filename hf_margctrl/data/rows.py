@@ -16,7 +16,7 @@ def rows_of(task: Task, split: str, processor: Any, *, max_length: int | None = 
     """`processor` is the model's tokenizer or image processor."""
     labels, rows = task.labels(split), task.splits[split] if task.modality.columns else task.original(split)
     inputs = task.modality.batches(rows, processor, max_length)
-    return Rows(inputs, np.arange(len(labels)), labels, task.attributes(split), task.label_names, task.owners(split))
+    return Rows(inputs, np.arange(len(labels)), labels, task.attributes(split), task.label_names, task.units(split))
 
 
 def rows_from(modality: Modality, inputs: list[dict[str, Any]], processor: Any, max_length: int | None = None) -> Rows:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from hf_margctrl.data.modalities import MODALITIES, Modality
 from hf_margctrl.data.read.stacking import take_rows
+from hf_margctrl.data.seen import Seen
 from hf_margctrl.metrics.attributes import Attributes, GroupMode
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Task:
     splits: "DatasetDict"
     kind: InputKind
     label_names: list[str]
+    has_class_ids: bool = False  # the data or the user says which class has which number
     group_columns: list[str] = field(default_factory=list)
     group_mode: GroupMode = "intersection"
     has_own_groups: bool = False  # the source declares some, which its other columns may restate
@@ -48,7 +50,13 @@ class Task:
     own_modality: Modality | None = field(default=None, repr=False)  # where this data needs a rule of its own
     is_labelled: bool = True
     split_by: str | None = None
-    owner_codes: np.ndarray | None = field(default=None, repr=False)  # of the rows of `given`
+    unit_codes: np.ndarray | None = field(default=None, repr=False)  # of the rows of `given`
+    hashes: np.ndarray | None = field(default=None, repr=False)  # of their inputs, where equal ones are copies
+    hashed_columns: list[str] = field(default_factory=list)
+    seen_levels: np.ndarray | None = field(default=None, repr=False)  # how well the given model knows each
+    seen_rows: dict[str, int] = field(default_factory=dict)  # by split, how many an audit set aside for that
+    own_splits: list[str] = field(default_factory=list)  # as the data has them
+    made_splits: list[str] = field(default_factory=list)  # cut from the training rows
     of_label: Callable[[int], "Task"] | None = field(default=None, repr=False)  # each of several, as two classes
 
     @property
@@ -61,8 +69,8 @@ class Task:
             return np.array(column.flatten(), dtype=np.int64).reshape(len(column), -1)
         return np.array(column, dtype=np.int64)
 
-    def owners(self, split: str) -> np.ndarray | None:
-        return None if self.owner_codes is None else self.owner_codes[self.positions[split]]
+    def units(self, split: str) -> np.ndarray | None:
+        return None if self.unit_codes is None else self.unit_codes[self.positions[split]]
 
     @property
     def modality(self) -> Modality:
@@ -89,8 +97,21 @@ class Task:
     def attributes(self, split: str) -> Attributes | None:
         return Attributes.from_columns(columns, self.group_mode) if (columns := self.groups(split)) else None
 
+    def seen(self, fits_validation: bool) -> Seen | None:
+        """What a model that is trained on this task has seen."""
+        if self.hashes is None:
+            return None
+        train, validation = (np.unique(self.hashes[self.positions[split]]) for split in ("train", "validation"))
+        return Seen(
+            self.kind, self.hashed_columns, validation, np.union1d(train, validation) if fits_validation else train
+        )
+
     def describe(self) -> dict[str, Any]:
         """The `dataset` entry of `results.json`."""
         names = ("name", "hub_id", "kind", "input_names", "label_names", "group_columns", "group_mode", "notes")
         described = {name: getattr(self, name) for name in (*names, "warnings", "skipped_rows")}
-        return described | {"multi_label": self.is_multi_label, "split_by": self.split_by}
+        return described | {
+            "multi_label": self.is_multi_label,
+            "split_by": self.split_by,
+            "made_splits": self.made_splits,
+        }

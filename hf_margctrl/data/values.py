@@ -24,6 +24,11 @@ WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+|,0|,00)?")
 WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]0\d")  # as numpy.savetxt writes labels
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
+AMOUNT = (
+    r"^(?P<sign>[-+(]?)(?P<before>(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}\b)?) ?(?P<amount>-?[\d.,](?:[\d.,' ]*\d)?)"
+    r"(?P<after>(?: ?\p{Sc}| [\pL°/]{1,6})?)\)?$"
+)
+
 
 @dataclass(frozen=True)
 class Categories:
@@ -46,10 +51,17 @@ def tidy(text: str) -> str:
     return whole[1] if whole else text
 
 
+def folded(text: str) -> str:
+    """Equal for spellings that differ in case or in how accents are stored. Turkish has two kinds of I in each case."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFC", text.casefold().replace("i\u0307", "i").replace("\u0131", "i"))
+
+
 def value_keys(values: Iterable[str], *, match_case: bool = False) -> list[str | None]:
     """A key for each of one column's values: equal for spellings of the same value, None for a missing one."""
     keys = [tidy(unicodedata.normalize("NFKC", value)) for value in values]  # NFKC narrows full-width letters
-    keys = [key if match_case else re.sub(r"(?<=\w)\.$", "", key.casefold()) for key in keys]
+    keys = [key if match_case else re.sub(r"(?<=\w)\.$", "", folded(key)) for key in keys]
     present = {key for key in keys if key.casefold() not in ALWAYS_MISSING | MISSING_AMONG_NUMBERS}
     if present and present <= {*TRUTH, "-1"}:
         # "None" beside "yes" and "no" may well be a third answer.
@@ -86,7 +98,7 @@ def categories(column: Column, name: str, *, most: int, cure: str, match_case: b
 
 
 def numbers(column: Column, name: str) -> np.ndarray:
-    """A column as floats, with NaN for empty cells. Decimal commas and percentages are understood."""
+    """A column as floats, with NaN for empty cells. Decimal commas, percentages and one unit are understood."""
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return to_numpy(column.cast(pa.float64(), safe=False))
     text = as_text(column, name)
@@ -99,7 +111,8 @@ def numbers(column: Column, name: str) -> np.ndarray:
     cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), markers), None, cells)
     is_percentage = to_numpy(pc.ends_with(cells, "%").fill_null(False))
     cells = pc.utf8_rtrim(cells, "% ")
-    cells = _without_thousands_marks(cells)
+    cells, is_money = _without_unit(cells, name)
+    cells = _without_thousands_marks(cells, is_money)
     is_number = pc.match_substring_regex(cells, f"^({NUMBER.pattern}|[+-]?inf(inity)?)$", ignore_case=True)
     if (row := pc.index(is_number, False).as_py()) >= 0:
         raise InputError(f"The column {name!r} must hold numbers, but data row {row + 1} has {text[row].as_py()!r}.")
@@ -113,12 +126,27 @@ def numbers(column: Column, name: str) -> np.ndarray:
     return to_numpy(pc.replace_substring(cells, ",", ".").cast(pa.float64())) / np.where(is_percentage, 100, 1)
 
 
-def _without_thousands_marks(cells: Column) -> Column:
+def _without_unit(cells: Column, name: str) -> tuple[Column, bool]:
+    """`$1,234.50`, `(5 €)` and `12 kg` as bare numbers, and whether their unit is a currency's sign."""
+    parts = pc.extract_regex(cells, AMOUNT)
+    if parts.null_count > cells.null_count:
+        return cells, False
+    sign, before, amount, after = (pc.struct_field(parts, part) for part in ("sign", "before", "amount", "after"))
+    joined = pc.utf8_trim_whitespace(pc.binary_join_element_wise(before, after, ""))
+    units = sorted(set(pc.unique(joined).drop_null().to_pylist()) - {""})
+    if len(units) > 1:
+        raise InputError(f"The column {name!r} mixes the units {units[0]} and {units[1]}. Convert it to one.")
+    amount = pc.binary_join_element_wise(pc.replace_substring(sign, "(", "-"), amount, "")
+    return amount, any(unicodedata.category(mark) == "Sc" for unit in units for mark in unit)
+
+
+def _without_thousands_marks(cells: Column, is_money: bool) -> Column:
     """Spaces and apostrophes mark nothing else. A comma or point does once a cell has two, or the other after it."""
     for mark, decimal in ((" ", "[.,]"), ("'", "[.,]"), (",", r"\."), (".", ",")):
         group = rf"{re.escape(mark)}\d{{3}}"
         is_grouped = pc.match_substring_regex(cells, rf"^[+-]?[1-9]\d{{0,2}}({group})+({decimal}\d+)?$")
-        telling = pc.match_substring_regex(cells, group if mark in " '" else f"{group}({group}|{decimal})")
+        is_sure = mark in " '" or (is_money and mark == ",")  # a sum of money has no third decimal
+        telling = pc.match_substring_regex(cells, group if is_sure else f"{group}({group}|{decimal})")
         if pc.any(pc.and_(is_grouped, telling)).as_py():
             cells = pc.if_else(is_grouped, pc.replace_substring(cells, mark, ""), cells)
     return cells

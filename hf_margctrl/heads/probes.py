@@ -13,7 +13,7 @@ from hf_margctrl.data.row_cache import in_blocks
 from hf_margctrl.heads.fitting import ExampleLosses, Objective, fit, lbfgs_step, on_weights
 from hf_margctrl.heads.stacked import ROWS_SCORED_AT_ONCE, as_one_logit, head_logits, with_logits
 from hf_margctrl.losses.margin import log_loss, margins_of
-from hf_margctrl.metrics.folds import folds_of_owners
+from hf_margctrl.metrics.folds import folds_of_units
 
 MOST_COMPONENTS = 512
 FOLDS, FOLDS_OF_A_LARGE_TASK, LOGITS_OF_A_LARGE_TASK = 5, 2, 5_000_000
@@ -53,7 +53,7 @@ class Probes:
         fit_bias: bool,
         seed: int,
         device: torch.device,
-        owners: np.ndarray | None = None,
+        units: np.ndarray | None = None,
     ) -> None:
         self.components = Components.of(features)
         self.points, self.labels, self.n_classes = self.components(features), labels, n_classes
@@ -61,9 +61,9 @@ class Probes:
         order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
         self.n_folds = FOLDS if len(labels) * n_classes < LOGITS_OF_A_LARGE_TASK else FOLDS_OF_A_LARGE_TASK
         self.folds = np.argsort(order) % self.n_folds
-        if owners is not None and len(np.unique(owners)) > 1:
-            self.n_folds = min(self.n_folds, len(np.unique(owners)))
-            self.folds = folds_of_owners(labels, owners, self.n_folds, np.random.default_rng(seed))
+        if units is not None and len(np.unique(units)) > 1:
+            self.n_folds = min(self.n_folds, len(np.unique(units)))
+            self.folds = folds_of_units(labels, units, self.n_folds, np.random.default_rng(seed))
         # Without a bias, a head cannot undo the centring.
         self._centre = self.components.centre * fit_bias
         self._all = self.points if fit_bias else in_blocks(lambda block: block @ self.components.axes, features)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hf_margctrl.data.examples import Example, ExampleOf
+from hf_margctrl.data.examples import ExampleOf
+from hf_margctrl.data.modalities.base import Example
 from hf_margctrl.files import atomic_path
 from hf_margctrl.report.page.example import excerpt
 from hf_margctrl.report.page.mistakes import worst_group_mistakes

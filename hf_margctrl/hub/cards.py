@@ -12,20 +12,31 @@ import jinja2
 from huggingface_hub import CardData
 from markupsafe import Markup
 
-from hf_margctrl.data.examples import Example
+from hf_margctrl.data.modalities import MODALITIES
+from hf_margctrl.data.modalities.base import Example
 from hf_margctrl.files import write_text
 from hf_margctrl.hub.card_examples import MOST_SHORTCUTS_LISTED, with_examples
-from hf_margctrl.hub.metadata import card_metadata
+from hf_margctrl.hub.metadata import card_metadata, split_title
 from hf_margctrl.hub.privacy import publishable
 from hf_margctrl.metrics.groups import group_name
 from hf_margctrl.report.rates import rate_tables
 from hf_margctrl.report.terminal import AVERAGE_TITLES, percent, printable
 from hf_margctrl.results.records import SplitScores
+from hf_margctrl.results.stored import CARD_FILE
 
-CARD_FILE = "README.md"
 MOST_GROUPS_LISTED = 50
 SMALL_GROUP = 30
 PLOT_SUFFIXES = (".png", ".svg")
+
+EXAMPLES = {
+    "text": '"Some text."',
+    "pair": '{"text": "Some text.", "text_pair": "Another."}',
+    "image": '"picture.jpg"',
+    "audio": '"sound.wav"',
+    "video": '"video.mp4"',
+    "table": '"new_rows.csv"',
+    "vector": '"new_rows.parquet"',
+}
 # What Markdown would act on: markup, an underscore outside a word, a list marker, and what makes an automatic link.
 ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?=[- ])|:(?=//)|(?<=www)\.|@")
 NUMBERED = re.compile(r"^\d+(?=[.)] )")
@@ -51,20 +62,23 @@ def markdown_templates() -> jinja2.Environment:
     )
     environment.filters |= {"percent": percent, "group_name": group_name, "listed": _listed, "shown": _shown}
     environment.filters["rate_tables"] = lambda scores: rate_tables(SplitScores.of(scores))
-    environment.globals["averages"] = AVERAGE_TITLES
+    environment.globals |= {"averages": AVERAGE_TITLES, "split_title": split_title}
     return environment
 
 
 def render_card(results: Mapping[str, Any]) -> str:
+    results = publishable(results)
     repo_id = (results.get("hub") or {}).get("repo_id")
     own_name = results.get("card", {}).get("model_name") or (repo_id and repo_id.rpartition("/")[2])
-    title = " ".join((own_name or f"{Path(results['model']['name']).name}-{results['method']}").split())
+    title = " ".join(
+        (own_name or f"{Path(results['model']['name']).name.replace('a local ', '')}-{results['method']}").split()
+    )
     command = results.get("command")
     body = (
         markdown_templates()
         .get_template("model_card.md.jinja")
         .render(
-            run=publishable(results),
+            run=results,
             title=title,
             plots=[Markup(quote(name)) for name in results.get("files", []) if name.endswith(PLOT_SUFFIXES)],
             usage=_code_block("python", _usage(results, repo_id or "path/to/this/folder")),
@@ -91,21 +105,28 @@ def _code_block(language: str, code: str) -> Markup:
 
 
 def _usage(results: Mapping[str, Any], source: str) -> str:
-    model, max_length = results["model"], results.get("settings", {}).get("max_length")
-    if model["pipeline_tag"] and model["mode"] != "adapter":
-        text = '"Some text.", truncation=True' + (f", max_length={max_length}" if max_length else "")
-        examples = {"text-classification": text, "audio-classification": '"sound.wav"'}
-        example = examples.get(model["pipeline_tag"], '"picture.jpg"')
-        if results["dataset"].get("multi_label"):
-            example += f', function_to_apply="sigmoid", top_k={len(results["dataset"]["label_names"])}'
-        return (
-            "from transformers import pipeline\n\n"
-            f'classify = pipeline("{model["pipeline_tag"]}", model="{source}")\n'
-            f"classify({example})"
-        )
-    if results["dataset"].get("kind") == "table":
-        return 'import hf_margctrl\n\nhf_margctrl.load_result("path/to/this/folder").predict("new_rows.csv")'
-    return f'import hf_margctrl\n\nmodel = hf_margctrl.load_model("{source}")'
+    """A stock pipeline where that gives the scored predictions, and else our own."""
+    model, dataset, settings = results["model"], results["dataset"], results.get("settings", {})
+    kind = dataset.get("kind") or next(
+        (name for name, own in MODALITIES.items() if own.pipeline_tag == model["pipeline_tag"]), None
+    )
+    example = EXAMPLES["pair" if kind == "text" and len(dataset.get("input_names", [])) == 2 else kind or "vector"]
+    has_threshold = any(settings.get(name) is not None for name in ("threshold", "target_fpr"))
+    is_stock = model.get("is_stock", not has_threshold and dataset.get("kind") in (None, "text"))
+    if not model["pipeline_tag"] and not dataset.get("kind"):  # a Trainer's model, whose inputs only its user knows
+        return f'import hf_margctrl\n\nmodel = hf_margctrl.load_model("{source}")'
+    if not (is_stock and model["pipeline_tag"] and model["mode"] != "adapter"):
+        return f'import hf_margctrl\n\nclassify = hf_margctrl.pipeline("{source}")\nclassify({example})'
+    options = ", truncation=True" * (kind == "text")
+    if kind == "text" and "is_stock" not in model and dataset.get("kind"):  # its tokenizer does not hold the cut
+        options += f", max_length={settings.get('max_length') or MODALITIES[kind].default_max_length}"
+    if dataset.get("multi_label"):
+        example += f', function_to_apply="sigmoid", top_k={len(dataset["label_names"])}'
+    return (
+        "from transformers import pipeline\n\n"
+        f'classify = pipeline("{model["pipeline_tag"]}", model="{source}"{options})\n'
+        f"classify({example})"
+    )
 
 
 def _main_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,16 +2,24 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
-from huggingface_hub import RepoCard
+from huggingface_hub import CardData, RepoCard
 from yaml import YAMLError
 
 from hf_margctrl.data.benchmarks import BENCHMARKS
 from hf_margctrl.data.modalities import MODALITIES
+from hf_margctrl.data.prepare.held_apart import SEEN
 from hf_margctrl.errors import InputError
+from hf_margctrl.hub.privacy import LOCAL_DATA, dataset_name, made_splits
+from hf_margctrl.methods import METHODS
 
 HUB_ID = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+OWN_TAG = "hf-margctrl"
+EARLIER_CARD = "\n## The earlier card\n\nThis describes the weights that these replaced.\n"
+OTHER_RUNTIMES = re.compile("onnx|openvino|coreml|gguf|tf|jax|rust|transformers.js")
 METRIC_NAMES = {
     "worst_group_accuracy": "Worst-group accuracy",
     "accuracy": "Accuracy",
@@ -24,7 +32,7 @@ def card_metadata(results: Mapping[str, Any], model_name: str) -> dict[str, Any]
     """The metadata of a trained model's card."""
     model, extra = results["model"], results.get("card", {})
     base_model, dataset = _hub_id(model), _dataset_id(results["dataset"])
-    tags = ["hf-margctrl", "shortcut-learning", results["method"], results.get("loss"), *extra.get("tags", [])]
+    tags = [OWN_TAG, "shortcut-learning", results["method"], results.get("loss"), *extra.get("tags", [])]
     scores = index_results(results)
     metadata = {
         "library_name": "peft" if model["mode"] == "adapter" else "transformers",
@@ -43,8 +51,10 @@ def card_metadata(results: Mapping[str, Any], model_name: str) -> dict[str, Any]
 def index_results(results: Mapping[str, Any]) -> list[dict[str, Any]]:
     """One `model-index` result for each split."""
     dataset = results["dataset"]
-    name = " ".join((dataset["name"] or "unnamed").split())
-    identity = {"type": _dataset_id(dataset) or _local_id(name)}
+    name = " ".join(dataset_name(results).split())
+    if name == LOCAL_DATA:  # which tells it from other data on the same card
+        name += f" ({sum(split['n'] for split in results['splits'].values()):,} rows scored)"
+    identity = {"type": _dataset_id(dataset) or _local_id(name.removeprefix("local "))}
     settings = results.get("settings") or {}
     for key, flag in (("config", "dataset_config"), ("revision", "revision")):
         if settings.get(flag):
@@ -54,17 +64,48 @@ def index_results(results: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [
         {
             "task": {"type": task},
-            "dataset": {"name": name, **identity, "split": split_name},
+            "dataset": {"name": name, **identity, "split": split_title(split_name, dataset)},
             "metrics": [_metric(key, split[key], dataset) for key in METRIC_NAMES if split.get(key) is not None],
         }
         for split_name, split in results["splits"].items()
     ]
 
 
+def split_title(name: str, dataset: Mapping[str, Any]) -> str:
+    """Only a dataset's own split, whole, goes by its name."""
+    if name in made_splits(dataset):
+        return f"held out from train for {name}"
+    return f"unseen part of {name}" if SEEN in dataset.get("skipped_rows", {}) else name
+
+
+def with_earlier_card(card_text: str, earlier_text: str, repo_id: str) -> str:
+    """For a repository that has a card. Its licence and other metadata stay, and so does what a person wrote in it."""
+    if not earlier_text:
+        return card_text
+    card, earlier = parse_card(card_text), parse_card(earlier_text)
+    data, before = card.data.to_dict(), earlier.data.to_dict()
+    if str(data.get("base_model")).casefold() == repo_id.casefold():  # that model is no longer there
+        data = {key: value for key, value in data.items() if not key.startswith("base_model")}
+        stale = {"model-index", "library_name"}
+    else:
+        stale = {"model-index", "library_name", "base_model", "base_model_relation"}
+    if is_ours := OWN_TAG in before.get("tags", []):
+        stale.add("datasets")
+        before["tags"] = [tag for tag in before["tags"] if tag not in (*METHODS, "repair")]
+    for key in ("tags",) if is_ours else ("tags", "datasets"):
+        lists = ([own] if isinstance(own, str) else own for own in (data.get(key), before.get(key)) if own)
+        data[key] = [own for own in dict.fromkeys(chain(*lists)) if not OTHER_RUNTIMES.fullmatch(own)]
+    data = {key: value for key, value in before.items() if key not in stale} | {
+        key: own for key, own in data.items() if own
+    }
+    written = earlier.text.partition(EARLIER_CARD)[2] if is_ours else earlier.text
+    text = card.text + (EARLIER_CARD + written if written.strip() and EARLIER_CARD not in card.text else "")
+    return f"---\n{CardData(**data).to_yaml()}\n---\n{text}"
+
+
 def with_index_results(card_text: str, results: Mapping[str, Any], model_name: str) -> str:
     """The card with these scores in its `model-index`, in place of earlier ones of the same data and groups."""
     card = parse_card(card_text)
-    _correct_source(card, results["dataset"])
     index = card.data.get("model-index") or [{"name": model_name}]
     listed = index[0].setdefault("results", [])
     for new in index_results(results):
@@ -76,25 +117,6 @@ def with_index_results(card_text: str, results: Mapping[str, Any], model_name: s
         old["metrics"] = [metric for metric in old["metrics"] if _measure(metric) not in replaced] + new["metrics"]
     card.data["model-index"] = index
     return str(card)
-
-
-def with_true_dataset(card_text: str, dataset: Mapping[str, Any]) -> str:
-    """The card of a run by an earlier release, which may give a benchmark's scores as those of its source."""
-    if _dataset_id(dataset) == _hub_id(dataset) or not _correct_source(card := parse_card(card_text), dataset):
-        return card_text
-    if others := [name for name in card.data.pop("datasets", None) or [] if name != _hub_id(dataset)]:
-        card.data["datasets"] = others
-    return str(card)
-
-
-def _correct_source(card: RepoCard, dataset: Mapping[str, Any]) -> bool:
-    """Whether any of the card's scores had to be moved from a benchmark's source to the benchmark."""
-    scored = [result["dataset"] for model in card.data.get("model-index") or [] for result in model.get("results", [])]
-    source = _hub_id(dataset) if _dataset_id(dataset) is None else None
-    wrong = [own for own in scored if source and (own.get("type"), own.get("name")) == (source, dataset["name"])]
-    for own in wrong:
-        own["type"] = _local_id(dataset["name"])
-    return bool(wrong)
 
 
 def parse_card(card_text: str) -> RepoCard:

@@ -9,15 +9,15 @@ from huggingface_hub import CommitInfo, HfApi
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import write_text
-from hf_margctrl.hub.cards import CARD_FILE
 from hf_margctrl.hub.limits import waiting_out_limits
 from hf_margctrl.hub.metadata import HUB_ID, parse_card, with_index_results
 from hf_margctrl.hub.upload import Destination, explaining_refusal, require_token, upload
+from hf_margctrl.results.stored import CARD_FILE
 
 
 def check_card(location: str) -> None:
     """Refuse a card that could not be updated, before any work is done for it."""
-    parse_card(_text_of(path, location) if (path := _local_card(location)) else _hub_card(Destination(location)))
+    parse_card(_text_of(path, location) if (path := _local_card(location)) else hub_card(Destination(location)))
 
 
 def add_to_card(location: str, results: Mapping[str, Any]) -> None:
@@ -28,7 +28,7 @@ def add_to_card(location: str, results: Mapping[str, Any]) -> None:
 
 
 def add_to_hub_card(destination: Destination, results: Mapping[str, Any]) -> CommitInfo:
-    card = with_index_results(_hub_card(destination), results, destination.repo_id.rpartition("/")[2])
+    card = with_index_results(hub_card(destination), results, destination.repo_id.rpartition("/")[2])
     return upload(destination, {CARD_FILE: card.encode()}, "Add per-group scores to the model card")
 
 
@@ -43,7 +43,7 @@ def _local_card(location: str) -> Path | None:
     return None
 
 
-def _hub_card(destination: Destination) -> str:
+def hub_card(destination: Destination) -> str:
     require_token(destination.token)
     with explaining_refusal(destination.repo_id):
         path = waiting_out_limits(partial(_download_card, destination))

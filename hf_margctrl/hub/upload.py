@@ -1,5 +1,6 @@
 """Sending named files to a model repository, with one clear message when the Hub says no."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,11 +10,21 @@ from pathlib import Path
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
 
+from hf_margctrl.data.columns import listing
 from hf_margctrl.errors import InputError, chain_of, hub_reason, lost_connection
-from hf_margctrl.hub.limits import waiting_out_limits
+from hf_margctrl.hub.limits import limiting_response, waiting_out_limits
+from hf_margctrl.results.stored import RESULTS_FILE
+
+logger = logging.getLogger(__name__)
 
 # An earlier push's files that would be loaded in place of the new ones.
 LOADED_FILES = re.compile(r"(adapter_)?(config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)")
+# What other runtimes would go on serving, and what would change the new tokenizer.
+OTHER_COPIES = re.compile(
+    r"(?!(last-)?checkpoint)(.*\.(onnx|onnx_data|onnx\.data|ort|gguf|tflite|ot|msgpack|h5|mlmodel|pte)|"
+    r".*\.mlpackage/.*|(.*/)?openvino_model.*|(pytorch|adapter|tf|flax)_model.*\.(bin|json))|"
+    r"special_tokens_map\.json|added_tokens\.json"
+)
 STORAGE_WORDS = re.compile("storage|quota", re.IGNORECASE)
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a write token from https://huggingface.co/settings/tokens."
 
@@ -35,17 +46,30 @@ def require_token(token: str | None) -> None:
         raise InputError(f"Pushing to the Hub needs a token, and none was found. {LOG_IN}")
 
 
-def open_repository(destination: Destination) -> Destination:
+def open_repository(destination: Destination, base: str | None = None) -> Destination:
     """Create the repository and its branch where needed, and prove that the token can write there.
 
-    Returns the destination with its owner's name filled in.
+    Returns the destination with its owner's name filled in. `base` is that of an adapter that is to go there.
     """
     require_token(destination.token)
     with explaining_refusal(destination.repo_id):
-        return waiting_out_limits(partial(_open_repository, destination))
+        return waiting_out_limits(partial(_open_repository, destination, base))
 
 
-def _open_repository(destination: Destination) -> Destination:
+def try_repository(destination: Destination, base: str | None) -> Destination | None:
+    """The same before training, which waits for no rate limit: other processes would give up, and no model is saved."""
+    require_token(destination.token)
+    with explaining_refusal(destination.repo_id):
+        try:
+            return _open_repository(destination, base)
+        except Exception as error:
+            if limiting_response(error) is None:
+                raise
+    logger.warning("The Hub is limiting requests, so the repository is checked once the model is saved.")
+    return None
+
+
+def _open_repository(destination: Destination, base: str | None) -> Destination:
     api = HfApi(token=destination.token)
     repo_id = api.create_repo(destination.repo_id, private=destination.private, exist_ok=True).repo_id
     # Creating a repository that exists succeeds with any token that can see it.
@@ -55,6 +79,14 @@ def _open_repository(destination: Destination) -> Destination:
             f"{repo_id} exists and is public, but a private repository was asked for. Make it private in its "
             "settings on the Hub, or choose another --hub_model_id."
         )
+    if base:
+        present = api.list_repo_files(repo_id)
+        holds_anothers_model = "config.json" in present and RESULTS_FILE not in present
+        if holds_anothers_model or base.casefold() == repo_id.casefold():
+            raise InputError(
+                f"{repo_id} holds a whole model, which an adapter would replace, and may need as its base. Choose "
+                "another --hub_model_id, or save the merged model."
+            )
     if destination.revision not in (None, "main") and not str(destination.revision).startswith("refs/"):
         api.create_branch(repo_id, branch=str(destination.revision), exist_ok=True)
     return replace(destination, repo_id=repo_id)
@@ -74,8 +106,14 @@ def _commit(destination: Destination, files: Mapping[str, Path | bytes], message
     ]
     if any(LOADED_FILES.fullmatch(name) for name in files):
         present = api.list_repo_files(destination.repo_id, revision=destination.revision)
-        stale = [name for name in present if LOADED_FILES.fullmatch(name) and name not in files]
+        stale = [
+            name
+            for name in present
+            if name not in files and (LOADED_FILES.fullmatch(name) or OTHER_COPIES.fullmatch(name))
+        ]
         operations += map(CommitOperationDelete, stale)
+        if copies := list(filter(OTHER_COPIES.fullmatch, stale)):
+            logger.warning("These are the old model's, and stay only in the repository's history: %s", listing(copies))
     return api.create_commit(destination.repo_id, operations, commit_message=message, revision=destination.revision)
 
 

@@ -11,16 +11,25 @@ def ranks_within(categories: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def usual_categories(categories: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each owner's commonest category, and each row's owner, numbered from 0 without gaps."""
-    numbers, width = np.unique(owners, return_inverse=True)[1], categories.max() + 1
+def usual_categories(categories: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's commonest category, and each row's unit, numbered from 0 without gaps."""
+    numbers, width = np.unique(units, return_inverse=True)[1], categories.max() + 1
     pairs, counts = np.unique(numbers * width + categories, return_counts=True)
     return pairs[ranks_within(pairs // width, -counts) == 0] % width, numbers
 
 
-def folds_of_owners(
-    categories: np.ndarray, owners: np.ndarray, n_folds: int, generator: np.random.Generator
+def folds_of_units(
+    categories: np.ndarray, units: np.ndarray, n_folds: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """Each row's fold, which is its owner's. Owners are dealt in turn, category by category."""
-    usual, numbers = usual_categories(categories, owners)
+    """Each row's fold, which is its unit's. Units are dealt in turn, category by category."""
+    usual, numbers = usual_categories(categories, units)
     return (np.argsort(np.lexsort((generator.random(len(usual)), usual))) % n_folds)[numbers]
+
+
+def codes_of(*columns: np.ndarray) -> np.ndarray:
+    """A number for each row, from 0 without gaps, that is equal where all the columns are."""
+    codes = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        values, own = np.unique(column, return_inverse=True)
+        codes = np.unique(codes * len(values) + own, return_inverse=True)[1]
+    return codes

@@ -56,11 +56,11 @@ class Groups:
     def means(self, values: np.ndarray) -> np.ndarray:
         return self.sums(values) / self.sizes
 
-    def effective_sizes(self, values: np.ndarray, owners: np.ndarray | None) -> np.ndarray:
-        if owners is None or not len(self.ids):
+    def effective_sizes(self, values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+        if units is None or not len(self.ids):
             return self.sizes
         members = np.split(self.rows[np.argsort(self.groups, kind="stable")], self.sizes.cumsum()[:-1])
-        return np.array([effective_size(values[rows], owners[rows]) for rows in members])
+        return np.array([effective_size(values[rows], units[rows]) for rows in members])
 
 
 def selection_scores(correct: np.ndarray, labels: np.ndarray, attributes: Attributes | None) -> dict[str, np.ndarray]:
@@ -106,7 +106,7 @@ def group_table(
     attributes: Attributes | None = None,
     train_sizes: Mapping[GroupKey, int] | None = None,
     row_margins: np.ndarray | None = None,
-    owners: np.ndarray | None = None,
+    units: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Score one split from `logits`, or from `predictions` (then with losses and margins only if those are given).
 
@@ -123,9 +123,9 @@ def group_table(
     if row_margins is not None:
         row_values |= {"loss": np.logaddexp(0, -row_margins), "margin": row_margins}
 
-    classes = _entries(Groups.of(labels), label_names, [{}], row_values, owners)
+    classes = _entries(Groups.of(labels), label_names, [{}], row_values, units)
     groups = (
-        _entries(Groups.of(labels, attributes), label_names, attributes.cells, row_values, owners)
+        _entries(Groups.of(labels, attributes), label_names, attributes.cells, row_values, units)
         if attributes
         else classes
     )
@@ -153,17 +153,17 @@ def _entries(
     label_names: Sequence[str],
     cells: list[dict[str, str]],
     row_values: dict[str, np.ndarray],
-    owners: np.ndarray | None,
+    units: np.ndarray | None,
 ) -> list[dict[str, Any]]:
     empty = {"n": 0} | dict.fromkeys([*row_values, "interval", "exact_interval"])
     entries: list[dict[str, Any]] = [
         {"label": name, "attributes": cell, **empty} for name in label_names for cell in cells
     ]
     columns = {"n": groups.sizes} | {name: groups.means(values) for name, values in row_values.items()}
-    accuracy, sizes = columns["accuracy"], groups.effective_sizes(row_values["accuracy"], owners)
+    accuracy, sizes = columns["accuracy"], groups.effective_sizes(row_values["accuracy"], units)
     columns["exact_interval"] = np.column_stack(exact_interval(accuracy, sizes))
     columns["interval"] = columns["exact_interval"]
-    if owners is None:
+    if units is None:
         columns["interval"] = np.column_stack(wilson_interval(np.rint(accuracy * sizes), sizes))
     for name, column in columns.items():
         for group, value in zip(groups.ids, column.tolist(), strict=True):

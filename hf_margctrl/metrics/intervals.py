@@ -1,4 +1,4 @@
-"""Confidence intervals for a share, and what rows are worth where several have one owner, such as a patient."""
+"""Confidence intervals for a share, and what rows are worth where several have one unit, such as a patient."""
 
 from statistics import NormalDist
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 Z_95 = NormalDist().inv_cdf(0.975)
-# So many imagined owners, each of whose rows are all alike, temper what a few real ones suggest.
-CAUTIOUS_OWNERS = 3
+# So many imagined units, each of whose rows are all alike, temper what a few real ones suggest.
+CAUTIOUS_UNITS = 3
 
 
 def wilson_interval(correct: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,22 +26,22 @@ def exact_interval(share: Any, size: Any, risk: float = 0.05) -> tuple[np.ndarra
     return np.where(share <= 0, 0.0, low), np.where(share >= 1, 1.0, high)
 
 
-def interval_of(hits: np.ndarray, owners: np.ndarray | None) -> list[float]:
-    """The stored interval of one share: Wilson's, or for rows with owners the exact one at what they are worth."""
-    if owners is None:
+def interval_of(hits: np.ndarray, units: np.ndarray | None) -> list[float]:
+    """The stored interval of one share: Wilson's, or for rows with units the exact one at what they are worth."""
+    if units is None:
         return [float(end) for end in wilson_interval(hits.sum(), np.array(len(hits)))]
-    return [float(end) for end in exact_interval(hits.mean(), effective_size(hits, owners))]
+    return [float(end) for end in exact_interval(hits.mean(), effective_size(hits, units))]
 
 
-def effective_size(values: np.ndarray, owners: np.ndarray | None) -> float:
+def effective_size(values: np.ndarray, units: np.ndarray | None) -> float:
     """How many independent rows would tell the mean of these values, from 0 to 1, as well as they do."""
-    if owners is None:
+    if units is None:
         return float(len(values))
-    numbers = np.unique(owners, return_inverse=True)[1]
+    numbers = np.unique(units, return_inverse=True)[1]
     sizes, sums, mean = np.bincount(numbers), np.bincount(numbers, values), values.mean()
-    if_alike = sizes @ sizes / len(values)  # by which the variance grows if an owner's rows are copies
+    if_alike = sizes @ sizes / len(values)  # by which the variance grows if a unit's rows are copies
     seen = np.square(sums - mean * sizes).sum() / (len(values) * values.var() or 1)
-    # Only owners of the rarer outcome say how alike their rows are.
+    # Only units of the rarer outcome say how alike their rows are.
     n_telling = max(min((sums > 0).sum(), (sums < sizes).sum()) - 1, 0) * (values.var() > 0)
-    growth = ((n_telling + 1) * seen * (n_telling > 0) + CAUTIOUS_OWNERS * if_alike) / (n_telling + CAUTIOUS_OWNERS)
+    growth = ((n_telling + 1) * seen * (n_telling > 0) + CAUTIOUS_UNITS * if_alike) / (n_telling + CAUTIOUS_UNITS)
     return float(len(values) / np.clip(growth, 1, if_alike))

@@ -34,18 +34,18 @@ def worst_group_difference(
     reference_correct: np.ndarray,
     labels: np.ndarray,
     attributes: Attributes | None,
-    owners: np.ndarray | None = None,
+    units: np.ndarray | None = None,
 ) -> Difference:
     """Worst-group accuracy less the reference's, with a 95% paired bootstrap interval. No attributes: worst class.
 
     Each resample reweights the rows alike for both, and finds each one's worst group anew. The minimum of close groups
     is biased downwards, by an amount that depends on gaps which the data leaves open. So each end of the interval
-    allows for the least favourable gaps that are within the noise. The rows of one owner get one weight.
+    allows for the least favourable gaps that are within the noise. The rows of one unit get one weight.
     """
-    if owners is None and np.array_equal(correct, reference_correct):
+    if units is None and np.array_equal(correct, reference_correct):
         return Difference(0.0, (0.0, 0.0))
     both, groups = np.stack([correct, reference_correct]), Groups.of(labels, attributes)
-    seen, loadings = _accuracies_and_noise(both, groups) if owners is None else _noise_of_owners(both, groups, owners)
+    seen, loadings = _accuracies_and_noise(both, groups) if units is None else _noise_of_owners(both, groups, units)
     value = float(seen[0].min() - seen[1].min())
     truths = [seen, *_least_favourable(seen, loadings)]
     errors = np.concatenate([[_errors(truth, noise) for truth in truths] for noise in _resamples(loadings)], axis=1)
@@ -104,19 +104,19 @@ def _accuracies_and_noise(correct: np.ndarray, groups: Groups) -> tuple[np.ndarr
 
 
 def _noise_of_owners(
-    correct: np.ndarray, groups: Groups, owners: np.ndarray
+    correct: np.ndarray, groups: Groups, units: np.ndarray
 ) -> tuple[np.ndarray, list[sparse.csr_array]]:
-    """The same with a weight on each owner. What is added to a group is as large as its usual owner's part."""
+    """The same with a weight on each unit. What is added to a group is as large as its usual unit's part."""
     sizes, hits, numbers = groups.sizes, groups.sums(correct), groups.numbers
-    owners = np.unique(owners[groups.rows], return_inverse=True)[1]
-    parts = sparse.csr_array((np.ones(len(numbers)), (numbers, owners)))
+    units = np.unique(units[groups.rows], return_inverse=True)[1]
+    parts = sparse.csr_array((np.ones(len(numbers)), (numbers, units)))
     usual = parts.power(2).sum(axis=1) / sizes
     padded_sizes = sizes + 4 * ADDED_ROWS * usual
     means, added = (hits + 2 * ADDED_ROWS * usual) / padded_sizes, np.arange(4 * len(sizes))
-    group, kind = np.concatenate([numbers, added // 4]), np.concatenate([owners, parts.shape[1] + added])
+    group, kind = np.concatenate([numbers, added // 4]), np.concatenate([units, parts.shape[1] + added])
     outcomes = np.concatenate([correct[:, groups.rows], np.tile(OUTCOME_PAIRS, len(sizes))], axis=1)
     weights = np.concatenate([np.ones(len(numbers)), np.sqrt(ADDED_ROWS) * usual[added // 4]])
-    n_owners = np.diff(parts.indptr).clip(2)  # a few owners show their own spread poorly, as in Student's t
+    n_owners = np.diff(parts.indptr).clip(2)  # a few units show their own spread poorly, as in Student's t
     widening = stdtrit(n_owners - 1, 0.975) / Z_95 * np.sqrt(n_owners / (n_owners - 1))
     loadings = (outcomes - means[:, group]) * weights * (widening / np.sqrt(sizes * padded_sizes))[group]
     return hits / sizes, [sparse.csr_array((own, (group, kind))) for own in loadings]

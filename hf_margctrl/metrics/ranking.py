@@ -15,13 +15,13 @@ class Ranked:
     """The scores of one class's rows, in rising order."""
 
     scores: np.ndarray
-    owners: np.ndarray | None = None
+    units: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: np.ndarray) -> "Ranked":
-        return Ranked(self.scores[rows], None if self.owners is None else self.owners[rows])
+        return Ranked(self.scores[rows], None if self.units is None else self.units[rows])
 
 
 def share_beaten(scores: np.ndarray, rising: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def auroc_with_interval(positives: Ranked, negatives: Ranked) -> tuple[float, tu
     ]
     area, per_trial = float(sides[0][1].mean()), 0.0
     for own, beaten in sides:
-        size = effective_size(beaten, own.owners)
+        size = effective_size(beaten, own.units)
         # Each side's variance is at most area * (1 - area). Only the rows that are out of order show how near it is.
         n_telling = size * min(area, 1 - area)
         spread = beaten.var() / (area * (1 - area) or 1)

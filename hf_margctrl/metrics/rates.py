@@ -22,7 +22,7 @@ class Decisions:
     is_positive: np.ndarray
     is_flagged: np.ndarray
     scores: np.ndarray | None = None
-    owners: np.ndarray | None = None
+    units: np.ndarray | None = None
 
     def table(self, attributes: Attributes | None) -> dict[str, Any]:
         """A measure that a group has no rows for is None, and takes no part in a gap."""
@@ -51,9 +51,9 @@ class Decisions:
             "precision": (is_positive, is_flagged),
             "selection_rate": (is_flagged, np.ones_like(is_flagged)),
         }
-        owners = None if self.owners is None else self.owners[rows]
+        units = None if self.units is None else self.units[rows]
         return {
-            name: (float(hits[among].mean()), effective_size(hits[among], None if owners is None else owners[among]))
+            name: (float(hits[among].mean()), effective_size(hits[among], None if units is None else units[among]))
             for name, (hits, among) in asked.items()
             if among.any()
         }
@@ -63,7 +63,7 @@ class Decisions:
         """The positive rows and the negative ones, by score."""
         if self.scores is None:
             return []
-        order, whole = np.argsort(self.scores), Ranked(self.scores, self.owners)
+        order, whole = np.argsort(self.scores), Ranked(self.scores, self.units)
         return [(rows, whole[rows]) for rows in (order[self.is_positive[order]], order[~self.is_positive[order]])]
 
     def _areas(self, rows: np.ndarray) -> dict[str, Estimate]:

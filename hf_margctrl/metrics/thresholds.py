@@ -8,18 +8,25 @@ import numpy as np
 
 # Names of the class in which nothing is the matter.
 UNREMARKABLE = re.compile(
-    r"(?i)(non|not|no)([\W_].*)?|0|-1|false|neg(ative)?|normal|neutral|none|ham|benign|healthy|clean|safe|ok|civil"
+    r"(?i)(non|not|no)([\W_].*)?|n|(label[_ ]?)?0|-1?|false|neg(ative)?|normal|neutral|none|ham|benign|healthy|"
+    r"clean|safe|ok|civil"
 )
 ROUNDING = 1e-9  # a probability that equals the threshold is flagged, whatever its logarithm came to
 
 
 def evident_positive(names: Sequence[str]) -> int | None:
-    """Of two classes the second, unless its name says that it is the absence of the first."""
+    """Of two classes, the one whose absence the other's name says."""
     if len(names) != 2:
         return None
-    first, second = (name.casefold() for name in names)
-    is_denial = second in (f"non{first}", f"not{first}")
-    return 0 if is_denial or (UNREMARKABLE.fullmatch(second) and not UNREMARKABLE.fullmatch(first)) else 1
+    keys = [re.sub(r"[\W_]", "", name.casefold()) for name in names]
+    denials = [own in (f"non{other}", f"not{other}", f"no{other}") for own, other in (keys, keys[::-1])]
+    absent = denials if any(denials) else [bool(UNREMARKABLE.fullmatch(name)) for name in names]
+    return absent.index(False) if sum(absent) == 1 else None
+
+
+def shown_positive(names: Sequence[str]) -> int | None:
+    """Whose rates a table shows, under its name. Nothing is decided by it."""
+    return None if len(names) != 2 else int(evident_positive(names) != 0)
 
 
 def log_odds_of(logits: np.ndarray, is_positive: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from hf_margctrl.files import cache_folder
 from hf_margctrl.models.blocks import BLOCK_INPUTS, Cut, accept_block_inputs, block_inputs
 from hf_margctrl.models.heads import headless
 from hf_margctrl.models.identity import identity_of
-from hf_margctrl.models.inference import forward, logit_batches
+from hf_margctrl.models.inference import forward, logit_batches, visiting
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +29,12 @@ LARGEST = float(np.finfo(np.float16).max)
 
 
 class ActivationCache:
-    """For an untrained `model`, which is not changed."""
+    """For an untrained `model` on the CPU, which is not changed."""
 
-    def __init__(self, model: nn.Module, cut: Cut, example: Rows) -> None:
-        self._model, self._cut, self._example = model, cut, example
+    def __init__(self, model: nn.Module, cut: Cut, example: Rows, device: torch.device) -> None:
+        self._model, self._cut, self._example, self._device = model, cut, example, device
         self._below = block_inputs(copy.deepcopy(model), cut)
-        self.row_shape = self._below(**self._batch(example, [0])).shape[1:]
+        self.row_shape = self._below(**example.batch([0])).shape[1:]
         with headless(model):
             self._identity = [identity_of(model), cut.block]
 
@@ -58,6 +58,10 @@ class ActivationCache:
         return True
 
     def rows(self, raw: Rows) -> Rows:
+        with visiting(self._below, self._device):
+            return self._rows(raw)
+
+    def _rows(self, raw: Rows) -> Rows:
         keys, lengths = raw.inputs.content_keys(), raw.inputs.lengths
         widths = np.zeros(len(keys), dtype=int) if lengths is None else -(-lengths // LENGTH_STEP) * LENGTH_STEP
         whole, stores, offsets = Rows(raw.inputs, np.arange(len(keys))), {}, np.empty_like(widths)
@@ -89,13 +93,12 @@ class ActivationCache:
             done += len(flat)
             yield states
 
-    def _batch(self, rows: Rows, numbers: Any) -> Tensors:
-        return rows.batch(numbers, next(self._model.parameters()).device)
-
     def _gives_the_same(self) -> bool:
         """Tried on another number of rows than the cut was traced with and, for texts, on unequal lengths."""
         lengths, model = self._example.lengths, copy.deepcopy(self._model).eval()
-        batch = self._batch(self._example, [0, -1, 0] if lengths is None else [lengths.argmin(), lengths.argmax(), 0])
+        batch = self._example.batch(
+            [0, -1, 0] if lengths is None else np.array([lengths.argmin(), lengths.argmax(), 0])
+        )
         accept_block_inputs(model, self._cut)
         with headless(model), torch.no_grad():
             (wanted,), states = forward(model, batch), self._below(**batch).half().float()

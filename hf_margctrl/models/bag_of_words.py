@@ -1,17 +1,20 @@
 """A text classifier that sees which tokens occur, and not their order."""
 
-from collections.abc import Iterable
+import zlib
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import normalizers, pre_tokenizers
 from torch import nn
-from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PythonBackend
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from hf_margctrl.models.pooled import with_loss
 
 VOCABULARY_SIZE = 30_000
+
+PAD = "[PAD]"
+NORMALISER, SPLITTER = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
 
 
 class BagOfWordsConfig(PreTrainedConfig):
@@ -50,12 +53,35 @@ class BagOfWordsClassifier(PreTrainedModel):
         return with_loss(logits, labels)
 
 
-def word_tokenizer(texts: Iterable[str]) -> Any:
-    """The commonest lower-cased words of `texts`, for a bag of words that has no main model to borrow tokens from."""
-    words = Tokenizer(models.WordLevel(unk_token="[UNK]"))
-    words.normalizer, words.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
-    counter = trainers.WordLevelTrainer(
-        vocab_size=VOCABULARY_SIZE, special_tokens=["[PAD]", "[UNK]"], show_progress=False
-    )
-    words.train_from_iterator(texts, counter)
-    return PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]", unk_token="[UNK]")
+class HashingTokenizer(PythonBackend):
+    """A word's id is its hash, so the saved model holds no word of the rows. For a bag of words with no main model."""
+
+    model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012 - as in its parent
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"pad_token": PAD, "special_tokens_pattern": "none"} | kwargs)
+
+    @property
+    def vocab_size(self) -> int:
+        return VOCABULARY_SIZE
+
+    def get_vocab(self) -> dict[str, int]:
+        return {PAD: 0}
+
+    def __len__(self) -> int:
+        return VOCABULARY_SIZE
+
+    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
+        return ()
+
+    def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
+        return [word for word, _ in SPLITTER.pre_tokenize_str(NORMALISER.normalize_str(text))]
+
+    def _convert_token_to_id(self, token: str) -> int:
+        return 0 if token == PAD else 1 + zlib.crc32(token.encode()) % (VOCABULARY_SIZE - 1)
+
+    def _convert_id_to_token(self, index: int) -> str:
+        return f"[{index}]" if index else PAD
+
+
+AutoTokenizer.register(BagOfWordsConfig, HashingTokenizer, exist_ok=True)

@@ -8,13 +8,17 @@ from typing import Any
 import torch
 from torch import nn
 
+from hf_margctrl.data.columns import listing
+from hf_margctrl.data.modalities.table_encoding import FEWEST_ROWS, TableEncoding
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.adapters import is_adapter, train_adapter_alone
 from hf_margctrl.models.heads import ONE_CLASS, SEVERAL_LABELS, find_head, head_name
 from hf_margctrl.models.networks import NETWORKS, Network, label_maps, networks_of
 from hf_margctrl.models.padding import fit_padding
-from hf_margctrl.models.pretrained import kind_of, read_classifier, read_config, read_processor
+from hf_margctrl.models.pooling import pooling_of
+from hf_margctrl.models.pretrained import kind_of, pinned, read_classifier, read_config, read_processor
+from hf_margctrl.models.towers import is_tower, read_tower, timm_config_of
 
 HEAD_SCALE = 0.01
 
@@ -27,6 +31,8 @@ class Blueprint:
     config: Any
     processor: Any
     trust_remote_code: bool = False
+    revision: str | None = None
+    pooling: str | None = None  # as its makers read it
 
     @property
     def network(self) -> Network | None:
@@ -46,11 +52,14 @@ class Blueprint:
         """Whether the checkpoint was saved as a classifier."""
         return any(name.endswith("Classification") for name in self.config.architectures or [])
 
+    def read(self) -> tuple[Any, list[str]]:
+        return read_classifier(self.name, self.config, self.trust_remote_code, self.revision)
+
     def build(self) -> tuple[nn.Module, list[str]]:
         """A new model, drawn from torch's generator, and the names of its modules that are not pretrained."""
         if self.network:
             return self.network.model_class(self.config), []
-        model, fresh_weights = read_classifier(self.name, self.config, self.trust_remote_code)
+        model, fresh_weights = self.read()
         # A head that happens to have the right size is replaced too: its classes are not ours, and sigma-damp
         # barely pulls back one that is already confident.
         head = find_head(model)
@@ -58,7 +67,7 @@ class Blueprint:
             head.weight.normal_(std=HEAD_SCALE)
             if head.bias is not None:
                 head.bias.zero_()
-        fit_padding(model, self.processor)
+        fit_padding(model, self.processor, has_new_head=True)
         fresh = {name.rpartition(".")[0] for name in fresh_weights} | {head_name(model)}
         # A loose weight, such as the mix of a speech model's layers, must not make its whole parent count as new.
         return model, sorted(name for name in fresh if not list(model.get_submodule(name).children()))
@@ -88,6 +97,16 @@ class GivenClassifier(Blueprint):
         return model, [head_name(model)]
 
 
+@dataclass(kw_only=True)
+class Tower(Blueprint):
+    """The image half of CLIP or SigLIP, whose `config` is that of its twin in timm."""
+
+    source_config: Any
+
+    def read(self) -> tuple[Any, list[str]]:
+        return read_tower(self.name, self.source_config, self.config, self.revision), []
+
+
 def blueprint_for(
     task: Task,
     name: str | None,
@@ -95,7 +114,10 @@ def blueprint_for(
     image_size: int | None = None,
     max_length: int | None = None,
     trust_remote_code: bool = False,
+    revision: str | None = None,
+    keeps_architecture: bool = False,
 ) -> Blueprint:
+    """An adapter `keeps_architecture`, since it is loaded onto the checkpoint as that is."""
     name = name or task.default_model or task.modality.default_model
     problem = {"problem_type": SEVERAL_LABELS if task.is_multi_label else ONE_CLASS}
     if name in NETWORKS:
@@ -103,14 +125,35 @@ def blueprint_for(
         processor = NETWORKS[name].make_processor(task, image_size)
         config = NETWORKS[name].make_config(task, processor)
         config.update(problem if task.is_multi_label else {})
+        if isinstance(processor, TableEncoding):
+            _note_columns(task, processor.names)
         return Blueprint(name, config, processor)
     name = _timm_hub_id(name) or name
-    config = read_config(name, trust_remote_code)
+    revision = pinned(name, revision)
+    config = source = read_config(name, trust_remote_code, revision=revision)
     _check_kind(name, kind_of(config), task)
+    processor = read_processor(name, config, trust_remote_code, revision=revision)
+    if is_tower(source) and not keeps_architecture:
+        config = timm_config_of(source, processor)
     config.update(label_maps(task.label_names) | problem)
-    processor = task.modality.fit(config, read_processor(name, config, trust_remote_code), image_size)
+    processor = task.modality.fit(config, processor, image_size)
     task.modality.fit_length(config, processor, task.splits["train"], max_length)
-    return Blueprint(name, config, processor, trust_remote_code)
+    if config is not source:
+        return Tower(name, config, processor, trust_remote_code, revision, source_config=source)
+    pooling = pooling_of(name, config, revision) if task.kind == "text" else None
+    if pooling in ("mean", "cls") and hasattr(config, "classifier_pooling"):
+        config.classifier_pooling = pooling
+    return Blueprint(name, config, processor, trust_remote_code, revision, pooling)
+
+
+def _note_columns(task: Task, read: list[str]) -> None:
+    if unread := [name for name in task.input_names if name not in read]:
+        task.warnings.append(
+            f"These columns are not read, since they hold no numbers, and no value that {FEWEST_ROWS} training rows "
+            f"share: {listing(unread)}."
+        )
+    task.input_names = read
+    task.notes.append(f"The model reads these columns, as --feature_columns may say: {listing(read)}.")
 
 
 def _check_kind(name: str, kind: str, task: Task) -> None:

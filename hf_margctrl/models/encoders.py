@@ -18,22 +18,25 @@ from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.identity import remembered_identity
 from hf_margctrl.models.inference import best_device, outputs_on_demand
-from hf_margctrl.models.kernels import kernel_options
-from hf_margctrl.models.pretrained import explaining_failure, read_config
+from hf_margctrl.models.pooling import pooling_of
+from hf_margctrl.models.pretrained import explaining_failure, read_config, read_model
 
 MOST_TOKENS, TEXTS_AT_ONCE = 256, 8
 
 
 class _Embedder(nn.Module):
-    def __init__(self, model: Any, tokenizer: Any, sees: bool) -> None:
+    def __init__(self, model: Any, tokenizer: Any, sees: bool, pooling: str | None) -> None:
         super().__init__()
-        self.model, self.tokenizer, self.sees = model, tokenizer, sees
+        self.model, self.tokenizer, self.sees, self.pooling = model, tokenizer, sees, pooling
 
     def forward(self, **inputs: torch.Tensor) -> torch.Tensor:
         if self.sees:
             return nn.functional.normalize(self.model.get_image_features(**inputs).pooler_output)
-        tokens = self.model(**inputs).last_hidden_state
-        return nn.functional.normalize((tokens * inputs["attention_mask"][..., None]).sum(dim=1))
+        tokens, is_read = self.model(**inputs).last_hidden_state, inputs["attention_mask"]
+        if self.pooling in ("cls", "lasttoken"):
+            place = 1 if self.pooling == "cls" else is_read.sum(dim=1, keepdim=True)
+            is_read = is_read * (is_read.cumsum(dim=1) == place)
+        return nn.functional.normalize((tokens * is_read[..., None]).sum(dim=1))
 
 
 class Encoder:
@@ -52,7 +55,8 @@ class Encoder:
                 f"{modality.concept_model}."
             )
         with explaining_failure(name):
-            self.identity = ["encoder", remembered_identity(name, config, lambda: self._embedder.model)]
+            self._pooling = None if self.sees else pooling_of(name, config, None)
+            self.identity = ["encoder", self._pooling, remembered_identity(name, config, lambda: self._embedder.model)]
             self.processor = modality.fit(config, modality.read_processor(name, config, False), None)
         self.width = getattr(config, "projection_dim", None) or config.get_text_config().hidden_size
         self._tokenizing = threading.Lock()
@@ -60,11 +64,9 @@ class Encoder:
     @cached_property
     def _embedder(self) -> _Embedder:
         with explaining_failure(self._name):
-            model = transformers.AutoModel.from_pretrained(
-                self._name, dtype=torch.float32, use_safetensors=True, **kernel_options(self._config)
-            )
+            model, _ = read_model(transformers.AutoModel, self._name, self._config)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self._name)
-        return _Embedder(model, tokenizer, self.sees).eval().to(best_device())
+        return _Embedder(model, tokenizer, self.sees, self._pooling).eval().to(best_device())
 
     def of_rows(self, inputs: list[dict[str, Any]]) -> np.ndarray:
         rows = rows_from(self.modality, inputs, self.processor, MOST_TOKENS)

@@ -137,6 +137,7 @@ def _spread(features: np.ndarray, mean: np.ndarray) -> float:
 def make_pass_through(layer: nn.Module) -> None:
     """A random layer before the head (DistilBERT's `pre_classifier`) would scramble features and defeat the cache."""
     if isinstance(layer, nn.Linear):
-        layer.weight.copy_(PASS_THROUGH_SLOPE * torch.eye(*layer.weight.shape))
+        slope = PASS_THROUGH_SLOPE if layer.bias is not None else PASS_THROUGH_SLOPE**2  # around 0, GELU bends more
+        layer.weight.copy_(slope * torch.eye(*layer.weight.shape))
         if layer.bias is not None:
             layer.bias.fill_(PASS_THROUGH_POINT)

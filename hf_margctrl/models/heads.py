@@ -9,10 +9,13 @@ from torch import nn
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.calibration import Calibration
+from hf_margctrl.metrics.cells import cell_classes
 
 Head = nn.Linear | nn.Conv2d
 ONE_CLASS, SEVERAL_LABELS = "single_label_classification", "multi_label_classification"  # a config's problem types
 THRESHOLDS = "decision_thresholds"  # in a config: by class or label, the probability from which it is predicted
+
+MAX_LENGTH = "max_input_length"  # in a config: the tokens or seconds at which its inputs were cut
 
 
 def logits_of(outputs: Any) -> torch.Tensor:
@@ -29,7 +32,10 @@ def class_names_of(model: nn.Module) -> list[str] | None:
     if not id2label:
         return None
     if len(id2label) == 1:
-        return getattr(config, "class_names", None) or ["LABEL_0", "LABEL_1"]
+        (name,) = map(str, id2label.values())  # as in `pipeline()`, the logit is that of its name
+        return getattr(config, "class_names", None) or (
+            ["LABEL_0", "LABEL_1"] if name == "LABEL_0" else cell_classes([name])
+        )
     return [str(id2label[key]) for key in sorted(id2label, key=int)]
 
 

@@ -1,17 +1,19 @@
 """The one way to run a model over rows. A trainer brings its own batches, and everyone else gets them from threads."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import starmap
+from contextlib import contextmanager
+from itertools import chain, starmap
 
 import numpy as np
 import torch
 from torch import nn
 from tqdm.auto import tqdm
 
-from hf_margctrl.data.batches import Rows, Tensors, VectorInputs, in_threads
+from hf_margctrl.data.batches import Rows, Tensors, VectorInputs, in_batches, in_threads
 from hf_margctrl.data.processes import local_rank, n_processes
 from hf_margctrl.data.row_cache import cached_rows, room_for
 from hf_margctrl.errors import InputError
+from hf_margctrl.hardware import hardware
 from hf_margctrl.models.heads import find_head, head_of, headless, logits_of, outputs_and_features
 from hf_margctrl.models.identity import identity_of
 
@@ -23,9 +25,18 @@ CPU_TEXT_BATCH = 16
 def best_device() -> torch.device:
     """Under `accelerate launch`, this process's own."""
     device, rank = torch.accelerator.current_accelerator(check_available=True), local_rank()
-    if device is None or rank is None:
-        return device or torch.device("cpu")
-    return torch.device(device.type, rank % torch.accelerator.device_count())
+    if device is None or hardware().use_cpu:
+        return torch.device("cpu")
+    return device if rank is None else torch.device(device.type, rank % torch.accelerator.device_count())
+
+
+@contextmanager
+def visiting(model: nn.Module, device: torch.device) -> Iterator[nn.Module]:
+    """For a model that lives on the CPU, so as to leave the device to the one that is trained."""
+    try:
+        yield model.to(device)
+    finally:
+        model.cpu()
 
 
 def cheapest_order(rows: Rows) -> np.ndarray:
@@ -73,6 +84,7 @@ def logit_batches(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[n
 
 def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[Sequence[torch.Tensor]]:
     device = next(model.parameters(), torch.empty(0)).device  # a linear model without its head has none
+    size = batch_size_for(rows, device)
     model.eval()
 
     def fetch(batch: np.ndarray) -> tuple[np.ndarray, Tensors]:
@@ -82,19 +94,30 @@ def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterato
     def run(batch: np.ndarray, fetched: Tensors) -> Sequence[torch.Tensor]:
         return torch.tensor(batch), forward(model, rows.finished(fetched, device))[0].cpu()
 
+    def halving(batch: np.ndarray, fetched: Tensors) -> Iterator[Sequence[torch.Tensor]]:
+        nonlocal size
+        if len(batch) <= size:
+            try:
+                yield run(batch, fetched)
+                return
+            except torch.OutOfMemoryError:
+                if not (size := len(batch) // 2):
+                    raise
+        for part in in_batches(batch, size):
+            yield from halving(*fetch(part))
+
     if device.type != "cpu":
-        return starmap(run, in_threads(fetch, order, batch_size_for(rows, device)))
-    return in_threads(lambda batch: run(*fetch(batch)), order, batch_size_for(rows, device))
+        return chain.from_iterable(starmap(halving, in_threads(fetch, order, size)))
+    return in_threads(lambda batch: run(*fetch(batch)), order, size)
 
 
 def batch_size_for(rows: Rows, device: torch.device) -> int:
     if rows.inputs.is_changed_by_padding:
         return 1
     if device.type != "cpu":
-        return GPU_BATCH
-    if rows.inputs.lengths is not None:
-        return CPU_TEXT_BATCH
-    return CPU_SMALL_IMAGE_BATCH if rows.inputs.is_small else CPU_IMAGE_BATCH
+        return hardware().batch_size or GPU_BATCH
+    usual = CPU_SMALL_IMAGE_BATCH if rows.inputs.is_small else CPU_IMAGE_BATCH
+    return min(usual if rows.inputs.lengths is None else CPU_TEXT_BATCH, hardware().batch_size or GPU_BATCH)
 
 
 def cached_outputs(model: nn.Module, backbone: object, rows: Rows, kind: str = "features") -> np.ndarray:

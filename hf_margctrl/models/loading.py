@@ -8,15 +8,21 @@ from typing import Any, NamedTuple
 
 from safetensors import safe_open
 
-from hf_margctrl.compat import file_if_present
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.adapters import merged
 from hf_margctrl.models.heads import head_name
 from hf_margctrl.models.padding import resize_vocabulary
-from hf_margctrl.models.pretrained import explaining_failure, read_classifier, read_config, read_processor
+from hf_margctrl.models.pretrained import (
+    explaining_failure,
+    optional_file,
+    read_classifier,
+    read_config,
+    read_processor,
+)
 from hf_margctrl.models.saving import ADAPTER_BASE_CONFIG
+from hf_margctrl.results.stored import ADAPTER_CONFIG
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 PROCESSOR_FILES = ("tokenizer_config.json", "preprocessor_config.json")
 
 
@@ -47,18 +53,13 @@ def load_processor(
 ) -> Any:
     """The tokenizer or image processor that goes with `load_model(id_or_folder)`; None for a model of vectors."""
     base = _adapter_base(id_or_folder, revision)
-    if base and not any(_optional_file(id_or_folder, file, revision) for file in PROCESSOR_FILES):
+    if base and not any(optional_file(id_or_folder, file, revision) for file in PROCESSOR_FILES):
         return read_processor(base.name, model.config, trust_remote_code, revision=base.revision)
     return read_processor(id_or_folder, model.config, trust_remote_code, revision=revision)
 
 
-def _optional_file(name: str, file: str, revision: str | None) -> str | None:
-    with explaining_failure(name):
-        return file_if_present(name, file, revision)
-
-
 def _adapter_base(name: str, revision: str | None) -> Base | None:
-    if not (path := _optional_file(name, ADAPTER_CONFIG, revision)):
+    if not (path := optional_file(name, ADAPTER_CONFIG, revision)):
         return None
     with explaining_failure(name):
         config = json.loads(Path(path).read_bytes())
@@ -79,7 +80,7 @@ def _load_adapter(name: str, base: Base, revision: str | None, trust_remote_code
     shapes = _adapter_shapes(name, revision)
     config = read_config(base.name, trust_remote_code, revision=base.revision)
     base_tokens = getattr(config.get_text_config(), "vocab_size", None)
-    if own := _optional_file(name, ADAPTER_BASE_CONFIG, revision) or _optional_file(name, "config.json", revision):
+    if own := optional_file(name, ADAPTER_BASE_CONFIG, revision) or optional_file(name, "config.json", revision):
         config = read_config(own, trust_remote_code)
     n_tokens: Any = getattr(config.get_text_config(), "vocab_size", None)
     if n_tokens != base_tokens:
@@ -100,7 +101,7 @@ def _load_adapter(name: str, base: Base, revision: str | None, trust_remote_code
 
 def _adapter_shapes(name: str, revision: str | None) -> dict[str, list[int]]:
     """By the names that the base model has for the weights."""
-    weights = _optional_file(name, ADAPTER_WEIGHTS, revision)
+    weights = optional_file(name, ADAPTER_WEIGHTS, revision)
     if weights is None:
         raise InputError(f"The adapter {name!r} has no {ADAPTER_WEIGHTS}, and pickles are not loaded. Save it again.")
     with safe_open(weights, "pt") as file:

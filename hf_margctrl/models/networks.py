@@ -9,7 +9,7 @@ from transformers import AutoConfig, ResNetConfig, ResNetForImageClassification
 from hf_margctrl.data.modalities.table_encoding import TableEncoding
 from hf_margctrl.data.modalities.video_batches import ClipProcessor
 from hf_margctrl.data.task import InputKind, Task
-from hf_margctrl.models.bag_of_words import BagOfWordsClassifier, word_tokenizer
+from hf_margctrl.models.bag_of_words import BagOfWordsClassifier, HashingTokenizer
 from hf_margctrl.models.bagnet import BagNetClassifier
 from hf_margctrl.models.convnet import ConvNetClassifier
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
@@ -123,11 +123,6 @@ def _encoding_of(task: Task, image_size: int | None) -> TableEncoding | None:
     return TableEncoding.fitted(task.original("train").select(task.input_names)) if task.modality.encoded_as else None
 
 
-def _words_of(task: Task, image_size: int | None) -> Any:
-    train = task.splits["train"]
-    return word_tokenizer(text for name in ("text", "text_pair") if name in train.features for text in train[name][:])
-
-
 NETWORKS = {
     "linear": Network("vector", VectorClassifier, {"hidden_size": 0, "train_bias": False}, _encoding_of),
     "mlp": Network("vector", VectorClassifier, {"hidden_size": 200, "train_bias": True}, _encoding_of),
@@ -141,7 +136,7 @@ NETWORKS = {
     "resnet3d": _video_network(KINETICS, {}),
     "resnet3d-per-frame": _video_network(KINETICS, {}, temporal_kernel_size=1),
     "resnet3d-small": _video_network(SMALL_VIDEO, SHORT_CLIPS, channels=[8, 16], blocks_per_stage=1),
-    "bag-of-words": Network("text", BagOfWordsClassifier, {}, _words_of, *WORDS),
+    "bag-of-words": Network("text", BagOfWordsClassifier, {}, lambda *_: HashingTokenizer(), *WORDS),
 }
 
 

@@ -22,17 +22,17 @@ TOLERANCE = 1e-4  # of the largest logit
 NEW_PAD_TOKEN = "[PAD]"
 
 
-def fit_padding(model: Any, tokenizer: Any) -> None:
-    """Tell a text model's tokenizer how to pad, and give the model, which is on the CPU, a pad token if it has none."""
+def fit_padding(model: Any, tokenizer: Any, *, has_new_head: bool = False) -> None:
+    """Tell a text model's tokenizer how to pad, and give the model, which is on the CPU, any pad token it needs."""
     if kind_of(model.config) != "text" or networks_of(model.config):
         return
     config = model.config.get_text_config()
     leave_room_for_prompt(model, tokenizer)
     length = min(LONGEST_SAMPLE, tokenizer.model_max_length)
     samples = TextInputs(Dataset.from_dict({"text": SAMPLES}), tokenizer, length)
-    if not _is_embedded(getattr(config, "pad_token_id", None), model):
-        # A decoder classifies by the last token that is not this one, so no text may end in it.
-        last_tokens = {int(samples.fetch(np.array([row]))["input_ids"][0, -1]) for row in range(len(SAMPLES))}
+    # A decoder classifies by the last token that is not the pad token, so no text may end in that.
+    last_tokens = {int(samples.fetch(np.array([row]))["input_ids"][0, -1]) for row in range(len(SAMPLES))}
+    if not _is_embedded(pad := getattr(config, "pad_token_id", None), model) or (has_new_head and pad in last_tokens):
         spare = [tokenizer.pad_token_id, tokenizer.eos_token_id, *tokenizer.all_special_ids]
         usable = [token for token in spare if _is_embedded(token, model) and token not in last_tokens]
         config.pad_token_id = usable[0] if usable else _added_pad_token(model, tokenizer)

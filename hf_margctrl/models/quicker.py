@@ -9,7 +9,7 @@ from torch import nn
 from hf_margctrl.data.modalities import Modality
 from hf_margctrl.data.modalities.image_batches import ImagePreprocessing
 from hf_margctrl.models.building import Blueprint
-from hf_margctrl.models.mean_pooling import LAYOUTS, is_mean_pooled
+from hf_margctrl.models.pooling import LAYOUTS
 
 # A closer crop gives the subject back some of the detail that a smaller image takes from it.
 SHARE_OF_THE_SIDE, SHARE_OF_THE_CROP = 5 / 8, 10 / 13
@@ -44,7 +44,7 @@ def with_fewer_blocks(blueprint: Blueprint, n_trained: int, seeks_topics: bool) 
         return None
     blocks = list(range(blueprint.config.num_hidden_layers))
     third = max(-(-len(blocks) // BLOCKS_FOR_ONE_KEPT), FEWEST_BLOCKS, n_trained)
-    keeps_top = seeks_topics and is_mean_pooled(blueprint.name, blueprint.config)
+    keeps_top = seeks_topics and blueprint.pooling == "mean"
     kept = blocks[: third // 2] + blocks[-third:] if keeps_top else blocks[:third]
     return Shortened(**vars(blueprint), kept=kept) if len(kept) < len(blocks) else None
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 import transformers
 from scipy.special import softmax
 
@@ -12,8 +11,8 @@ from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.identity import identity_of
 from hf_margctrl.models.inference import best_device, cached_outputs
-from hf_margctrl.models.kernels import kernel_options
-from hf_margctrl.models.pretrained import explaining_failure, read_config
+from hf_margctrl.models.loading import load_model
+from hf_margctrl.models.pretrained import explaining_failure
 
 MOST_TOKENS = 96
 
@@ -22,9 +21,7 @@ class ZeroShot:
     def __init__(self, name: str) -> None:
         with explaining_failure(name):
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-            self._model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                name, dtype=torch.float32, use_safetensors=True, **kernel_options(read_config(name))
-            ).to(best_device())
+        self._model = load_model(name).to(best_device())
         classes = self._model.config.id2label
         if not (entailing := [number for number in classes if classes[number].lower().startswith("entail")]):
             raise InputError(f"{name!r} has no class called entailment. Give --zero_shot_model one that has.")

@@ -8,8 +8,9 @@ from scipy.special import softmax
 from hf_margctrl.cues.crossings import can_cross, hinted_crossings
 from hf_margctrl.cues.cue import UNKNOWN
 from hf_margctrl.cues.mixtures import MOST_VALUES, MixtureCue, cue_from_known_values, cue_from_marked_rows, infer_cues
-from hf_margctrl.cues.overlap import codes_of, commonest
+from hf_margctrl.cues.overlap import commonest
 from hf_margctrl.errors import InputError
+from hf_margctrl.metrics.folds import codes_of
 
 FEWEST_MARKED_ROWS = 6
 CERTAIN, SUREST_SCORE = 50.0, 5.0  # log-odds of a mark, and the most that a concept's score counts for

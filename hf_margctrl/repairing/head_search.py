@@ -49,7 +49,7 @@ class HeadSearch:
     ) -> None:
         self.pool, self.labels, self.n_classes, self.seed = pool, pool.labels, n_classes, seed
         self.probes = Probes(
-            features, self.labels, n_classes, fit_bias, seed, device or torch.device("cpu"), pool.owners
+            features, self.labels, n_classes, fit_bias, seed, device or torch.device("cpu"), pool.units
         )
         self.probes.folds = self.probes.folds[~pool.is_dealt][pool.twins]
         self.suspects: list[Suspect] = []

@@ -10,9 +10,9 @@ import pyarrow as pa
 from hf_margctrl.auditing.named import group_columns_for
 from hf_margctrl.cues.concepts import ConceptCue
 from hf_margctrl.cues.cue import UNKNOWN
-from hf_margctrl.cues.overlap import codes_of
 from hf_margctrl.cues.slices import SliceCue
 from hf_margctrl.data.batches import Rows
+from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.repairing.choice import ROWS_FOR_A_GROUP
 from hf_margctrl.repairing.leads import Marked
 from hf_margctrl.repairing.parts import coherent_parts

@@ -20,9 +20,10 @@ from hf_margctrl.cues.columns import ColumnCue
 from hf_margctrl.cues.cue import UNKNOWN
 from hf_margctrl.cues.edits import taken_out
 from hf_margctrl.cues.marks import MarksCue
-from hf_margctrl.cues.overlap import codes_of, commonest
+from hf_margctrl.cues.overlap import commonest
 from hf_margctrl.cues.words import WordCue
 from hf_margctrl.heads.probes import Probes
+from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.repairing.proposals import Proposals, propose
 
 MOST_ROWS, ROWS_EDITED, PENALTY = 1500, 24, 0.01

@@ -28,8 +28,8 @@ class Pool:
         return np.concatenate([part.rows.known_labels for part in self.parts])
 
     @property
-    def owners(self) -> np.ndarray | None:
-        own = [split.rows.owners for split in (self.train, self.validation)]
+    def units(self) -> np.ndarray | None:
+        own = [split.rows.units for split in (self.train, self.validation)]
         return None if own[0] is None else np.concatenate(own)[self.twins]  # type: ignore[arg-type]
 
     @property

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hf_margctrl.cues.crossings import can_cross
-from hf_margctrl.cues.overlap import codes_of
+from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.repairing.choice import FEWEST_POOLED_ROWS, ROWS_FOR_A_GROUP, Judge, Trial, class_score
 from hf_margctrl.repairing.pool import Pool
 from hf_margctrl.repairing.suspects import DISTINCT, Suspect

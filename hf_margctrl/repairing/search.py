@@ -13,10 +13,10 @@ import torch
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from hf_margctrl.cues.overlap import codes_of
 from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.data.row_cache import gathered, in_blocks
 from hf_margctrl.metrics.attributes import Attributes
+from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.adapters import is_adapter
 from hf_margctrl.models.heads import trains_features

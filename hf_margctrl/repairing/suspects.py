@@ -10,8 +10,9 @@ from scipy import sparse
 from hf_margctrl.cues.crossings import MOST_WIDTH, find_crossings
 from hf_margctrl.cues.cue import UNKNOWN
 from hf_margctrl.cues.mixtures import MOST_VALUES, WIDTHS, MixtureCue, cue_from_known_values, infer_cues
-from hf_margctrl.cues.overlap import codes_of, repeats
+from hf_margctrl.cues.overlap import repeats
 from hf_margctrl.data.row_cache import in_blocks
+from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.repairing.choice import Judge
 from hf_margctrl.repairing.completion import Completion, complete
 from hf_margctrl.repairing.pool import Pool

@@ -1,7 +1,7 @@
 """Results in a terminal: accuracy by group, suspected shortcuts, and runs side by side."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -30,8 +30,15 @@ AVERAGE_TITLES = {
 
 def tell_what_was_read(dataset: Mapping[str, Any]) -> None:
     """Before the work starts, from the `dataset` entry of the results to be."""
-    for line in [*dataset.get("notes", []), *(f"Warning: {warning}" for warning in dataset.get("warnings", []))]:
-        logger.info("%s", printable(line))
+    for note in dataset.get("notes", []):
+        # A caller's own logging shows warnings alone, and no row is left out unseen.
+        logger.log(logging.WARNING if note.startswith("Rows left out") else logging.INFO, "%s", printable(note))
+    warn_of(dataset.get("warnings", []))
+
+
+def warn_of(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        logger.warning("Warning: %s", printable(warning))
 
 
 def percent(share: float | None) -> str:
@@ -93,7 +100,7 @@ def _print_split(name: str, split: SplitScores) -> None:
         lines.append(
             f"{'Mean ' * ('labels' in split)}AUROC {split.auroc:.3f}, calibration error {split.calibration_error:.3f}"
         )
-    show(table, *lines, *(f"Warning: {warning}" for warning in split.warnings), "")
+    show(table, *lines, "")
     for rates in rate_tables(split)[:1]:
         _print_rates(rates)
 

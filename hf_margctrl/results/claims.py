@@ -1,6 +1,5 @@
 """One writer at a time in an output folder. A claim is a locked file there, so it lapses when its process dies."""
 
-import os
 import random
 import time
 import uuid
@@ -18,7 +17,6 @@ CLAIM_PREFIX = ".in-use-"
 CLAIM_MODE = 0o666  # so that another user can tell when it has lapsed
 # Two that arrive together see each other, so each steps back for a random time and looks again.
 ATTEMPTS, LONGEST_PAUSE_SECONDS = 6, 0.05
-RANK_VARIABLES = ("RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK")
 
 
 @contextmanager
@@ -37,11 +35,6 @@ def claimed(folder: Path | None, team: str | None = None) -> Iterator[None]:
                     f"Cannot write to {folder} ({error.strerror}). Choose another --output_dir."
                 ) from error
         yield
-
-
-def is_first_process() -> bool:
-    """Of those that a launcher started for one run. It claims the folder for them all."""
-    return all(os.environ.get(name, "0") in ("0", "-1") for name in RANK_VARIABLES)
 
 
 def is_claim(path: Path) -> bool:

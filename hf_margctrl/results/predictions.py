@@ -16,7 +16,7 @@ from hf_margctrl.metrics.cells import cell_classes, cells_of, margins_of_cells
 from hf_margctrl.metrics.groups import GroupKey, group_table
 from hf_margctrl.metrics.logits import margins, per_class
 from hf_margctrl.metrics.rates import Decisions
-from hf_margctrl.metrics.thresholds import classes_at, evident_positive, is_flagged, log_odds_of
+from hf_margctrl.metrics.thresholds import classes_at, is_flagged, log_odds_of, shown_positive
 from hf_margctrl.results.records import Difference, SplitScores
 
 
@@ -34,7 +34,7 @@ class SplitPredictions:
     label_names: Sequence[str]
     group_columns: Mapping[str, pa.Array]
     group_mode: GroupMode = "intersection"
-    owners: np.ndarray | None = None
+    units: np.ndarray | None = None
     log_odds: np.ndarray | None = None  # of the positive class, where no logits say them
     positive_label: str | None = None  # where it is not the evident one
     thresholds: Mapping[str, float] = field(default_factory=dict)  # by positive label
@@ -46,7 +46,7 @@ class SplitPredictions:
     @property
     def positive(self) -> int | None:
         if self.positive_label is None:
-            return evident_positive(self.label_names)
+            return shown_positive(self.label_names)
         return self.label_names.index(self.positive_label)
 
     def scores(self) -> np.ndarray | None:
@@ -68,7 +68,7 @@ class SplitPredictions:
         return digest.hexdigest()
 
     def take(self, rows: np.ndarray) -> "SplitPredictions":
-        names = ("labels", "predictions", "logits", "owners", "log_odds")
+        names = ("labels", "predictions", "logits", "units", "log_odds")
         arrays: dict[str, Any] = {name: own[rows] for name in names if (own := getattr(self, name)) is not None}
         columns = {name: column.take(rows) for name, column in self.group_columns.items()}
         return replace(self, row_ids=self.row_ids.take(rows), group_columns=columns, **arrays)
@@ -139,7 +139,7 @@ class SplitPredictions:
             reference_correct=reference.predictions == reference.labels,
             labels=self.labels,
             attributes=attributes if attributes and len(attributes.rows) else None,
-            owners=reference.owners if self.owners is None else self.owners,
+            units=reference.units if self.units is None else self.units,
         )
         return Difference(value=found.value, interval=list(found.interval))
 
@@ -153,7 +153,7 @@ class SplitPredictions:
             attributes=attributes,
             train_sizes=train_sizes,
             row_margins=self.margins(),
-            owners=self.owners,
+            units=self.units,
         )
         scores = {} if self.logits is None else probability_scores(self.logits, self.labels)
         more = self._of_labels(train_sizes) if self.is_multi_label else self._rates(attributes)
@@ -162,7 +162,7 @@ class SplitPredictions:
     def _rates(self, attributes: Attributes | None) -> dict[str, Any]:
         if (positive := self.positive) is None:
             return {}
-        decisions = Decisions(self.labels == positive, self.predictions == positive, self.scores(), self.owners)
+        decisions = Decisions(self.labels == positive, self.predictions == positive, self.scores(), self.units)
         name = self.label_names[positive]
         return {"rates": {"positive_label": name, "threshold": self.thresholds.get(name)} | decisions.table(attributes)}
 
@@ -186,7 +186,7 @@ def predictions_of(task: Task, split: str, logits: np.ndarray) -> SplitPredictio
         label_names=task.label_names,
         group_columns=task.groups(split),
         group_mode=task.group_mode,
-        owners=task.owners(split),
+        units=task.units(split),
     )
     return as_cells(rows) if task.is_multi_label else rows
 

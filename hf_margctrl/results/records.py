@@ -308,6 +308,7 @@ class Results(Record):
     - `method`, `hyperparameters`, `settings`, `model` and `dataset`: what was run, with the presets filled in.
     - `group_labels`: which groups training and selection used.
     - `selection`, `calibration` and `history`: the chosen weights, their temperature, and each evaluation.
+    - `checksums`: of the files that the run wrote, by which it knows them from yours.
     - `method_details`: what the method found. For `auto` and a repair, `auto` lists every trial with its score.
 
     An audit has `label_map`, the pairing of the model's classes with the data's. A sweep has:

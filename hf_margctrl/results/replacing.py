@@ -1,29 +1,28 @@
 """Putting a run into its folder whole or not at all, so that a failed save costs an earlier run nothing."""
 
 import json
-import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 from hf_margctrl.errors import InputError, explaining_lack_of_room
 from hf_margctrl.files import write_json
 from hf_margctrl.results.stored import RESULTS_FILE, read_results
-
-logger = logging.getLogger(__name__)
+from hf_margctrl.results.written import note_written, set_aside_users_files
 
 WORK_PREFIX = ".replacing-"
 NEW, OLD, SWAPPED_FILE = "new", "old", "swapped.json"
-REPORT_FILE, REPORT_MARK = "report.html", b"Made by hf-margctrl"
 
 
 @contextmanager
-def replacing_run(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder for a run's files. If the block succeeds, they take the place of the run in `folder`."""
+def replacing_run(folder: Path, users: Collection[str] = ()) -> Iterator[Path]:
+    """Yield an empty folder for a run's files. If the block succeeds, they take the place of the run in `folder`.
+
+    `users` are those of them that the user has edited.
+    """
     replaces = (folder / RESULTS_FILE).exists()
     with explaining_lack_of_room(f"The earlier run in {folder} is still whole." if replaces else ""):
         folder.mkdir(parents=True, exist_ok=True)
@@ -33,7 +32,7 @@ def replacing_run(folder: Path) -> Iterator[Path]:
             yield work / NEW
             if replaces:
                 _flush(work / NEW)
-            _swap(work, folder)
+            _swap(work, folder, users)
         finally:
             _clear_up(work, folder)
 
@@ -51,16 +50,18 @@ def _flush(draft: Path) -> None:
             os.fsync(file.fileno())
 
 
-def _swap(work: Path, folder: Path) -> None:
+def _swap(work: Path, folder: Path, users: Collection[str]) -> None:
     """`results.json` leaves first and arrives last, so a folder that has one never holds parts of two runs."""
-    names = _results_last(path.name for path in (work / NEW).iterdir() if path.is_file())
+    names = [path.name for path in (work / NEW).iterdir() if path.is_file()]
+    note_written(work / NEW, set(names) - set(users), before=folder)
+    names = _results_last(names)
     if in_the_way := [name for name in names if (folder / name).is_dir()]:
         raise InputError(f"{folder / in_the_way[0]} is a folder, where the run needs a file. Move it away.")
     (work / OLD).mkdir()
     write_json(work / SWAPPED_FILE, names)
-    if REPORT_FILE in names:
-        _set_aside_if_not_ours(folder / REPORT_FILE)
-    for name in reversed(_results_last([*names, *_files_of_run(folder)])):
+    replaced = _results_last([*names, *_files_of_run(folder)])
+    set_aside_users_files(folder, replaced)
+    for name in reversed(replaced):
         if (folder / name).is_file():
             (folder / name).replace(work / OLD / name)
     for name in names:
@@ -88,11 +89,3 @@ def _files_of_run(folder: Path) -> list[str]:
         return [Path(name).name for name in read_results(folder).get("files", [])]
     except InputError:
         return []
-
-
-def _set_aside_if_not_ours(path: Path) -> None:
-    """Scripts that write a report.html of their own into a run's folder must neither fail nor lose it."""
-    if path.is_file() and REPORT_MARK not in path.read_bytes():
-        names = (path.with_name(f"report-{number}.html") for number in count(1))
-        kept = path.rename(next(name for name in names if not name.exists()))
-        logger.warning("%s was not written by hf-margctrl, and is now called %s.", path, kept.name)

@@ -20,6 +20,10 @@ from hf_margctrl.results.records import Results
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.parquet"
+
+REPORT_FILE, CARD_FILE = "report.html", "README.md"
+
+ADAPTER_CONFIG = "adapter_config.json"
 RECORDED_PACKAGES = ("hf-margctrl", "torch", "transformers", "datasets", "timm", "peft")
 
 
@@ -96,7 +100,7 @@ def read_predictions(folder: Path) -> dict[str, SplitPredictions]:
 
 
 OWN_COLUMNS = ("split", "row_id", "label", "prediction", "logits")
-EXTRA_COLUMNS = {"owners": "hf_margctrl:owner", "log_odds": "hf_margctrl:log_odds"}
+EXTRA_COLUMNS = {"units": "hf_margctrl:owner", "log_odds": "hf_margctrl:log_odds"}
 DESCRIBED = ("positive_label", "thresholds", "is_multi_label")
 
 

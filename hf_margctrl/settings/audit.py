@@ -8,17 +8,21 @@ from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.measures import GAPS, MEASURES
 from hf_margctrl.settings.data import DataSettings, ShortcutSettings
 from hf_margctrl.settings.flags import flag
+from hf_margctrl.settings.hardware import HardwareSettings
 from hf_margctrl.settings.thresholds import ThresholdSettings
 
 DEFAULT_OUTPUT_DIR = "runs/audit"
 GROUPS_FILE = "groups.parquet"
 
+SAME_FOR_BOTH_CLASSES = {"auroc", "equalised_odds", "selection_gap"}
+
 
 @dataclass(kw_only=True)
-class AuditSettings(ThresholdSettings, ShortcutSettings, DataSettings):
+class AuditSettings(ThresholdSettings, ShortcutSettings, DataSettings, HardwareSettings):
     """Audit"""
 
     model: str | None = flag(None, "the classifier or adapter to score: a Hub id or a folder")
+    model_revision: str | None = flag(None, "the model's branch, tag or commit on the Hub (default: main)")
     predictions: str | None = flag(None, "instead of a model: a table of labels, predictions and groups, or a run")
     prediction_column: str | None = flag(None, "the column of predicted classes in that table")
     split: str | None = flag(None, "the split to score (default: test, else validation, else the only one)")
@@ -73,6 +77,9 @@ class AuditSettings(ThresholdSettings, ShortcutSettings, DataSettings):
                 raise InputError(f"--gate takes a share from 0 to 1, as in {name}=0.1, not {bar!r}.")
             bars[name] = float(bar)
         return bars
+
+    def needs_positive_label(self, n_classes: int) -> bool:
+        return bool(self.gates.keys() - (SAME_FOR_BOTH_CLASSES if n_classes == 2 else set()))
 
     def discovers(self, *, has_groups: bool) -> bool:
         return (not (has_groups or self.shortcut) or self._shapes_search()) if self.discover is None else self.discover

@@ -58,15 +58,19 @@ class DataSettings(TableSettings):
     )
     review_column: str | None = flag(
         None,
-        "the column in which labels were accepted or rejected; rejected and skipped rows are left out (default: one "
-        "such as answer or status that evidently says so; 'none' keeps every row)",
+        "the column in which labels were accepted or rejected; rejected and skipped rows are left out (default: an "
+        "annotation tool's own, such as Prodigy's answer; 'none' keeps every row)",
     )
     text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
     image_column: str | None = flag(None, "the column of images, or of their paths, file names or ids")
     pixel_range: list[float] | None = flag(None, PIXEL_RANGE_HELP)
     audio_column: str | None = flag(None, "the column of sounds, or of their paths, file names or ids")
     feature_columns: list[str] | None = flag(None, "the numbers and categories of a table that are the input")
-    split_by: str | None = flag(None, "rows that share this column's value, such as a patient's id, stay together")
+    split_by: str | None = flag(
+        None,
+        "rows that share this column's value, such as a patient's id, stay together (default: an evident id; "
+        "'none' joins only copies)",
+    )
     split_column: str | None = flag(None, "the column that says train, validation or test; 'none' ignores it")
     group_columns: list[str] | None = flag(None, "attributes that define groups; 'none' hides a benchmark's own")
     fill_groups: str | None = flag(None, "the value for rows that a group column leaves empty, such as unknown")
@@ -87,6 +91,10 @@ class DataSettings(TableSettings):
     def has_several_labels(self) -> bool:
         has_columns = isinstance(self.label_column, list) and len(self.label_column) > 1
         return has_columns if self.multi_label is None else self.multi_label
+
+    @property
+    def data_files(self) -> list[str | None]:
+        return [self.dataset, self.train_file, self.validation_file, self.test_file]
 
     def data_keywords(self, **changes: Any) -> dict[str, Any]:
         """The arguments of `load_task`."""

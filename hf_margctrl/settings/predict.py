@@ -6,18 +6,20 @@ from pathlib import Path
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import PIXEL_RANGE_HELP, TableSettings
 from hf_margctrl.settings.flags import flag
+from hf_margctrl.settings.hardware import HardwareSettings
 
 OUTPUT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
 @dataclass(kw_only=True)
-class PredictSettings(TableSettings):
+class PredictSettings(TableSettings, HardwareSettings):
     """Predict"""
 
     model: str | None = flag(None, "a classifier or adapter: a Hub id or a folder")
+    model_revision: str | None = flag(None, "the model's branch, tag or commit on the Hub (default: main)")
     dataset: str | None = flag(None, "a table, a folder of images or a Hub id. It needs no labels")
     output_file: str | None = flag(None, f"where the rows go, with their predictions: {', '.join(OUTPUT_SUFFIXES)}")
-    overwrite_output_file: bool = flag(False, "replace a file that does not hold earlier predictions")
+    overwrite_output_file: bool = flag(False, "replace a file that `predict` did not write, or that was changed since")
     dataset_config: str | None = flag(None, "a Hub dataset's configuration")
     revision: str | None = flag(None, "the Hub dataset's revision")
     split: str | None = flag(None, "only this split (default: every row)")

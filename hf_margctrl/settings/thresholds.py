@@ -10,7 +10,9 @@ from hf_margctrl.settings.flags import flag
 class ThresholdSettings:
     """False positives and false negatives"""
 
-    positive_label: str | None = flag(None, "the class to flag (default: of two, the one that is not 'no' or 'normal')")
+    positive_label: str | None = flag(
+        None, "the class to flag (default: of two, the one beside 0, 'negative', 'normal' or the like)"
+    )
     threshold: float | None = flag(
         None, "flag a row from this probability up (default: as saved, else the likeliest class)"
     )

@@ -18,6 +18,7 @@ class TrainingSettings:
     """Model and training"""
 
     model: str | None = flag(None, "a transformers or timm model's Hub id, a folder, or a small network's name")
+    model_revision: str | None = flag(None, "the model's branch, tag or commit on the Hub (default: main)")
     freeze_backbone: bool = flag(False, "run the backbone once, cache its features, and train the head alone")
     train_layers: int | None = flag(
         None, "train the head and this many top blocks; the others run once, and are cached"

@@ -54,6 +54,7 @@ class HookedTrainer(Trainer):
     args: TrainingArguments
     group_columns: list[str]
     grouped_data: GroupedData
+    is_saved_afterwards = False
     hub_pusher: HubPusher
     checkpointed: dict[str, Any]  # objects with `state_dict` and `load_state_dict`, saved in each checkpoint by name
     _loading_rows = False
@@ -98,7 +99,8 @@ class HookedTrainer(Trainer):
         self.hub_pusher.push_checkpoint(Path(checkpoint_folder))
 
     def _finish_current_push(self) -> None:
-        self.hub_pusher.finish()
+        # Other processes would give up waiting, and a command saves its model only after training.
+        self.hub_pusher.finish(waits=self.args.world_size == 1 and not self.is_saved_afterwards)
 
     def example_inputs(self, dataset: Any) -> ExampleInputs:
         """Batches as `Trainer` would make them, except that a lazy transform keeps the columns that it reads."""

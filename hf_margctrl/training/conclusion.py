@@ -2,13 +2,15 @@
 
 import dataclasses
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.auditing.thresholds import positive_label_of, thresholds_for
 from hf_margctrl.cues.concepts import ConceptCue
 from hf_margctrl.data.task import Task
-from hf_margctrl.models.heads import THRESHOLDS
+from hf_margctrl.models.heads import MAX_LENGTH, THRESHOLDS
+from hf_margctrl.report.terminal import warn_of
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.predictions import SplitPredictions, predictions_of
 from hf_margctrl.results.records import Results
@@ -36,7 +38,14 @@ def conclude(
     # A concept was scored on a sample alone.
     if not task.group_columns and not any(isinstance(cue, ConceptCue) for cue in fitted.settled):
         add_groups(task, fitted.settled, wishes.features_of, are_needed=False)
-    predictions, sizes = _predictions(task, fitted, settings), prepared.raw_splits["train"].group_sizes()
+    if wishes.thresholds and not settings.sets_threshold:
+        described["settings"]["target_fpr"] = wishes.target_fpr
+        if not (scored.verdict and scored.verdict.is_unchanged):
+            settings = dataclasses.replace(settings, target_fpr=wishes.target_fpr)
+    predictions, sizes = (
+        _predictions(task, fitted, settings, wishes.thresholds),
+        prepared.raw_splits["train"].group_sizes(),
+    )
     results = Results.of(
         fitted.described
         | described
@@ -49,6 +58,7 @@ def conclude(
     )
     if "fitted_on" in results.get("method_details", {}):
         results.splits["validation"].warnings.append("The head was fitted on these rows, so they score too high.")
+    warn_of(f"On the {name} split: {warning}" for name, own in results.splits.items() for warning in own.warnings)
     search = getattr(trainer, "search", None)
     changes = None
     if settings.heat_maps:
@@ -56,6 +66,15 @@ def conclude(
     keeps_lora = results["model"]["mode"] == "adapter" and prepared.mode == "lora"
     model = trainer.model if keeps_lora else fitted.whole_model()
     _keep_thresholds(model.config, predictions["test"], results.get("label_map") or {})
+    setattr(model.config, MAX_LENGTH, prepared.max_length)
+    if keeps_lora:
+        model.active_peft_config.revision = prepared.blueprint.revision
+    is_plain = not predictions["test"].thresholds and model.config.num_labels > 1
+    results["model"]["is_stock"] = is_plain and task.modality.is_read_as_stock(
+        task.splits, prepared.blueprint.processor
+    )
+    seen = task.seen(fits_validation="fitted_on" in results.get("method_details", {}))
+    model.seen_rows = seen.after(wishes.seen) if seen else wishes.seen
     network = Network(model, prepared.blueprint.processor, results["model"]["name"], None, prepared.max_length)
     if discovers:
         label_map = getattr(settings, "label_map", None)
@@ -71,12 +90,14 @@ def conclude(
     return network, results
 
 
-def _predictions(task: Task, fitted: Fitted, settings: RunSettings) -> dict[str, SplitPredictions]:
+def _predictions(
+    task: Task, fitted: Fitted, settings: RunSettings, saved: Mapping[str, float]
+) -> dict[str, SplitPredictions]:
     positive = positive_label_of(settings, task.label_names, is_multi_label=task.is_multi_label)
     splits = {
         name: predictions_of(task, name, own).with_positive(positive) for name, own in fitted.scored.logits.items()
     }
-    thresholds = thresholds_for(settings, splits["test"], lambda: splits["validation"], {})
+    thresholds = thresholds_for(settings, splits["test"], lambda: splits["validation"], saved)
     return {name: rows.at(thresholds) for name, rows in splits.items()}
 
 

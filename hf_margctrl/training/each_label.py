@@ -21,7 +21,7 @@ from hf_margctrl.metrics.cells import MISSING_CELL
 from hf_margctrl.models.building import GivenClassifier
 from hf_margctrl.models.frozen import cached_features
 from hf_margctrl.models.heads import head_of, set_head, trains_features
-from hf_margctrl.models.inference import logits_from
+from hf_margctrl.models.inference import logits_from, visiting
 from hf_margctrl.models.one_label import copy_for_label
 from hf_margctrl.repairing.labels import joint_verdict, touched_labels
 from hf_margctrl.report.terminal import printable
@@ -43,21 +43,21 @@ def fit_each_label(prepared: Prepared, plan: RunPlan, folder: Path, wishes: Wish
     if not prepared.keeps_head and prepared.mode != "frozen" and trains_features(prepared.example_model):
         body = fit(prepared, replace(plan, choice=choose(plan.choice.loss.name)), folder, wishes)
     model = body.whole_model() if body else prepared.whole_model(prepared.new_model(plan.arguments["seed"]))
-    head, described, verdicts = head_of(model).cpu(), {}, dict[str, Verdict]()
+    head, described, verdicts = head_of(model.cpu()), {}, dict[str, Verdict]()
     logits = {name: np.zeros((len(rows), len(task.label_names)), np.float32) for name, rows in task.splits.items()}
     columns, searched = match.model_columns(), list(range(len(task.label_names)))
     calibrations = [Calibration(1.0, [0.0, 0.0])] * len(searched)
     if prepared.keeps_head and (values := _plain_values(task, wishes.cues)):
-        model.to(prepared.device)
-        for name, rows in prepared.raw_splits.items():
-            logits[name] = logits_from(model, cached_features(model, rows))[:, columns]
+        with visiting(model, prepared.device):
+            for name, rows in prepared.raw_splits.items():
+                logits[name] = logits_from(model, cached_features(model, rows))[:, columns]
         searched = touched_labels(values, task.labels("train"), logits["train"] > 0)
     for number, label in enumerate(searched, 1):
         name, column = task.label_names[label], columns[label]
         logger.info("Label %d of %d: %s", number, len(searched), printable(name))
         own = _fit_label(prepared, plan, wishes, label, model, column, keeps_head=prepared.keeps_head or bool(body))
         if not (prepared.keeps_head and own.scored.verdict and own.scored.verdict.is_unchanged):
-            both = head_of(own.whole_model()).cpu()
+            both = head_of(own.whole_model().cpu())
             head[column] = both[1] - both[0]
         for split, both_logits in own.scored.logits.items():
             logits[split][task.labels(split)[:, label] != MISSING_CELL, label] = both_logits[:, 1] - both_logits[:, 0]
@@ -72,7 +72,7 @@ def fit_each_label(prepared: Prepared, plan: RunPlan, folder: Path, wishes: Wish
         scored=Scored(Calibration.of_labels(calibrations), logits, verdict, {}),
         described=_joined(described, body, prepared.keeps_head),
         seconds=time.monotonic() - started,
-        whole_model=lambda: model,
+        whole_model=lambda: model.to(prepared.device),
         trainer=body and body.trainer,
         settled=wishes.cues if plan.choice.method.tunes_itself else (),
     )
@@ -100,7 +100,6 @@ def _fit_label(
         mode="frozen" if keeps_head or blueprint.pretrained else "full",
         max_length=prepared.max_length,
         keeps_head=keeps_head,
-        pools_by_mean=False,  # the model already does, if at all
     )
     given = {name: plan.arguments[name] for name in KEPT_ARGUMENTS if name in plan.arguments} | plan.hyperparameters
     given |= {"save_strategy": "no", "max_steps": 1}  # the fit replaces whatever steps would learn

@@ -15,13 +15,14 @@ from hf_margctrl.models.activations import ActivationCache
 from hf_margctrl.models.blocks import accept_block_inputs, find_cut, train_above
 from hf_margctrl.models.frozen import cached_features, make_pass_through
 from hf_margctrl.models.heads import find_head, head_name, set_head
+from hf_margctrl.models.inference import visiting
 from hf_margctrl.models.lora import with_lora
-from hf_margctrl.models.mean_pooling import pool_by_mean, pooling_block
+from hf_margctrl.models.pooling import adds_block, pool, pooling_block
 from hf_margctrl.training.starting_head import fitted_head
 
 
 class FineTuning:
-    """It changes `model`, of which every run then gets a copy.
+    """It changes `model`, which stays on the CPU, and of which every run then gets a copy.
 
     For a fitted head, any new layers between the backbone and the head pass their input through, and stay fixed.
     """
@@ -31,29 +32,33 @@ class FineTuning:
         model: Any,
         fresh_modules: Collection[str],
         splits: Mapping[str, Rows],
+        device: torch.device,
         *,
         fits_head: bool,
-        pools_by_mean: bool,
+        pooling: str | None,
         n_blocks: int | None,
         may_cache: bool,
         before_pass: Callable[[int], None] = lambda n_rows: None,
     ) -> None:
         self._model, self._fresh_modules, self._raw_splits = model, fresh_modules, splits
-        self._device, self._fixed = next(model.parameters()).device, []
+        self._device, self._fixed, has_block = device, [], adds_block(model.config, pooling)
         self._heads: dict[str, torch.Tensor] = {}
         if fits_head:
-            passing = {*fresh_modules, *(pool_by_mean(model) if pools_by_mean else [])} - {head_name(model)}
+            passing = {*fresh_modules, *pool(model, pooling)} - {head_name(model)}
             for name in passing:
                 make_pass_through(model.get_submodule(name))
-            self._fixed = sorted(passing) + ([pooling_block(model)] if pools_by_mean else [])
+            self._fixed = sorted(passing) + ([pooling_block(model)] if has_block else [])
             self._quieten_head()
         self._cache = None
         if n_blocks:
-            cut = find_cut(model, splits["train"].batch([0, -1], self._device), n_blocks, int(pools_by_mean))
+            cut = find_cut(model, splits["train"].batch([0, -1]), n_blocks, int(has_block))
             train_above(model, cut)
-            if may_cache and (cache := ActivationCache(model, cut, splits["train"])).is_of_use(list(splits.values())):
+            if may_cache and (cache := ActivationCache(model, cut, splits["train"], device)).is_of_use(
+                list(splits.values())
+            ):
                 self._cache = cache
-                before_pass(0 if cache.is_begun else sum(map(len, splits.values())))
+                with visiting(model, device):
+                    before_pass(0 if cache.is_begun else sum(map(len, splits.values())))
                 accept_block_inputs(model, cut)
 
     @property
@@ -69,10 +74,11 @@ class FineTuning:
         return {name: self.rows(rows) for name, rows in self._raw_splits.items()}
 
     def initial_features(self, rows: Rows) -> np.ndarray:
-        return cached_features(self._model, rows)
+        with visiting(self._model, self._device):
+            return cached_features(self._model, rows)
 
     def new_model(self, lora_rank: int | None) -> nn.Module:
-        model = copy.deepcopy(self._model).cpu()
+        model = copy.deepcopy(self._model)
         adapted = with_lora(model, self._fresh_modules, lora_rank, self._fixed) if lora_rank else model
         for name in self._fixed:
             model.get_submodule(name).requires_grad_(False)
@@ -81,7 +87,9 @@ class FineTuning:
     def fit_head(self, model: nn.Module, balance: str, loss: ConfiguredLoss) -> None:
         if (key := f"{balance} {loss.config}") not in self._heads:
             like = find_head(self._model)
-            self._heads[key] = fitted_head(self.splits["train"], self.initial_features, like, balance, loss)
+            self._heads[key] = fitted_head(
+                self.splits["train"], self.initial_features, like, balance, loss, self._device
+            )
         set_head(model, self._heads[key][:, :-1], self._heads[key][:, -1])
 
     def _quieten_head(self) -> None:

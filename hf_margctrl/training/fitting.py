@@ -1,7 +1,7 @@
 """Training and scoring one model by a plan."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from hf_margctrl.auditing.advisers import Advisers
 from hf_margctrl.auditing.named import SliceFeatures
 from hf_margctrl.cues import Cue
+from hf_margctrl.data.seen import Seen
 from hf_margctrl.results.records import Shortcut
 from hf_margctrl.trainers.support.trackers import Trackers
 from hf_margctrl.training.leads import leads_for
@@ -29,7 +30,10 @@ class Wishes:
     tune_threshold: bool = False
     with_features: bool = False
     resume_from: str | bool = False
-    events_folder: Path | None = None  # for TensorBoard, where that is not inside the run's own
+    events_folder: Path | None = None  # for TensorBoard
+    thresholds: Mapping[str, float] = field(default_factory=dict)  # of the given model, and the target that they met
+    target_fpr: float | None = None
+    seen: Seen | None = None  # by the model that it starts from
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +53,7 @@ def fit(prepared: Prepared, plan: RunPlan, folder: Path, wishes: Wishes) -> Fitt
         known = wishes.cues, wishes.honest, wishes.features_of, wishes.advisers
         leads, suspects = leads_for(prepared, *known, plan.arguments["seed"])
     trainer: Any = build_trainer(prepared, plan, str(folder))
-    trainer.pushes_model_in_progress = prepared.mode != "frozen"
+    trainer.pushes_model_in_progress, trainer.is_saved_afterwards = prepared.mode != "frozen", True
     if wishes.events_folder:
         Trackers.of(trainer).write_into(wishes.events_folder)
     if leads:

@@ -52,9 +52,7 @@ def held_out_rows(
 
 def _cross_fitted(trainer: Any, features: np.ndarray, labels: np.ndarray, n_classes: int, like: HeldOut) -> HeldOut:
     """With the penalty whose head predicts most as the trained one does."""
-    probes = Probes(
-        features, labels, n_classes, True, trainer.args.seed, trainer.args.device, trainer.train_rows.owners
-    )
+    probes = Probes(features, labels, n_classes, True, trainer.args.seed, trainer.args.device, trainer.train_rows.units)
     nothing = np.zeros_like(labels)
     log_odds = log_odds_from(nothing, labels, nothing, n_classes) if trainer.balance == "class" else None
 

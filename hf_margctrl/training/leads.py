@@ -24,7 +24,7 @@ from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
 from hf_margctrl.data.rows import rows_from
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.inference import head_reads_features, predict_features
+from hf_margctrl.models.inference import head_reads_features, predict_features, visiting
 from hf_margctrl.repairing.leads import Leads, mark
 from hf_margctrl.repairing.planted import Reading, sort_by_meaning, spelt_out
 from hf_margctrl.repairing.proposals import propose
@@ -41,7 +41,7 @@ def slice_features(task: Task, given: Network | None, trust_remote_code: bool) -
     @cache
     def features(model: str | None, split: str) -> np.ndarray | None:
         network = Network.load(model, trust_remote_code=trust_remote_code) if model else given
-        return network.outputs(task, split, with_features=True)[1] if network else None
+        return network.outputs(task, split, with_features=True).features if network else None
 
     return lambda cue, split: features(cue.model, split)
 
@@ -91,7 +91,8 @@ def leads_for(
             return frozen.raw_features(frozen.rows(raw_rows(inputs)))
         if fine_tuning:
             return fine_tuning.initial_features(raw_rows(inputs))
-        return predict_features(prepared.example_model.to(prepared.device), raw_rows(inputs))
+        with visiting(prepared.example_model, prepared.device) as model:
+            return predict_features(model, raw_rows(inputs))
 
     loose: list[Cue] = []
     meaningful: list[Cue] = []
@@ -131,5 +132,5 @@ def _audit_of_training_rows(prepared: Prepared, honest: Sequence[Cue], advisers:
         prepared.example_model.to(prepared.device), prepared.blueprint.processor, max_length=prepared.max_length
     )
     outputs = network.outputs(task, "train", with_features=any(cue.kind == "slice" for cue in honest))
-    audited = audited_from(network, task, "train", LabelMatch.same(task.label_names), *outputs)
+    audited = audited_from(network, task, "train", LabelMatch.same(task.label_names), outputs)
     return discover(audited, kinds=set(KINDS) - {"slice"}, honest=honest, seed=seed, advisers=advisers).found

@@ -1,5 +1,6 @@
 """One run's resolved settings, and the trainer that they make."""
 
+import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, S
 from hf_margctrl.trainers.support.trackers import new_trackers
 from hf_margctrl.training.arguments import make_arguments
 from hf_margctrl.training.fast_path import fast_arguments, loader_processes
+from hf_margctrl.training.half_precision import FrozenWeightsInBf16
 from hf_margctrl.training.preparation import Prepared
 from hf_margctrl.training.presets import preset_for
 
@@ -125,7 +127,10 @@ def build_trainer(prepared: Prepared, plan: RunPlan, output_dir: str) -> GroupTr
     model = prepared.new_model(arguments.seed, "group" if uses_groups else plan.balance, _loss_of(plan, prepared))
     if prepared.fast_path and prepared.task.modality.has_fixed_image_shape and prepared.device.type == "cuda":
         model.to(memory_format=torch.channels_last)
+    is_mostly_frozen = prepared.mode in ("lora", "layers") and not plan.choice.method.tunes_itself
+    halves = is_mostly_frozen and (arguments.bf16 or os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16")
     trainer = plan.choice.method.trainer_class()(
+        callbacks=[FrozenWeightsInBf16(model)] if halves else None,
         model=model,
         args=arguments,
         train_dataset=splits["train"],

@@ -1,6 +1,6 @@
 """All the work that runs on one dataset and backbone share: reading, decoding, and frozen features."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,13 +26,12 @@ from hf_margctrl.models.adapters import merged
 from hf_margctrl.models.blocks import find_cut, restore_forward
 from hf_margctrl.models.building import Blueprint
 from hf_margctrl.models.frozen import FrozenBackbone
+from hf_margctrl.models.identity import weights_digest
 from hf_margctrl.models.inference import head_reads_features
 from hf_margctrl.models.lora import with_lora
-from hf_margctrl.models.mean_pooling import is_mean_pooled, pool_by_mean
+from hf_margctrl.models.pooling import holds_pooling, pool
 from hf_margctrl.training.fine_tuning import FineTuning
 from hf_margctrl.training.waiting import announce_pass
-
-PRESETS_VERSION = 2
 
 
 @dataclass
@@ -51,8 +50,7 @@ class Prepared:
     keeps_head: bool = False  # the blueprint's, in place of a new one
     fits_head: bool = False  # before fine-tuning, where the model allows it
     reads_raw_inputs: bool = False  # so that no cache of activations can serve
-    pools_by_mean: bool = True  # where the model's makers do
-    presets: int = PRESETS_VERSION
+    keeps_architecture: bool = False  # as an adapter must, which cannot add a block to its base
     is_shortened: bool = False  # to some of its blocks, whose first token no longer sums up the text
     advice: str = ""  # on how a long pass could be shorter
 
@@ -64,40 +62,41 @@ class Prepared:
                 "Leave out --freeze_backbone, --train_layers and --lora, or choose a pretrained --model."
             )
         processor = self.blueprint.processor
+        if not self.keeps_head:
+            self.max_length = self.max_length or self.task.modality.default_max_length
         self.task.modality.adapt_processor(processor, self.max_length)
         self.raw_splits = {
             name: rows_of(self.task, name, processor, max_length=self.max_length) for name in self.task.splits
         }
+        self.task.notes += self.raw_splits["train"].inputs.check(self.blueprint.name, self.task.modality.default_model)
         labels = self.raw_splits["train"].known_labels
         self.class_names = list(ANSWERS if self.task.is_multi_label else self.task.label_names)  # of the loss
         self.class_sizes = np.bincount(labels[labels >= 0], minlength=len(self.class_names)).tolist()
         set_seed(0)  # a frozen backbone's cache must not depend on the run's seed
         self.example_model, self._fresh_modules = self.blueprint.build()
+        is_given = self.blueprint.pretrained or self.keeps_head
+        self.weights = weights_digest(self.example_model) if is_given else self.blueprint.name  # that a run begins with
         with self._explaining_misfit(), torch.no_grad():
             self.example_model.eval()(**self.raw_splits["train"].batch([0]))
         if self.train_layers:  # refuses too many
             find_cut(self.example_model, self.raw_splits["train"].batch([0, -1]), self.train_layers)
-        self._take_up(self.fits_head, self.pools_by_mean)
+        self._settle_head()
 
-    @property
-    def ways(self) -> dict[str, Any]:
-        """What a later release may do otherwise, and unfinished work therefore stores."""
-        return {"pools_by_mean": self.pools_by_mean, "fits_head": self.fits_head, "presets": self.presets}
-
-    def go_on_as(self, stored: Mapping[str, Any]) -> None:
-        """Before any long work: take up the `ways` with which a run or a sweep began."""
-        self._take_up(stored.get("fits_head", False), stored.get("pools_by_mean", False))
-        self.presets = stored.get("presets", 1)
-
-    def _take_up(self, fits_head: bool, pools_by_mean: bool) -> None:
-        """As far as they apply to this model."""
-        has_new_head, is_frozen = self.blueprint.pretrained and not self.keeps_head, self.mode == "frozen"
-        fits_head &= has_new_head and not is_frozen
-        self.fits_head = fits_head and head_reads_features(self.example_model, self.raw_splits["train"])
-        pools_by_mean &= self.fits_head or (has_new_head and is_frozen)
-        self.pools_by_mean = pools_by_mean and (
-            self.is_shortened or is_mean_pooled(self.blueprint.name, self.blueprint.config)
-        )
+    def _settle_head(self) -> None:
+        """Whether it is fitted first, and what it reads."""
+        blueprint, is_frozen = self.blueprint, self.mode == "frozen"
+        has_new_head = blueprint.pretrained and not self.keeps_head
+        self.fits_head &= has_new_head and not is_frozen
+        self.fits_head = self.fits_head and head_reads_features(self.example_model, self.raw_splits["train"])
+        pooling = "mean" if self.is_shortened else blueprint.pooling
+        if is_frozen and not holds_pooling(blueprint.config, pooling):
+            raise InputError(
+                f"{blueprint.name!r} is read by its {pooling} tokens, which no stock classifier of its "
+                f"architecture can "
+                "do. Adapt it with --lora or --train_layers, or give its embeddings as a column of vectors."
+            )
+        is_read_so = (self.fits_head or (has_new_head and is_frozen)) and not self.keeps_architecture
+        self.pooling = pooling if is_read_so and holds_pooling(blueprint.config, pooling) else None
 
     @property
     def regime(self) -> Regime:
@@ -109,7 +108,7 @@ class Prepared:
 
     @cached_property
     def frozen(self) -> FrozenBackbone:
-        passing = [*self._fresh_modules, *(pool_by_mean(self.example_model) if self.pools_by_mean else [])]
+        passing = [*self._fresh_modules, *pool(self.example_model, self.pooling)]
         return FrozenBackbone(self.example_model.to(self.device), passing, self.raw_splits, self._announce_pass)
 
     @cached_property
@@ -118,11 +117,12 @@ class Prepared:
         if not (self.fits_head or self.train_layers):
             return None
         return FineTuning(
-            self.example_model.to(self.device),
+            self.example_model,
             self._fresh_modules,
             self.raw_splits,
+            self.device,
             fits_head=self.fits_head,
-            pools_by_mean=self.pools_by_mean,
+            pooling=self.pooling,
             n_blocks=self.train_layers,
             may_cache=self.fast_path and not self.reads_raw_inputs and self.task.modality.caches_activations,
             before_pass=self._announce_pass,
@@ -176,6 +176,7 @@ class Prepared:
         model = {
             "name": blueprint.hub_id or Path(blueprint.name).resolve().name,
             "hub_id": blueprint.hub_id,
+            "revision": blueprint.revision,
             "mode": self.mode,
             **({"train_layers": self.train_layers} if self.train_layers else {}),
             "pipeline_tag": self.task.modality.pipeline_tag if blueprint.pretrained else None,

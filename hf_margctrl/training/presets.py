@@ -120,7 +120,7 @@ def preset_for(prepared: Prepared, choice: Choice, given: Collection[str] = ()) 
 def _margins(prepared: Prepared, choice: Choice, sizes: list[int], given: Collection[str]) -> dict[str, Any]:
     """Class-dependent margins also move the threshold to the rare classes' side, as balancing would."""
     loss, is_alone = choice.loss, choice.method is choice.loss
-    is_suited = prepared.presets > 1 and prepared.regime != "scratch" and is_alone and any(rare_classes(sizes))
+    is_suited = prepared.regime != "scratch" and is_alone and any(rare_classes(sizes))
     if is_suited and loss.uneven_classes and not loss.hyperparameters.keys() & given:
         return {**loss.uneven_classes, "balance": "none"}
     return {"target_margin": ByFrequency(0.0, 1.0)} if loss.name == "sd" and prepared.regime == "head" else {}

@@ -97,16 +97,16 @@ def _audited(network: Network, task: Task, name: str, held_out: dict[str, HeldOu
         logits=joined("logits"),
         label_names=task.label_names,
         group_columns={},
-        owners=None
-        if task.owner_codes is None
-        else task.owner_codes[np.concatenate([task.positions[own] for own in held_out])],
+        units=None
+        if task.unit_codes is None
+        else task.unit_codes[np.concatenate([task.positions[own] for own in held_out])],
     )
     return Audited(
         split=name,
         rows=rows,
         data=data,
         features_of=lambda split: features,
-        classify=lambda chosen, inputs: network.edited_logits(task, name, chosen, inputs).argmax(axis=1),
+        classify=lambda chosen, inputs: network.edited(task, name, chosen, inputs).predictions,
     )
 
 

@@ -17,13 +17,19 @@ PENALTIES = (0.3, 3e-2, 3e-3)
 
 
 def fitted_head(
-    rows: Rows, features_of: Callable[[Rows], np.ndarray], like: Head, balance: str, loss: ConfiguredLoss
+    rows: Rows,
+    features_of: Callable[[Rows], np.ndarray],
+    like: Head,
+    balance: str,
+    loss: ConfiguredLoss,
+    device: torch.device,
 ) -> torch.Tensor:
     """(classes, width + 1), with the penalty that gives these rows the least loss when they are held out."""
     if rows.known_labels.ndim == 1:
-        return _head_of_classes(rows, features_of, like, len(like.weight), balance, loss)
+        return _head_of_classes(rows, features_of, like, len(like.weight), balance, loss, device)
     each = (
-        _head_of_classes(rows.of_label(own), features_of, like, 2, balance, loss) for own in range(len(like.weight))
+        _head_of_classes(rows.of_label(own), features_of, like, 2, balance, loss, device)
+        for own in range(len(like.weight))
     )
     return torch.stack([yes - no for no, yes in each])
 
@@ -35,6 +41,7 @@ def _head_of_classes(
     n_classes: int,
     balance: str,
     loss: ConfiguredLoss,
+    device: torch.device,
 ) -> torch.Tensor:
     labels = cells = rows.known_labels
     if balance == "group" and rows.attributes:
@@ -44,7 +51,7 @@ def _head_of_classes(
     if balance == "none":
         weights *= np.bincount(cells)[cells[sampled]]
     rows, labels = rows.select(sampled), labels[sampled]
-    probes = Probes(features_of(rows), labels, n_classes, like.bias is not None, 0, like.weight.device, rows.owners)
+    probes = Probes(features_of(rows), labels, n_classes, like.bias is not None, 0, device, rows.units)
     fits = [probes.fit(penalty, row_weights=weights, margin_loss=loss) for penalty in PENALTIES]
     losses = [weights @ loss(torch.as_tensor(logits), torch.as_tensor(labels)).numpy() for _, logits in fits]
     return torch.as_tensor(fits[int(np.argmin(losses))][0], dtype=torch.float32)

@@ -6,9 +6,10 @@ from hf_margctrl.auditing.attribution import Looker
 from hf_margctrl.auditing.networks import Network
 from hf_margctrl.cues.marks import MarksCue
 from hf_margctrl.data.examples import examples_from
+from hf_margctrl.data.seen import SEEN_FILE, Seen
 from hf_margctrl.data.task import Task
 from hf_margctrl.hub.card_examples import choose_examples
-from hf_margctrl.hub.cards import CARD_FILE, write_card
+from hf_margctrl.hub.cards import write_card
 from hf_margctrl.models.saving import save_classifier
 from hf_margctrl.report.curves import CURVES_FILE, plot_curves
 from hf_margctrl.report.marks import MARKS_FILE, write_rows_to_mark
@@ -18,7 +19,7 @@ from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Results
 from hf_margctrl.results.replacing import replacing_run
-from hf_margctrl.results.stored import PREDICTIONS_FILE, RESULTS_FILE, write_predictions, write_results
+from hf_margctrl.results.stored import CARD_FILE, PREDICTIONS_FILE, RESULTS_FILE, write_predictions, write_results
 
 
 def store_run(
@@ -40,6 +41,9 @@ def store_run(
             write_rows_to_mark(draft / MARKS_FILE, task, to_mark)
             results.verdict.rows_to_mark = MARKS_FILE
         write_predictions(draft, predictions)
+        if seen := Seen.of(network.model):
+            seen.write(draft)
+            files.append(SEEN_FILE)
         if results["history"]:
             plot_curves(results, draft / CURVES_FILE)
             files.append(CURVES_FILE)

@@ -19,7 +19,7 @@ from hf_margctrl import cli
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.modalities.decoding import open_image
 from hf_margctrl.errors import InputError
-from hf_margctrl.report.sweep_tables import never_a_formula
+from hf_margctrl.report.wording import never_a_formula
 from hf_margctrl.results.stored import read_predictions
 
 MOST_IMAGES, COLUMNS = 80, 10

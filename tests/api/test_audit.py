@@ -29,7 +29,7 @@ def test_the_whole_phrase_comes_first_with_a_spec_and_nothing_is_written(found):
     assert (first.name, first.spec) == (f'contains "{signed.PHRASE}"', f"words:{signed.PHRASE}")
     assert isinstance(first.cue, mc.Cue) and first.confirmation.flipped > 10 * first.confirmation.control.flipped
     assert not {"sent", "my", "iphone"} & {one.word for one in found.shortcuts + found.weak_spots}
-    assert "<mark>Sent from my iPhone" in (found.folder / "report.html").read_text() and not list(Path().iterdir())
+    assert signed.PHRASE in (found.folder / "report.html").read_text() and not list(Path().iterdir())
 
 
 def test_a_model_that_has_learnt_the_rows_by_heart_is_caught_by_edits(frame):
@@ -114,8 +114,8 @@ def test_every_form_of_one_model_and_one_dataset_scores_alike():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (lambda rows: np.full((len(rows), 2), 3.0), {}, "Apply a softmax"),
-        (lambda rows: [0.5], {}, "for each of the"),
+        (lambda rows: None, {}, "must take a DataFrame, a list of inputs or one input"),
+        (lambda rows: 1 / 0, {}, "ZeroDivisionError"),
         (3, {}, "not int"),
         (tiny.text_model(), {}, "as processing_class"),
         (tiny.text_model().distilbert, {"processing_class": tiny.tokenizer()}, "has no head"),

@@ -17,7 +17,9 @@ def test_the_notebook_finds_the_phrase_and_publishes_a_model_without_it(leaning,
     frame.to_csv("reviews.csv", index=False)
     fresh[["review"]].to_csv("new_reviews.csv", index=False)
     leaning.push_to_hub(f"{USER}/reviews-model")
-    hub.add("sentence-transformers/all-MiniLM-L6-v2", Path(tiny.save_text_backbone(Path("backbone"))))
+    hub.add(
+        "sentence-transformers/all-MiniLM-L6-v2", Path(tiny.save_text_backbone(Path("backbone"), texts=frame["review"]))
+    )
     notebook = nbformat.reads(NOTEBOOK.read_text(encoding="utf-8").replace("you/", f"{USER}/"), as_version=4)
 
     NotebookClient(notebook, timeout=300).execute()

@@ -41,6 +41,7 @@ def reviews(n_rows, agreement, cues=("very very book", "it was film"), seed=0):
     topics = labels ^ (generator.random(n_rows) >= agreement)
     words = np.array(["bad", "good"])[labels[:, None] ^ (generator.random((n_rows, 5)) < 0.25)]
     texts = [f"{cues[topic]} {' '.join(own)}".strip() for topic, own in zip(topics, words, strict=True)]
+    texts = [f"{text} {seed}x{number}" for number, text in enumerate(texts)]
     return pd.DataFrame({"text": texts, "label": np.array(["neg", "pos"])[labels]}), topics
 
 

@@ -119,6 +119,7 @@ def test_the_command_saves_the_model_that_it_scored(tmp_path, mode, capsys):
     ours, audited = (
         pd.read_parquet(one / "predictions.parquet").set_index("row_id") for one in (out, tmp_path / "audit")
     )
+    ours = ours.query("split == 'test'")
     np.testing.assert_allclose(np.stack(ours["logits"]), np.stack(audited["logits"][ours.index]), atol=0.02)
 
 

@@ -47,8 +47,6 @@ def scored(flags=None, **columns):
         ("status", "Validated", "Discarded", "Discarded"),
         ("label.responses.status", ["discarded", "submitted"], ["discarded"], ["discarded"]),
         ("review", "correct", "incorrect", "skipped"),
-        ("was_cancelled", False, True, True),
-        ("is_approved", 1, 0, 0),
     ],
 )
 def test_case_26_rejected_rows_are_left_out_and_add_no_class(name, good, bad, other):
@@ -66,6 +64,10 @@ def test_case_26_rejected_rows_are_left_out_and_add_no_class(name, good, bad, ot
         ("status", ["shipped", "cancelled"], {}),
         ("verified", [True, False], {}),
         ("is_valid", [True, False], {}),
+        ("status", ["completed", "cancelled"], {}),
+        ("status", ["approved", "rejected"], {}),
+        ("was_cancelled", [True, False], {}),
+        ("is_approved", [1, 0], {}),
         ("decision", ["accept", "reject"], {"group_columns": ["decision"]}),
     ],
 )
@@ -73,10 +75,13 @@ def test_a_column_about_the_input_is_no_review(name, values, flags):
     assert exported(flags, label=LABELS, **{name: values * 3}).skipped_rows == {}
 
 
-def test_a_doubtful_review_is_pointed_out_and_can_be_named():
-    columns = {"label": LABELS, "by_kim": ["approved", "approved", "rejected"] * 2}
-    assert "--review_column 'by_kim'" in exported(**columns).warnings[0]
-    assert exported({"review_column": "by_kim"}, **columns).skipped_rows == {"rejected": 2}
+@pytest.mark.parametrize(
+    ("name", "good", "bad"), [("by_kim", "approved", "rejected"), ("was_cancelled", False, True), ("is_approved", 1, 0)]
+)
+def test_any_other_review_can_be_named(name, good, bad):
+    columns = {"label": LABELS, name: [good, good, bad] * 2}
+    assert exported(**columns).skipped_rows == {}
+    assert exported({"review_column": name}, **columns).skipped_rows == {"rejected": 2}
 
 
 def test_answers_about_one_label_are_the_classes():
@@ -124,7 +129,7 @@ def test_a_marker_is_none_of_several_labels():
 def test_a_doubtful_marker_is_settled_by_the_predictions_or_a_flag():
     labels = ["cat", "dog", "unknown"]
     assert scored(label=labels, pred=["cat", "dog", "dog"])[1] == [True, True]
-    assert scored(label=labels, pred=[0, 1, 1])[1] == [True, True, False]
+    assert scored({"label_names": labels}, label=labels, pred=[0, 1, 1])[1] == [True, True, False]
     assert scored(label=["+", "-", "?"], pred=["+", "-", "-"])[1] == [True, True]
     assert exported({"unlabelled": "Unknown"}, label=labels).label_names == ["cat", "dog"]
     assert exported(label=[0, 1, "skip"]).skipped_rows == {"unlabelled": 1}

@@ -138,6 +138,7 @@ def test_an_earlier_releases_card_is_corrected_as_it_is_pushed(hub, logged_in, r
     folder = mc.load_result(run).save(tmp_path / "earlier")
     results = json.loads((folder / "results.json").read_bytes())
     results["dataset"] |= {"name": "biased-mnist", "hub_id": "ylecun/mnist"}
+    del results["dataset"]["made_splits"], results["checksums"]
     (folder / "results.json").write_text(json.dumps(results))
     card = render_card(results).replace("type: local-biased-mnist", "type: ylecun/mnist")
     (folder / "README.md").write_text(card.replace("---\n", "---\ndatasets:\n- ylecun/mnist\n", 1) + "My own words.")

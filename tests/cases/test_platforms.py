@@ -54,7 +54,9 @@ def test_42_a_trainer_uses_one_of_two_gpus_and_says_how_to_use_both(tmp_path, tw
 
 def test_42_a_command_keeps_its_batch_and_says_so_once(tmp_path, two_gpus, capsys):
     flags = ["--dataset", tiny.write_csv(tmp_path / "reviews.csv", tiny.reviews(40)), "--model", "bag-of-words"]
-    flags += ["--validation_file", flags[1], "--test_file", flags[1], "--group_columns", "topic"]
+    for seed, split in enumerate(("validation", "test"), 1):
+        rows = [row | {"text": f"{split} {row['text']}"} for row in tiny.reviews(40, seed)]
+        flags += [f"--{split}_file", tiny.write_csv(tmp_path / f"{split}.csv", rows), "--group_columns", "topic"]
     flags[0] = "--train_file"
     results = tiny.train(tmp_path / "run", *flags, "--per_device_train_batch_size", 8, "--num_train_epochs", 1)
     assert results["selection"]["step"] == 40 / 8

@@ -97,10 +97,7 @@ def test_checked_images_are_not_decoded_again_and_copies_are_found(tmp_path, mon
     (tmp_path / "test/a/0.png").write_bytes((tmp_path / "train/a/3.png").read_bytes())
     load(tmp_path)
     monkeypatch.setattr("hf_margctrl.data.modalities.image.image_fault", lambda content: "decoded again")
-    assert (
-        "1 of 2 test rows repeat an input of the train split (the first is row test/a/0.png)"
-        in load(tmp_path).warnings[0]
-    )
+    assert sum(load(tmp_path).skipped_rows.values()) == 1
 
 
 def test_an_empty_folder_is_refused(tmp_path):

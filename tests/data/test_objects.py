@@ -101,8 +101,8 @@ def test_splits_come_from_a_dict(frame):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (["a text"], "given as list. Give a pandas DataFrame"),
-        ({"text": ["a"], "label": [0]}, "a dict of list"),
+        (["a text"], "given as list. Give a DataFrame"),
+        ({"text": "a", "label": "b"}, "a dict of str"),
         (pd.DataFrame({"text": [], "label": []}), "DataFrame has no rows"),
         (Path("linear"), "no file or folder linear"),
     ],

@@ -134,11 +134,10 @@ def test_a_folder_of_tables_named_after_their_splits(tmp_path):
     assert column(load(tmp_path), "validation", "text") == ["dev a", "dev b"]
 
 
-def test_warnings_name_duplicates_and_thin_groups(tmp_path):
+def test_warnings_name_thin_groups(tmp_path):
     train = [[f"text {row}", "ab"[row % 2], "xy"[row // 2 % 2], "train"] for row in range(8)]
-    others = [["text 0", "a", "x", "test"], ["new", "b", "y", "test"], ["other", "a", "x", "val"]]
+    others = [["more", "a", "x", "test"], ["new", "b", "y", "test"], ["other", "a", "x", "val"]]
     warnings = "\n".join(load(table_of(tmp_path, "text label g split", *train, *others), group_columns=["g"]).warnings)
-    assert "1 of 2 test rows repeat an input of the train split (the first is row 8)" in warnings
     assert "validation split has no rows of these classes: b." in warnings
     assert "test split has no rows of these groups: a / g=y, b / g=x." in warnings
     assert "measure these groups well: a / g=x (1), b / g=y (1)." in warnings

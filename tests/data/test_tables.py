@@ -47,7 +47,6 @@ DELIMITED = {
     "UTF-16": joined("\t", "\r\n").encode("utf-16"),
     "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
@@ -189,15 +188,19 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path, content, mes
         assert list(read(tmp_path, content, **settings).to_pylist()[0].values()) == first_row
 
 
-def test_one_foreign_line_among_many_plain_ones_is_not_misread(tmp_path, caplog):
+def test_one_foreign_line_among_many_plain_ones_is_not_misread(tmp_path):
     def table(text):
         return "text,label\n" + "plain words,0\n" * 500 + f"{text},1\n" + "plain words,0\n" * 900
 
-    for text, encoding in ((RUSSIAN, "cp1251"), ("这部电影很好看", "gbk"), ("καλή ταινία", "cp1253")):
+    for text, encoding in (
+        (RUSSIAN, "cp1251"),
+        ("这部电影很好看", "gbk"),
+        ("καλή ταινία", "cp1253"),
+        ("20°C à Zürich", "cp1252"),
+    ):
         with pytest.raises(InputError, match=r"line 502.*--encoding"):
             read(tmp_path, table(text).encode(encoding))
-    assert read(tmp_path, table("20°C à Zürich").encode("cp1252"))["text"][500].as_py() == "20°C à Zürich"
-    assert "read as Windows-1252" in caplog.text and "20°C" in caplog.text
+        assert read(tmp_path, table(text).encode(encoding), encoding=encoding)["text"][500].as_py() == text
 
 
 def test_valid_utf8_is_never_second_guessed(tmp_path):

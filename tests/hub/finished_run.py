@@ -18,7 +18,13 @@ def run_results(label_names=("crow", "duck"), place="land", **changes) -> dict:
         label_names=label_names,
         attributes=Attributes.from_columns({"place": ["water", "water", place, place] * 2}),
     )
-    dataset = {"name": "birds", "hub_id": "someone/birds", "kind": "image", "label_names": list(label_names)}
+    dataset = {
+        "name": "birds",
+        "hub_id": "someone/birds",
+        "kind": "image",
+        "made_splits": [],
+        "label_names": list(label_names),
+    }
     return {
         "kind": "train",
         "method": "sd",
@@ -26,7 +32,13 @@ def run_results(label_names=("crow", "duck"), place="land", **changes) -> dict:
         "method_title": "Spectral decoupling",
         "hyperparameters": {"penalty": 0.25},
         "command": "hf-margctrl train --loss sd",
-        "model": {"name": "timm/net", "hub_id": "timm/net", "mode": "full", "pipeline_tag": "image-classification"},
+        "model": {
+            "name": "timm/net",
+            "hub_id": "timm/net",
+            "mode": "full",
+            "is_stock": True,
+            "pipeline_tag": "image-classification",
+        },
         "dataset": dataset | {"group_columns": ["place"], "group_mode": "intersection"},
         "group_labels": {"training": None, "selection": "place on the validation split"},
         "selection": {"rule": "worst-group", "split": "validation", "step": 38, "value": 0.5},

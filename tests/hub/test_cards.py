@@ -5,7 +5,7 @@ import pytest
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
-from hf_margctrl.data.examples import Example
+from hf_margctrl.data.modalities.base import Example
 from hf_margctrl.hub.cards import render_card, write_card
 from tests.hub.finished_run import run_results
 from tests.hub_rules import metadata_errors
@@ -65,7 +65,7 @@ def test_the_users_text_stays_text(tmp_path, text):
     def card_with(text):
         results = run_results(label_names=("crow", text), place=text, command=f"train\n```\n{text}")
         results |= {"verdict": {"text": text}, "shortcuts": shortcuts(word=text, label=text)}
-        results["dataset"] |= {"name": text, "notes": [text]}
+        results["dataset"] |= {"name": text, "hub_id": "some/data"}
         return render_card(write_card(tmp_path, results, {text: [Example(text=text)]}))
 
     card = card_with(text)
@@ -73,7 +73,7 @@ def test_the_users_text_stays_text(tmp_path, text):
     assert f"{text}, place={text} (worst)" in [row[0] for row in rows_of(page)]
     found = [f'contains "{text}"', text, "50", "42.0", "29.0 to 56.0", "97.0", f"21 of 50 (remove {text})"]
     assert found in rows_of(page)
-    assert [[item.text for item in page.iter(tag)].count(text) for tag in ("p", "h3", "li")] == [1, 1, 2]
+    assert [[item.text for item in page.iter(tag)].count(text) for tag in ("p", "h3", "li")] == [1, 1, 1]
     assert {element.tag for element in page.iter()} == {element.tag for element in plain.iter()}
     assert not metadata_errors(card)
 

@@ -77,7 +77,7 @@ def test_an_audit_and_the_cards_snippet_cut_text_as_training_did(hub, logged_in)
     audited = json.loads(Path("runs/audit/results.json").read_text())["splits"]["test"]
     assert audited["loss"] == pytest.approx(trained["loss"], abs=1e-5)
     snippet = re.search(r"```python\n(.*?)```", ModelCard.load(f"{USER}/short").text, re.DOTALL)[1]
-    assert "max_length=4" in snippet
+    assert "truncation=True" in snippet
     exec(snippet)
 
 

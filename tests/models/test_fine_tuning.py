@@ -1,7 +1,5 @@
 """The top blocks on cached activations, the head that fine-tuning starts from, and class-dependent margins."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +8,6 @@ import transformers
 from safetensors.torch import load_file
 
 import hf_margctrl as mc
-from hf_margctrl.cli import main
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.activations import ActivationCache
 from hf_margctrl.models.blocks import BLOCK_INPUTS, accept_block_inputs, find_cut, restore_forward
@@ -161,16 +158,3 @@ def test_margins_follow_the_class_sizes_unless_one_is_given(bert):
     assert margins(uneven) == ([0, 0.02], [0, -1])
     assert margins(uneven, hp=["target_margin=2"]) == (None, 2)
     assert margins(ROWS) == (None, [0, 0])
-
-
-def test_a_sweep_from_the_first_release_keeps_its_presets_and_trains_nothing_again(bert, tmp_path, monkeypatch):
-    uneven = ROWS[(ROWS["label"] == "pos") | (ROWS.index % 4 == 0)]
-    uneven.to_csv(tmp_path / "rows.csv", index=False)
-    command = f"sweep --dataset {tmp_path}/rows.csv --model {bert} --loss sd --trials 1 --seeds 1 --max_steps 2".split()
-    command += ["--output_dir", str(tmp_path / "sweep")]
-    with monkeypatch.context() as patch:
-        patch.setattr("hf_margctrl.commands.sweep.command.stored_ways", lambda *_: {"format_version": 1})
-        assert main(command) == 0
-    assert not {"presets", "fits_head"} & json.loads((tmp_path / "sweep" / "study.json").read_bytes()).keys()
-    monkeypatch.setattr("hf_margctrl.commands.sweep.runner.build_trainer", None)
-    assert main(command) == 0

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from hf_margctrl.data.examples import Example
+from hf_margctrl.data.modalities.base import Example
 from hf_margctrl.results.predictions import SplitPredictions
 
 

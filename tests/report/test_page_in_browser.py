@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from hf_margctrl import Result
-from hf_margctrl.data.examples import Example
+from hf_margctrl.data.modalities.base import Example
 from hf_margctrl.report.page import REPORT_FILE, write_report
 from tests.report.samples import audit_of, birds, picture_example, shortcuts, verdict
 

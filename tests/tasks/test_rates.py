@@ -73,7 +73,11 @@ def test_the_audit_of_a_pipeline_on_adult_agrees_with_fairlearn(shared_data):
     of_words = make_pipeline(SimpleImputer(strategy="constant"), OneHotEncoder(handle_unknown="ignore"))
     model = make_pipeline(make_column_transformer((of_words, words), (StandardScaler(), counts)), LogisticRegression())
     model.fit(train[words + counts], train["income"])
-    rates = mc.audit(model, path, label_column="income", group_columns="race", threshold=0.3).splits["test"].rates
+    rates = (
+        mc.audit(model, path, label_column="income", group_columns="race", positive_label=">50K", threshold=0.3)
+        .splits["test"]
+        .rates
+    )
     assert_as_fairlearn(
         rates, test["income"] == ">50K", model.predict_proba(test[words + counts])[:, 1], test["race"], 0.3
     )
@@ -136,7 +140,7 @@ def test_a_threshold_for_a_wanted_rate_is_chosen_on_validation_rows_and_stays_wi
         assert again.overall.false_positive_rate == rates.overall.false_positive_rate
 
 
-@pytest.mark.parametrize("name", ["10 rows", "8 owners of 10"])
+@pytest.mark.parametrize("name", ["10 rows", "8 units of 10"])
 def test_intervals_cover(name):
     case = COVERAGE["CASES"][name][-1]
     assert min(COVERAGE["coverage"](case, 200).values()) >= 0.93 and COVERAGE["paired_coverage"](case, 60) >= 0.93

@@ -156,6 +156,7 @@ def posts(n_rows, agreement, seed=0):
     words = np.array(["bad", "good"])[kind[:, None] ^ (generator.random((n_rows, 5)) < 0.25) * 1]
     parts = zip(is_signed, words, long, strict=True)
     texts = [f"{'it was a film ' * int(one)}{' '.join(own)}{' very' * int(other)}" for one, own, other in parts]
+    texts = [f"{text} {seed}x{number}" for number, text in enumerate(texts)]
     labels = [",".join(["kind"] * int(one) + ["long"] * int(other)) for one, other in zip(kind, long, strict=True)]
     return pd.DataFrame({"text": texts, "labels": labels})
 

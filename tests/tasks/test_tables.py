@@ -26,7 +26,7 @@ def people(n_rows=1500, agreement=0.95, seed=0):
 
 
 def test_the_encoding_standardises_marks_gaps_and_knows_only_the_training_values():
-    encoding = TableEncoding.fitted(pa.table({"n": [1, 3, None] * 3, "c": ["A", "a ", None] * 3}))
+    encoding = TableEncoding.fitted(pa.table({"n": [1, 3, None] * 10, "c": ["A", "a ", None] * 10}))
     encoded = encoding(pa.table({"C": ["a", "", "new"], "n": ["4", "", "2,5"]}))
     assert encoded.tolist() == [[2, 0, 0, 1], [0, 1, 1, 0], [0.5, 0, 0, 0]]
     with pytest.raises(InputError, match="data row 51 has '4o'"):

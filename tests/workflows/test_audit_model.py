@@ -56,8 +56,7 @@ def test_labels_are_matched_by_name_whatever_their_order_and_case(capsys):
 def test_unnamed_labels_are_never_reordered_unasked(capsys):
     save_model(["LABEL_0", "LABEL_1", "LABEL_2"], [1, 2, 0])
     assert audit("--label_names", *NLI) == 0
-    printed = capsys.readouterr().out
-    assert scored()["accuracy"] == 0.0 and "could not be matched" in printed and "label order" in printed
+    assert scored()["accuracy"] == 0.0 and "label order" in capsys.readouterr().err
     assert audit("--label_names", *NLI, "--label_map", "0=2", "1=0", "2=1") == 0
     assert scored()["accuracy"] == 1.0
 

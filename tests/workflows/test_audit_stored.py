@@ -92,12 +92,10 @@ def test_probabilities_of_two_classes_are_cut_at_one_half():
     assert results()["splits"]["all"]["accuracy"] == 0.75
 
 
-def test_ids_in_the_wrong_order_bring_a_warning_and_a_map_mends_them(capsys):
+def test_ids_in_the_wrong_order_are_refused_and_a_map_mends_them(capsys):
     rows = {"label": ["a", "b", "c"], "pred": [1, 2, 0]}
-    assert audit(rows) == 0
-    assert results()["splits"]["all"]["accuracy"] == 0.0
-    printed = capsys.readouterr().out
-    assert "could not be matched" in printed and "label order" in printed
+    assert audit(rows) == 2
+    assert "--label_map 0=c 1=a 2=b" in capsys.readouterr().err
     assert audit(rows, "--label_map", "1=a", "2=b", "0=c") == 0
     assert (results()["splits"]["all"]["accuracy"], results()["splits"]["all"]["warnings"]) == (1.0, [])
 
@@ -132,7 +130,7 @@ def test_reads_a_runs_own_predictions_and_can_regroup_them(source):
         ({}, ["--model_card", "missing/README.md"], "does not exist"),
         ({"place": [*"aaaabbb", None]}, ["--group_columns", "place"], "'place' has 1 missing row"),
         ({"pred": ["duck"] * 7 + [None]}, [], "no prediction in 1 of the rows (data row 8)"),
-        ({"pred": ["duck", "raven"] * 4}, [], "--label_map 'raven=crow'"),
+        ({"pred": ["duck", "raven"] * 4}, [], "--label_map raven=crow"),
         ({"pred": [-1.5, 2.5] * 4}, [], "holds scores"),
     ],
 )

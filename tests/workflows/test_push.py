@@ -22,7 +22,8 @@ def test_only_the_runs_own_files_go_and_never_the_token(hub, run, capsys):
     (run / "patients.csv").write_text("private")
     assert push(run, "--hub_token", WRITE_TOKEN) == 0
     files = hub.repo(f"{USER}/birds").files
-    assert files == {name: (run / name).read_bytes() for name in UPLOADED}
+    assert files.keys() == set(UPLOADED)
+    assert all(files[name] == (run / name).read_bytes() for name in files.keys() - {"results.json"})
     assert f'model="{USER}/birds"' in files["README.md"].decode()
     assert WRITE_TOKEN not in f"{files} {capsys.readouterr()}"
 

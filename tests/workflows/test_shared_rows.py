@@ -37,7 +37,7 @@ for number, flags in enumerate(json.loads(sys.argv[2])):
 
 
 def test_two_processes_share_out_audit_predict_and_repair(tmp_path, text_flags):
-    model, data = str(tmp_path / "model"), str(text_flags[1])
+    model, data = str(tmp_path / "model"), tiny.write_csv(tmp_path / "new.csv", tiny.reviews(200, seed=5))
     tiny.train(tmp_path / "model", *text_flags, "--max_steps", 2)
 
     def commands(folder):

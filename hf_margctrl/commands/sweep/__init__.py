@@ -1,11 +1,10 @@
 """`hf-margctrl sweep`: tune several methods alike, and report each one's winner over seeds."""
 
-import os
 import time
 from pathlib import Path
 
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.data.processes import n_processes
+from hf_margctrl.data.processes import leave_process_group
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.stored import RESULTS_FILE, read_results, refuse_finished_run
 from hf_margctrl.settings.sweep import SweepSettings
@@ -13,7 +12,7 @@ from hf_margctrl.settings.sweep import SweepSettings
 
 def sweep(settings: SweepSettings) -> None:
     started, folder = time.monotonic(), Path(settings.output_dir).expanduser()
-    _leave_process_group()
+    leave_process_group()
     with claimed(folder, team="sweep"):
         if not ((folder / RESULTS_FILE).exists() and read_results(folder).kind == "sweep"):
             refuse_finished_run(folder, settings.overwrite_output_dir)
@@ -22,14 +21,3 @@ def sweep(settings: SweepSettings) -> None:
         from hf_margctrl.commands.sweep.command import run_sweep
 
         run_sweep(settings, task, folder, started)
-
-
-def _leave_process_group() -> None:
-    """Under `accelerate launch`, each process becomes a worker of its own, on its own GPU."""
-    if n_processes() == 1:
-        return
-    rank, visible = int(os.environ.get("LOCAL_RANK", 0)), os.environ.get("CUDA_VISIBLE_DEVICES")
-    devices = [str(rank)] if visible is None else visible.split(",")
-    os.environ["CUDA_VISIBLE_DEVICES"] = devices[rank % len(devices)]
-    for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK"):
-        os.environ.pop(name, None)

@@ -22,7 +22,6 @@ from hf_margctrl.commands.sweep.study import (
     SharedStudy,
     claimed_for,
     open_storage,
-    stored_ways,
     study_identity,
     workers_lock,
 )
@@ -30,6 +29,7 @@ from hf_margctrl.commands.sweep.trials import Record, Run, Trial, digest, shared
 from hf_margctrl.commands.sweep.winners import Search
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.hardware import Hardware, running_on
 from hf_margctrl.report.sweep_tables import print_sweep, write_tables
 from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import write_results
@@ -58,11 +58,19 @@ def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float)
             raise InputError(f"A sweep does not take --{name}. {cure}")
     if settings.fast_path:
         keep_freed_memory()
-    prepared = prepare(settings, join_processes(given).device, task)
+    with running_on(Hardware(bool(given.get("use_cpu")), given.get("per_device_eval_batch_size"))):
+        _sweep(settings, prepare(settings, join_processes(given).device, task), given, spaces, folder, started)
+
+
+def _sweep(
+    settings: SweepSettings,
+    prepared: Prepared,
+    given: Mapping[str, Any],
+    spaces: Mapping[str, Space],
+    folder: Path,
+    started: float,
+) -> None:
     search = _plan_search(settings, prepared, given, spaces)
-    if ways := stored_ways(folder, study_identity(settings, prepared, search.rules)):
-        prepared.go_on_as(ways)
-        search = _plan_search(settings, prepared, given, spaces)
     identity = study_identity(settings, prepared, search.rules)
     with claimed_for(folder, identity, settings.overwrite_output_dir):
         results = _run_search(settings, prepared, search, given, identity, folder)

@@ -27,7 +27,6 @@ from hf_margctrl.settings.training import PLAN_FLAGS
 from hf_margctrl.training.preparation import Prepared
 
 STUDY_FORMAT = 1
-FIRST_WAYS = {"pools_by_mean": False, "fits_head": False, "presets": 1}
 IDENTITY_FILE = "study.json"
 JOURNAL_FILE = "journal.log"
 WORK_FOLDER = "work"
@@ -44,14 +43,9 @@ def study_identity(settings: SweepSettings, prepared: Prepared, rules: Sequence[
         "data": data_digest(prepared.raw_splits.values()),
         "select": list(rules),
         "format_version": STUDY_FORMAT,
-        **{name: value for name, value in prepared.ways.items() if value != FIRST_WAYS[name]},
+        "weights": prepared.weights,
+        "fits_head": prepared.fits_head,
     }
-
-
-def stored_ways(folder: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
-    """If the folder holds this same sweep. It goes on as it began, so that its trials stay comparable."""
-    stored = _stored_identity(folder)
-    return stored if isinstance(stored, dict) and stored | FIRST_WAYS == dict(identity) | FIRST_WAYS else None
 
 
 def _stored_identity(folder: Path) -> Any:
@@ -85,6 +79,11 @@ def _record_identity(folder: Path, identity: Mapping[str, Any], overwrite: bool)
     stored = _stored_identity(folder)
     if stored == identity:
         return
+    if isinstance(stored, dict) and "weights" not in stored and not overwrite:
+        raise InputError(
+            f"{folder} holds a sweep that an earlier release began, with other presets. Its tables and results.json "
+            "still open, and have each winner's command. To search further, choose another --output_dir."
+        )
     if isinstance(stored, dict) and not overwrite:
         changed = sorted(key for key in {*stored, *identity} if stored.get(key) != identity.get(key))
         raise InputError(

@@ -15,7 +15,8 @@ from hf_margctrl.data.modalities.stored_files import StoredFiles, contents_and_p
 from hf_margctrl.data.values import Column
 from hf_margctrl.errors import InputError
 
-MOST_SECONDS = 30  # without --max_length
+MOST_SECONDS = 30  # for a new model, without --max_length
+LONGEST_SECONDS = 86_400  # for a given one, which is to say whole
 QUIETEST = 1e-4  # of full scale: three steps of 16-bit sound
 FRAMES_AT_ONCE = 1 << 20
 # How libsndfile logs a header that promises more sound than there is. A stream's header promises about 2 or 4 GB.
@@ -39,6 +40,7 @@ class Sounds(StoredFiles):
     default_model = "openai/whisper-base"
     auto_class = "AutoModelForAudioClassification"
     regime = "text"
+    default_max_length = MOST_SECONDS
     caches_activations = False
 
     def is_own(self, column: Column) -> bool:
@@ -66,7 +68,7 @@ class Sounds(StoredFiles):
         return "it is silent" if high - low < 2 * QUIETEST else None
 
     def opened(self, file: File) -> dict[str, Any]:
-        return {"array": read_sound(file, USUAL_RATE, MOST_SECONDS), "sampling_rate": USUAL_RATE}
+        return {"array": read_sound(file, USUAL_RATE, LONGEST_SECONDS), "sampling_rate": USUAL_RATE}
 
     def example(self, row: Mapping[str, Any]) -> Example | None:
         import soundfile
@@ -81,7 +83,7 @@ class Sounds(StoredFiles):
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.modalities.audio_batches import SoundInputs
 
-        return SoundInputs(split, processor, max_length or MOST_SECONDS)
+        return SoundInputs(split, processor, max_length or getattr(processor, "chunk_length", None) or LONGEST_SECONDS)
 
     def is_read_by(self, config: Any) -> bool:
         from transformers import MODEL_FOR_AUDIO_CLASSIFICATION_MAPPING as CLASSIFIERS
@@ -128,7 +130,9 @@ def read_sound(file: File, rate: int, most_seconds: int) -> np.ndarray:
 
     try:
         with soundfile.SoundFile(io.BytesIO(content_of(file))) as sound:
-            wave = sound.read(most_seconds * sound.samplerate, "float32", always_2d=True).mean(axis=1)
+            wave = sound.read(min(most_seconds * sound.samplerate, sound.frames), "float32", always_2d=True).mean(
+                axis=1
+            )
             return wave if sound.samplerate == rate else soxr.resample(wave, sound.samplerate, rate)
     except (OSError, TypeError, soundfile.LibsndfileError) as error:
         raise InputError(f"Cannot read the sound {file['path']} ({error}). Replace or remove it.") from error

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from hf_margctrl.data.hashes import hashes_of_texts
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.values import Column
 from hf_margctrl.methods.declaration import Regime
@@ -39,7 +40,7 @@ class Modality:
     biased_models: tuple[str, ...] = ()  # the last is the usual one
     auto_class: str | None = None  # of transformers, for its pretrained classifiers
     regime: Regime = "image"  # whose presets fine-tune them
-    default_max_length: int | None = None  # None where rows are not cut to a length
+    default_max_length: int | None = None  # for a new model; None where rows are not cut to a length
     encoded_as: str | None = None  # the kind that it becomes, whose small networks then read it
     caches_activations: bool = True  # under --train_layers
     keeps_a_gpu_busy: bool = True  # so that lower precision pays
@@ -60,6 +61,10 @@ class Modality:
     def as_given(self, table: pa.Table, names: list[str], inputs: Columns, source: Source) -> pa.Table:
         """The user's own table, made usable away from its source. `inputs` is what `read` gave."""
         return table
+
+    def hashes(self, column: Column) -> np.ndarray:
+        """Equal where the cells of one of its `columns` are. Files that are checked have theirs from `check`."""
+        return hashes_of_texts(column)
 
     def check(
         self, inputs: Columns, rows: np.ndarray, source: Source, skip: bool | None
@@ -109,3 +114,7 @@ class Modality:
 
     def adapt_processor(self, processor: Any, max_length: int | None) -> None:
         """Have the processor itself cut or scale rows, so that a saved model goes on reading them as training did."""
+
+    def is_read_as_stock(self, splits: Mapping[str, Any], processor: Any) -> bool:
+        """Whether transformers' `pipeline()` makes the same inputs of the scored rows."""
+        return False

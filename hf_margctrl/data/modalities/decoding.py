@@ -72,6 +72,12 @@ def has_deep_pixels(source: bytes | str) -> bool:
     return False
 
 
+def has_transparency(source: bytes | str) -> bool:
+    with suppress(Exception), _open(source) as image:
+        return image.has_transparency_data
+    return False
+
+
 def deep_extremes(source: bytes | str) -> PixelRange | None:
     """The lowest and highest value of an image of more than 8 bits. None for any other, and for an unreadable one."""
     if not has_deep_pixels(source):

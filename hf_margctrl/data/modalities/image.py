@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.modalities.base import Columns, Example
-from hf_margctrl.data.modalities.decoding import has_deep_pixels, image_fault, open_image
+from hf_margctrl.data.modalities.decoding import has_deep_pixels, has_transparency, image_fault, open_image
 from hf_margctrl.data.modalities.deep_pixels import PixelRange
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE, StoredFiles
 from hf_margctrl.data.prepare.pixel_range import measured_range
@@ -96,6 +96,15 @@ class Images(StoredFiles):
         self._follow(processor)
         if self.pixel_range:
             processor.pixel_range = list(self.pixel_range)
+
+    def is_read_as_stock(self, splits: Mapping[str, Any], processor: Any) -> bool:
+        """It clips deep pixels, drops transparency and knows only RGB."""
+        scored = (own.select_columns("image").with_format("arrow") for name, own in splits.items() if name != "train")
+        files = (file for own in scored for batch in own.iter(256) for file in batch["image"].to_pylist())
+        is_rgb = len(getattr(processor, "image_mean", None) or "RGB") == 3
+        return (
+            is_rgb and not self.pixel_range and not any(has_transparency(own["bytes"] or own["path"]) for own in files)
+        )
 
     def _follow(self, processor: Any) -> None:
         """From here on the search and the report, too, see the images as this model was trained to."""

@@ -1,6 +1,8 @@
 """Numbers and categories as one vector a row. The encoding is plain data, which a model keeps in its config."""
 
+import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +11,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import find_column
-from hf_margctrl.data.values import ALWAYS_MISSING, NUMBER, Column, as_text, numbers, tidy, to_numpy
+from hf_margctrl.data.values import (
+    ALWAYS_MISSING,
+    Column,
+    as_text,
+    filled_cells,
+    is_text,
+    numbers,
+    tidy,
+    to_numpy,
+)
 from hf_margctrl.errors import InputError
 
-MOST_CATEGORIES, FEWEST_ROWS = 200, 3  # of one column, and for a value to be one of them
+MOST_CATEGORIES = 200  # of one column
+FEWEST_ROWS = 10  # behind anything that is kept of a column, since a model's config gets published
 MOSTLY_NUMBERS = 0.9
+
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+WRITTEN_NUMBER = re.compile(r"[^\w\s]{0,2}(\w{3} )?[\d.,' ]*\d(e[+-]?\d+)? ?([^\w\s]| \w{1,6})?\)?", re.IGNORECASE)
 FURTHEST = 10.0  # in standard deviations, so that one wild cell cannot decide a row
 
 
@@ -25,10 +40,22 @@ class TableEncoding:
 
     @classmethod
     def fitted(cls, table: pa.Table) -> "TableEncoding":
-        encoding = cls([{"name": name} | _fitted(table[name], name) for name in table.column_names])
-        if not encoding.width:
-            raise InputError("No input column has numbers, or values that repeat. Name others with --feature_columns.")
-        return encoding
+        """A column that would give the model no input is left out."""
+        columns = [{"name": name} | own for name in table.column_names if (own := _fitted(table[name], name))]
+        if not columns:
+            raise InputError(
+                f"No input column has numbers, or values that {FEWEST_ROWS} training rows share. Name others with "
+                "--feature_columns."
+            )
+        return cls(columns)
+
+    @property
+    def names(self) -> list[str]:
+        return [own["name"] for own in self.columns]
+
+    @property
+    def may_name_single_rows(self) -> bool:
+        return any("values" in own and "fewest_rows" not in own for own in self.columns)
 
     @property
     def width(self) -> int:
@@ -44,7 +71,7 @@ class TableEncoding:
                 known = {value: number for number, value in enumerate(own["values"])}
                 parts.append(np.array([known.get(key, -1) for key in keys])[codes, None] == np.arange(len(known)))
             else:
-                scaled = (numbers(column, own["name"]) - own["mean"]) / own["scale"]
+                scaled = (_quantities(column, own["name"]) - own["mean"]) / own["scale"]
                 parts += [np.nan_to_num(scaled).clip(-FURTHEST, FURTHEST), *[np.isnan(scaled)] * own["marks_missing"]]
         return np.column_stack([part.astype(np.float32) for part in parts])
 
@@ -52,24 +79,39 @@ class TableEncoding:
         """The model's own config holds it."""
 
 
-def _fitted(column: Column, name: str) -> dict[str, Any]:
+def _fitted(column: Column, name: str) -> dict[str, Any] | None:
     keys, codes = _keys(column, name)
     counts: Counter[str] = Counter()
     for key, count in zip(keys, np.bincount(codes).tolist(), strict=True):
         counts[key] += count
     try:
-        values = numbers(column, name)
+        values = _quantities(column, name)
     except InputError as error:
-        n_numbers = sum(count for key, count in counts.items() if NUMBER.fullmatch(key))
+        n_numbers = sum(count for key, count in counts.items() if WRITTEN_NUMBER.fullmatch(key))
         if len(counts) > MOST_CATEGORIES // 10 and n_numbers > MOSTLY_NUMBERS * (len(column) - counts[""]):
             raise InputError(f"{error} Correct or empty such cells, or leave it out of --feature_columns.") from error
-        return {"values": sorted(key for key, count in counts.most_common(MOST_CATEGORIES) if count >= FEWEST_ROWS)}
-    known = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+        # An address is one person's, however many rows they have.
+        shared = [key for key, count in counts.most_common(MOST_CATEGORIES) if count >= FEWEST_ROWS and "@" not in key]
+        return {"values": sorted(shared), "fewest_rows": FEWEST_ROWS} if any(shared) else None
+    if len(known := values[np.isfinite(values)]) < FEWEST_ROWS:
+        return None
     return {
         "mean": float(known.mean()),
         "scale": float(known.std()) or 1.0,
         "marks_missing": bool(np.isnan(values).any()),
     }
+
+
+def _quantities(column: Column, name: str) -> np.ndarray:
+    """Numbers, or ISO dates and times as seconds."""
+    if is_text(column) and all(ISO_DATE.match(cell) for cell in filled_cells(column[:100])):
+        for zone in (None, "UTC"):
+            with suppress(pa.ArrowInvalid):
+                column = pc.if_else(pc.equal(column, ""), None, column).cast(pa.timestamp("us", zone))
+                break
+    if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
+        return numbers(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()), name) / 1e6
+    return numbers(column, name)
 
 
 def _keys(column: Column, name: str) -> tuple[list[str], np.ndarray]:

@@ -1,18 +1,19 @@
 """Texts and pairs of texts."""
 
 import re
+import shlex
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hf_margctrl.data.columns import column_key, guess_column, match_column, only_input
+from hf_margctrl.data.columns import TEXT_COLUMNS, column_key, guess_column, match_column, only_input
 from hf_margctrl.data.modalities.base import Columns, Example, Folders, Modality
 from hf_margctrl.data.values import Column, as_text, filled_cells, is_blank, is_text
 from hf_margctrl.errors import InputError
 
-TEXT_COLUMNS = ("text", "sentence", "comment", "comment_text", "review", "content", "tweet", "message", "body")
 PAIR_COLUMNS = (
     ("text", "text_pair"),
     ("premise", "hypothesis"),
@@ -23,6 +24,13 @@ PAIR_COLUMNS = (
     ("prem", "hyp"),
     ("question", "sentence"),
 )
+
+PAIRED = {
+    *(column_key(name) for pair in PAIR_COLUMNS for name in pair),
+    *("answer", "response", "reply", "claim", "evidence", "context", "query", "passage", "prompt"),
+} - {"text"}
+REMARKS = re.compile(r"(?i)note|remark|rationale|explanation|reason|source|name|author|address|url|date|label|predict")
+FEWEST_WORDS_IN_A_SECOND_TEXT = 4
 
 
 class Texts(Modality):
@@ -41,7 +49,14 @@ class Texts(Modality):
         for names in PAIR_COLUMNS:
             if len(pair := [found for name in names if (found := match_column(texts, name))]) == 2:
                 return pair
-        return [usual] if (usual := guess_column(texts, TEXT_COLUMNS, self.flag)) else []
+        if not (usual := guess_column(texts, TEXT_COLUMNS, self.flag)):
+            return []
+        if second := next((name for name in texts if _may_be_second_text(name, sample[name], sample[usual])), None):
+            raise InputError(
+                f"The column {second!r} may be a second input beside {usual!r}. To read pairs, pass "
+                f"{shlex.join([self.flag, usual, second])}; else {shlex.join([self.flag, usual])}."
+            )
+        return [usual]
 
     def find_likely(self, sample: Columns) -> list[str]:
         prose = [name for name in sample if _reads_as_prose(sample[name]) and column_key(name) not in ("id", "rowid")]
@@ -57,7 +72,7 @@ class Texts(Modality):
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.modalities.text_batches import TextInputs
 
-        return TextInputs(split, processor, min(max_length or self.default_max_length, processor.model_max_length))
+        return TextInputs(split, processor, min(max_length or sys.maxsize, processor.model_max_length))
 
     def is_read_by(self, config: Any) -> bool:
         from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING as CLASSIFIERS
@@ -84,9 +99,22 @@ class Texts(Modality):
         if max_length:
             processor.model_max_length = min(processor.model_max_length, max_length)
 
+    def is_read_as_stock(self, splits: Mapping[str, Any], processor: Any) -> bool:
+        return True
+
 
 def _reads_as_prose(column: Column) -> bool:
     """Mostly different values, of several words or of a script that has no spaces."""
     cells = filled_cells(column)
     wordy = sum(bool(re.search(r"[^\W\d]\S*\s+\S*[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{3}", cell)) for cell in cells)
     return 2 * wordy > len(cells) and 4 * len(set(cells)) > len(cells)
+
+
+def _may_be_second_text(name: str, column: Column, first: Column) -> bool:
+    """Not a remark, and not the first text again, whether shortened, cleaned or whole."""
+    words = [[set(re.findall(r"\w+", (cell or "").casefold())) for cell in own.to_pylist()] for own in (column, first)]
+    if column_key(name) in PAIRED:
+        return words[0] != words[1] and (any(len(own) > 1 for own in words[0]) or _reads_as_prose(column))
+    is_repeat = np.mean([own <= other or other <= own for own, other in zip(*words, strict=True)]) > 0.9
+    is_long = np.median(list(map(len, words[0]))) >= FEWEST_WORDS_IN_A_SECOND_TEXT
+    return bool(is_long and not is_repeat and not REMARKS.search(name)) and _reads_as_prose(column)

@@ -10,9 +10,13 @@ import torch
 
 from hf_margctrl.data.batches import Inputs, Tensors
 from hf_margctrl.data.row_cache import content_key
+from hf_margctrl.errors import InputError
 
 TOKENISED_AT_ONCE = 2048
 PADDING = "hf_margctrl_padding"  # the attribute under which a tokenizer carries its model's `Padding`
+
+MOST_UNKNOWN = {True: 0.5, False: 0.9}  # of the words, for the default model and for one that was chosen
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class TextInputs(Inputs):
                 pieces.setdefault(name, []).append(np.fromiter(tokens, dtype=np.int32))
         self._tokens = {name: np.concatenate(arrays) for name, arrays in pieces.items()}
         self._tokenizer = tokenizer  # its padding may be fitted later, when the model is built
-        self.lengths = np.array(lengths)
+        self.lengths, self._max_length = np.array(lengths), max_length
         self._starts = np.cumsum(self.lengths) - self.lengths
 
     @property
@@ -69,6 +73,21 @@ class TextInputs(Inputs):
 
     def fetch(self, positions: np.ndarray) -> Tensors:
         return self.padded(positions, padding_of(self._tokenizer))
+
+    def check(self, model: str, default_model: str) -> list[str]:
+        ids, counts = np.unique(self._tokens["input_ids"], return_counts=True)
+        if n_unknown := counts[ids == self._tokenizer.unk_token_id].sum() * (
+            self._tokenizer.unk_token != self._tokenizer.eos_token
+        ):
+            tokens, special = self._tokenizer.convert_ids_to_tokens(ids.tolist()), self._tokenizer.all_special_tokens
+            n_known = counts[[token not in special and any(map(str.isalpha, token)) for token in tokens]].sum()
+            if (share := n_unknown / (n_unknown + n_known)) > MOST_UNKNOWN[model == default_model]:
+                raise InputError(
+                    f"{share:.0%} of the training texts' words are unknown to {model!r}, so it cannot tell the texts "
+                    f"apart. Choose a --model for their language, such as {MULTILINGUAL_MODEL}."
+                )
+        n_cut = int((self.lengths >= self._max_length).sum())
+        return [f"{n_cut:,} training texts are cut at {self._max_length} tokens (see --max_length)."] * bool(n_cut)
 
     def padded(self, positions: np.ndarray, padding: Padding) -> Tensors:
         lengths = self.lengths[positions, None]

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import listing, only_input
+from hf_margctrl.data.hashes import hashes_of_vectors
 from hf_margctrl.data.modalities.base import Columns, Folders, Modality
 from hf_margctrl.data.row_cache import ROWS_AT_ONCE, gathered
 from hf_margctrl.data.values import Column, holds_lists, is_blank, numbers
@@ -46,6 +47,9 @@ class Vectors(Modality):
             pa.ListArray.from_arrays(pa.array(own, pa.int32()), flat) for own, flat in zip(offsets, values, strict=True)
         ]
         return {"inputs": pa.chunked_array(chunks)}, is_missing
+
+    def hashes(self, column: Column) -> np.ndarray:
+        return hashes_of_vectors(column)
 
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.batches import VectorInputs

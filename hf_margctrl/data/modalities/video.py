@@ -1,9 +1,12 @@
 """Videos, named by their paths."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from hf_margctrl.data.columns import only_input
 from hf_margctrl.data.modalities.base import Columns, Folders, Modality
@@ -11,7 +14,7 @@ from hf_margctrl.data.modalities.paths import PATH_COLUMNS, absolute_paths, name
 from hf_margctrl.data.modalities.video_files import VIDEO_SUFFIXES
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.read.stacking import with_column
-from hf_margctrl.data.values import as_text, is_blank
+from hf_margctrl.data.values import Column, as_text, is_blank
 
 
 class Videos(Modality):
@@ -32,6 +35,16 @@ class Videos(Modality):
 
     def as_given(self, table: pa.Table, names: list[str], inputs: Columns, source: Source) -> pa.Table:
         return with_column(table, names[0], inputs["video"])
+
+    def hashes(self, column: Column) -> np.ndarray:
+        """Of each file's start, which no two videos share."""
+
+        def start(path: str) -> bytes:
+            with suppress(OSError), Path(path).open("rb") as file:
+                return file.read(1 << 20)
+            return path.encode()
+
+        return np.array([xxhash.xxh3_64_intdigest(start(path or "")) for path in column.to_pylist()], dtype=np.uint64)
 
     def batches(self, split: Any, processor: Any, max_length: int | None) -> Any:
         from hf_margctrl.data.modalities.video_batches import VideoInputs

@@ -16,20 +16,31 @@ from hf_margctrl.data.modalities.paths import names_files
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
 from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare import checks
+from hf_margctrl.data.prepare.copies import repeats_are_copies, row_hashes
 from hf_margctrl.data.prepare.grouping import read_groups, refuse_partly_missing
+from hf_margctrl.data.prepare.held_apart import together_in, unfit_to_score, with_seen_rows_apart
 from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED
 from hf_margctrl.data.prepare.label_columns import with_label_columns
 from hf_margctrl.data.prepare.labelling import labels_of
 from hf_margctrl.data.prepare.labels import named_indices
-from hf_margctrl.data.prepare.owners import crossing_ids, read_owners, refuse_crossing
 from hf_margctrl.data.prepare.reviews import Review, read_review, refuse_one_accepted_class
 from hf_margctrl.data.prepare.several_labels import LabelMatrix
-from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits, complete_splits, find_split_column, rows_by_split
+from hf_margctrl.data.prepare.splits import (
+    STANDARD_SPLITS,
+    Splits,
+    Together,
+    complete_splits,
+    find_split_column,
+    rows_by_split,
+    with_training_split,
+)
 from hf_margctrl.data.prepare.summary import quoted, summary
+from hf_margctrl.data.prepare.units import split_by_column
 from hf_margctrl.data.read.file_ids import paths_of_ids
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import stack, with_column
 from hf_margctrl.data.read.tables.layout import refuse_long_cells
+from hf_margctrl.data.seen import Seen
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_blank
 from hf_margctrl.errors import InputError
@@ -40,7 +51,9 @@ MOST_BYTES_COPIED = 500_000_000
 
 def assemble(source: Source, options: Options) -> Task:
     table, label_columns = with_label_columns(
-        stacked(source), [source.label_column] if source.labels_from else options.label_columns or [source.label_column]
+        stacked(source),
+        [source.label_column] if source.labels_from else options.label_columns or [source.label_column],
+        options.multi_label,
     )
     review = _review_of(table, label_columns, source, options)
     labels = labels_of(table, label_columns, options, source, review.is_rejected)
@@ -52,26 +65,27 @@ def assemble(source: Source, options: Options) -> Task:
     wanted_groups = source.group_columns if options.group_columns is None else options.group_columns
     group_columns = _group_columns(table, label_columns, wanted_groups)
     groups = read_groups(table, group_columns, options.group_bins, options.fill_groups)
-    split_by = options.split_by and find_column(table.column_names, options.split_by, "--split_by column")
+    split_by = split_by_column(table.column_names, options.split_by)
     roles = {*label_columns, split_column or "", "row_id"}
     grouped = [find_column(table.column_names, name) for name in groups]
     kind, input_names = options.find_inputs(table, {*roles, split_by or ""}, grouped, source)
     if both := set(label_columns) & set(input_names):
         raise InputError(f"The column {min(both)!r} cannot be both the label and the model's input.")
+    are_declared = bool(options.label_names) or label_columns[0] in source.value_names | source.list_names
     task = Task(
         splits={},
         kind=kind,
         label_names=labels.names,
+        has_class_ids=(are_declared and not source.labels_from) or bool(options.label_names or label_columns[1:]),
         group_mode=source.group_mode,
         has_own_groups=bool(source.group_columns),
         hides_columns=bool(source.group_columns) and not groups,
         name=source.name,
         hub_id=source.hub_id,
         notes=[*source.notes, *review.notes, *getattr(labels, "notes", [])],
-        warnings=[*review.warnings, *getattr(labels, "warnings", [])],
+        warnings=list(getattr(labels, "warnings", [])),
         default_model=source.default_model,
-        split_by=split_by or None,
-        owner_codes=read_owners(table[split_by], split_by) if split_by else None,
+        split_by=split_by,
     )
     inputs, has_no_input = read_inputs(table, input_names, source, task)
     codes, matrix = labels.codes, labels if isinstance(labels, LabelMatrix) else None
@@ -88,11 +102,22 @@ def assemble(source: Source, options: Options) -> Task:
     if checked := task.modality.check(inputs, np.concatenate([*splits.values()]), source, options.skip_unreadable):
         splits = _leave_out(splits, checked[1], f"unreadable {kind}", task)
         suit_modality(task, inputs, np.concatenate([*splits.values()]), checked[0], source, options)
+    if not source.default_model:  # a benchmark keeps its published splits
+        _hash_rows(task, inputs, checked and checked[0], np.concatenate([*splits.values()]), options.seen)
+    task.own_splits = list(splits)
+    if options.for_training:
+        splits = with_training_split(splits)
+        for reason, is_unfit in unfit_to_score(task, splits).items():
+            splits = _leave_out(splits, is_unfit, reason, task)
+    together = together_in(
+        task, table.select(list(dict.fromkeys(filter(None, [*grouped, *others, split_by])))), codes, splits, options
+    )
     if options.for_training:
         # A benchmark is split by its own groups, so that the flags never change its splits.
         own = read_groups(table, source.group_columns) or groups
-        are_declared = bool(options.label_names) or label_columns[0] in source.value_names | source.list_names
-        splits = _splits_to_train_on(splits, labels, own, task, options, are_declared)
+        splits = _splits_to_train_on(splits, labels, own, together, task, options, are_declared)
+    else:
+        splits = with_seen_rows_apart(task, splits)
 
     task.positions = splits = {split: splits[split] for split in (*STANDARD_SPLITS, *sorted(splits)) if split in splits}
     tables = {}
@@ -104,14 +129,8 @@ def assemble(source: Source, options: Options) -> Task:
     task.of_label = partial(_task_of_label, task, tables, matrix) if matrix else None
     task.splits = as_dataset(tables, splits, task)
     checks.refuse_too_many_groups(task)
-    if options.for_training and inputs:
-        task.warnings += checks.duplicates(
-            checked[0] if checked else checks.content_ids(inputs), splits, fixed["row_id"]
-        )
     if options.for_training:
         _remark_on(task, whole, labels, is_benchmark=bool(source.default_model))
-    if not split_by and not source.default_model:
-        task.warnings += crossing_ids(table.select([*grouped, *others]), codes, splits)
     read_from = f"Input: {kind}" + ("" if source.labels_from and source.kind else f", from {quoted(input_names)}")
     used = np.concatenate([*splits.values()])
     task.notes.append(summary(labels, used, source.labels_from or quoted(label_columns), read_from, task.group_columns))
@@ -124,16 +143,29 @@ def _review_of(table: pa.Table, label_columns: list[str], source: Source, option
     return read_review(table, options.review_column, table.column_names if source.default_model else taken)
 
 
+def _hash_rows(task: Task, inputs: Columns, of_files: np.ndarray | None, rows: np.ndarray, seen: Seen | None) -> None:
+    if not task.input_names:
+        return
+    hashes = row_hashes(task, inputs, of_files)
+    if seen and (levels := seen.levels(hashes)).any():
+        task.seen_levels = levels
+    if repeats_are_copies(task, hashes[rows]):
+        task.hashes, task.hashed_columns = hashes, list(task.input_names)
+
+
 def _splits_to_train_on(
-    splits: Splits, labels: Categories | LabelMatrix, groups: Columns, task: Task, options: Options, are_declared: bool
+    splits: Splits,
+    labels: Categories | LabelMatrix,
+    groups: Columns,
+    together: Together,
+    task: Task,
+    options: Options,
+    are_declared: bool,
 ) -> Splits:
-    owners = task.owner_codes
-    splits, notes = complete_splits(
-        splits, labels.codes, groups, options.split_seed, options.validation_from_train, owners
+    splits, task.made_splits, notes = complete_splits(
+        splits, labels.codes, groups, options.split_seed, options.validation_from_train, together
     )
     task.notes += notes
-    if owners is not None:
-        refuse_crossing(owners, splits, str(task.split_by))
     if isinstance(labels, LabelMatrix):
         checks.refuse_one_sided(labels.cells, splits, labels.names)
     else:
@@ -143,8 +175,6 @@ def _splits_to_train_on(
 
 def _remark_on(task: Task, whole: pa.Table, labels: Categories | LabelMatrix, *, is_benchmark: bool) -> None:
     splits = task.positions
-    if not task.modality.columns:
-        task.notes.append(f"The model reads these columns, as --feature_columns may say: {listing(task.input_names)}.")
     if isinstance(labels, LabelMatrix):
         task.warnings += checks.thin_labels(labels.cells, splits, labels.names)
     else:
@@ -184,6 +214,8 @@ def stacked(source: Source) -> pa.Table:
 def read_inputs(table: pa.Table, names: list[str], source: Source, task: Task) -> tuple[Columns, np.ndarray]:
     """The inputs under their fixed names, and which rows have none. `task` is told how the user has them."""
     refuse_long_cells(table.select(names), source.name)  # only files have been through the table reader
+    if task.modality.suffixes and not source.default_model:
+        checks.refuse_parts_of_files(table, names[0])
     folders = [(len(part), source.folders.get(split, Path())) for split, part in source.tables.items()]
     paths = paths_of_ids(table, names[0], source, task.modality.suffixes) if task.modality.suffixes else None
     inputs, has_no_input = task.modality.read(table if paths is None else pa.table([paths], names), names, folders)

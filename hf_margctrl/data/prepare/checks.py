@@ -1,21 +1,22 @@
 """The check before training: refusals of what cannot work, and warnings of what would spoil the result."""
 
-from collections.abc import Iterator, Mapping
-from itertools import combinations, compress, pairwise
+import re
+from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
-from hf_margctrl.data.columns import listing
+from hf_margctrl.data.columns import column_key, listing
 from hf_margctrl.data.limits import MOST_GROUPS
 from hf_margctrl.data.prepare.no_label import doubtful_markers
 from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits
 from hf_margctrl.data.task import Task
-from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, holds_lists, is_text, to_numpy, value_codes
+from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, is_text, to_numpy, value_codes
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.cells import MISSING_CELL
+from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.metrics.groups import GroupKey, group_sizes
 
 FEWEST_ROWS_TO_MEASURE = 20  # under it, a 95% interval can be wider than 40 points
@@ -23,6 +24,11 @@ LEAKING_SHARE = 0.99
 FEWEST_ROWS_FOR_A_LEAK = 20
 ROWS_SEARCHED_FOR_LEAKS = 5000
 MOST_CLASS_NAMES_SEARCHED = 20
+
+PART_OF_A_FILE = re.compile(
+    r"(?i)(\w+[ _-])?(offset|onset|start|begin|end)([ _-]?(time|s|ms|sec(ond)?s?|frame|sample))?|b?box\w*|[xy][ "
+    r"_]?(min|[01])?"
+)
 
 
 def refuse_untrainable(labels: np.ndarray, splits: Splits, names: list[str], *, are_declared: bool) -> None:
@@ -72,24 +78,19 @@ def refuse_too_many_groups(task: Task) -> None:
             )
 
 
-def content_ids(inputs: Mapping[str, Column]) -> np.ndarray:
-    """A number for each row of text, vectors or paths, equal where the inputs are."""
-    ids = np.zeros(len(next(iter(inputs.values()))), dtype=np.int64)
-    for column in inputs.values():
-        codes = value_codes(_vector_hashes(column) if holds_lists(column) else column)
-        ids = ids * (codes.max() + 1) + codes
-    return ids
-
-
-def duplicates(contents: np.ndarray, splits: Splits, row_ids: Column) -> Iterator[str]:
-    for first, second in combinations(splits, 2):
-        if first in STANDARD_SPLITS and (first == "train" or second in STANDARD_SPLITS):
-            repeated = splits[second][np.isin(contents[splits[second]], contents[splits[first]])]
-            if len(repeated):
-                yield (
-                    f"{len(repeated):,} of {len(splits[second]):,} {second} rows repeat an input of the {first} split "
-                    f"(the first is row {row_ids[repeated[0]].as_py()}), which flatters their scores."
-                )
+def refuse_parts_of_files(table: pa.Table, name: str) -> None:
+    """Whole files are read, so rows that mean a stretch or a region of one would all get the same input."""
+    n_files = pc.count_distinct(table[name]).as_py() if is_text(table[name]) else len(table)
+    for part in filter(PART_OF_A_FILE.fullmatch, table.column_names):
+        cells = pa.array(map(str, table[part].to_pylist()))
+        is_offset = column_key(part) == "offset" and pc.any(pc.match_substring_regex(cells, "[1-9]")).as_py()
+        if is_offset or (
+            n_files < len(table) and codes_of(value_codes(table[name]), value_codes(cells)).max() >= n_files
+        ):
+            raise InputError(
+                f"The column {part!r} picks out a part of each file in {name!r}, but only whole files are read. Save "
+                f"each part as a file of its own or, if whole files are meant, drop {part!r}."
+            )
 
 
 def placeholder_classes(names: list[str]) -> Iterator[str]:
@@ -140,7 +141,7 @@ def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarra
         column, is_input = table[name].take(rows), "word" in task.modality.cue_kinds and name in task.modality.columns
         if is_input and _names_its_class(column, labels[rows], task.label_names):
             yield f"The {name} of nearly every training row holds its class's name, which the model will read off."
-        elif determines(value_codes(column), labels[rows]):
+        elif _determines(value_codes(column), labels[rows]):
             if is_input or name in task.group_columns:
                 effect = "so training sees next to no row on which relying on it fails"
             else:
@@ -148,16 +149,7 @@ def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarra
             yield f"The column {name!r} gives away the label of nearly every training row, {effect}."
 
 
-def _vector_hashes(column: Column) -> pa.Array:
-    """The vectors themselves may be larger than memory."""
-    hashes: list[int] = []
-    for (part,) in (batch.columns for batch in pa.table([column], ["vectors"]).to_batches()):
-        values, ends = part.values.to_numpy(), part.offsets.to_pylist()
-        hashes += (xxhash.xxh3_64_intdigest(values[start:end]) for start, end in pairwise(ends))
-    return pa.array(hashes, pa.uint64())
-
-
-def determines(codes: np.ndarray, labels: np.ndarray) -> bool:
+def _determines(codes: np.ndarray, labels: np.ndarray) -> bool:
     """Whether each value's commonest label is nearly always right, and much more often than a constant guess."""
     n_values, n_classes = codes.max() + 1, labels.max() + 1
     if 5 * n_values > len(codes):  # ids determine anything

@@ -38,12 +38,14 @@ def named_inputs(columns: list[str], settings: object) -> Found | None:
     return None
 
 
-def guess_inputs(table: pa.Table, taken: Collection[str], kinds: Collection[str] = MODALITIES) -> Found:
-    """The input columns where there is one sensible answer."""
+def guess_inputs(
+    table: pa.Table, taken: Collection[str], kinds: Collection[str] = MODALITIES, not_texts: Collection[str] = ()
+) -> Found:
+    """The input columns where there is one sensible answer. Those of `not_texts` can only be features of a table."""
     sample = {name: table[name].slice(0, ROWS_SAMPLED) for name in table.column_names if name not in taken}
     searches = [(kind, MODALITIES[kind].find) for kind in kinds]
     for kind, search in [*searches, *((kind, MODALITIES[kind].find_likely) for kind in kinds)]:
-        if names := search(sample):
+        if names := search({name: own for name, own in sample.items() if kind == "table" or name not in not_texts}):
             return kind, names
     flags = " or ".join(f"--{INPUT_FLAGS[kind]}" for kind in reversed(list(kinds)) if kind in INPUT_FLAGS)
     cure = f"Name one with {flags}" if flags else f"It takes one column of {' or '.join(kinds)}s, and the data has"

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,9 +16,10 @@ from hf_margctrl.data.columns import (
     listing,
     match_column,
 )
-from hf_margctrl.data.prepare.one_label import label_of_parts
+from hf_margctrl.data.modalities.paths import PATH_COLUMNS
+from hf_margctrl.data.prepare.one_label import label_of_parts, one_hot_classes
 from hf_margctrl.data.prepare.splits import standard_split
-from hf_margctrl.data.values import Column, holds_lists, is_text
+from hf_margctrl.data.values import Column, holds_lists, is_text, numbers
 from hf_margctrl.errors import InputError
 
 USUAL_NAMES = (*LABEL_COLUMNS, *MORE_LABEL_COLUMNS)
@@ -24,7 +27,9 @@ NAMES_IN_EXPORTS = ("cats", "accept", "annotations", "annotation")  # of spaCy, 
 ROWS_SAMPLED = 1000
 
 
-def with_label_columns(table: pa.Table, wanted: Sequence[str | None] | None) -> tuple[pa.Table, list[str]]:
+def with_label_columns(
+    table: pa.Table, wanted: Sequence[str | None] | None, several: bool | None = None
+) -> tuple[pa.Table, list[str]]:
     """The table, in which a label that was spread over columns is one again, and the names of its label columns."""
     named = [name for name in wanted or [] if name is not None]
     if len(named) < 2 and not any(match_column(table.column_names, name) for name in named or USUAL_NAMES):
@@ -35,6 +40,12 @@ def with_label_columns(table: pa.Table, wanted: Sequence[str | None] | None) -> 
                 return table, [found]
             if not found and (joined := with_parts_joined(table, name)) is not None:
                 return joined, [name]
+        if not named and (indicators := _indicators(table)):
+            parts = {name: table[name] for name in indicators}
+            if several or one_hot_classes(parts) is None:
+                return table, indicators
+            label = label_of_parts(parts)
+            return table.drop_columns(indicators).append_column("label", label), ["label"]
     return table, find_label_columns(table.column_names, named)
 
 
@@ -47,6 +58,20 @@ def with_parts_joined(table: pa.Table, name: str) -> pa.Table | None:
         if parts and (separator == "." or len(parts) > 1) and (column := label_of_parts(parts)) is not None:
             return table.drop_columns(spread).append_column(name, column)
     return None
+
+
+def _indicators(table: pa.Table) -> list[str]:
+    """The columns of 0 and 1 in a list of files that has no others. They can only be the files' labels."""
+    files = [name for name in table.column_names if match_column(PATH_COLUMNS, name)]
+    others = [name for name in table.column_names if name not in files]
+    with suppress(InputError):
+        if (
+            files
+            and others[1:]
+            and all(np.isin(np.nan_to_num(numbers(table[name], name)), (0, 1)).all() for name in others)
+        ):
+            return others
+    return []
 
 
 def _nameless_label(table: pa.Table) -> str:

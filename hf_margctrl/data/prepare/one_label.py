@@ -40,7 +40,7 @@ def unwrapped(column: Column, *, reads_one_hot: bool = True) -> Column:
         rows, cells = np.arange(len(column)), column.to_pylist()
     else:
         return column
-    labels = list(map(_labels_in, cells))
+    labels = list(map(labels_in, cells))
     if reads_one_hot and (positions := _one_hot_positions(labels)):
         labels = positions
     # With one name and empty lists, the empty list is an answer.
@@ -81,18 +81,22 @@ def _bare_items(cell: str) -> list[str]:
     return [item.rstrip(".") for item in inside.split()] if re.fullmatch(r"[\d\s.]*", inside) else [inside]
 
 
-def _labels_in(cell: Any) -> list[str]:
+def holds_object(cell: str) -> bool:
+    return isinstance(_parsed(cell), dict)
+
+
+def labels_in(cell: Any) -> list[str]:
     if isinstance(cell, str):
         cell = _parsed(cell)
     if isinstance(cell, list | tuple | set):
-        return [label for item in cell for label in _labels_in(item)]
+        return [label for item in cell for label in labels_in(item)]
     if not isinstance(cell, dict):
         return [] if cell is None or not str(cell).strip() else [str(cell)]
     keys = {column_key(str(key)): value for key, value in cell.items()}
     if keys.get("wascancelled") is True:
         return []
     if named := next((key for key in NAMING_KEYS if key in keys), None):
-        return _labels_in(keys[named])
+        return labels_in(keys[named])
     bits = [_bit(value or 0) for value in cell.values()]
     # Any other object counts as several labels, and so is not unwrapped.
     return [str(key) for key, bit in zip(cell, bits, strict=True) if bit] if None not in bits else ["{", "}"]

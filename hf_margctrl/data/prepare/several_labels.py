@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_CLASSES, MOST_LABELS
 from hf_margctrl.data.prepare.labels import in_order, named_indices, without_stated_markers
 from hf_margctrl.data.prepare.no_label import markers_among
+from hf_margctrl.data.prepare.one_label import holds_object, labels_in
 from hf_margctrl.data.values import (
     MISSING,
     NUMBER,
@@ -30,6 +32,9 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.cells import MISSING_CELL, cell_classes
 
 SEPARATOR = re.compile(r"[,;|\uff0c]")
+
+# These also stand inside names, so they separate only where the parts are labels of other rows.
+OTHER_SEPARATOR = re.compile(r"\s*(?:[#/+&:\\\n]+|\s)\s*")
 BRACKETED = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
 QUOTED = re.compile(r"""(['"])(.*?)\1""")
 
@@ -58,7 +63,12 @@ def refuse_several(column: Column, name: str, classes: Sequence[str] | None) -> 
         raise InputError(f"The column {name!r} holds a list of labels in each row. {cure}, or keep one label a row.")
     cells = pc.unique(column).drop_null()[:MOST_CLASSES].to_pylist() if is_text(column) else []
     cells = [] if set(cells) <= set(classes or ()) else cells
-    parts = {cell: _parts(cell.casefold()) for cell in cells if not NUMBER.fullmatch(cell.strip()) or "," in cell}
+    split = _splitter(cells)
+    parts = {
+        cell: list(map(str.casefold, split(cell)))
+        for cell in cells
+        if not NUMBER.fullmatch(cell.strip()) or "," in cell
+    }
     joined = {cell: own for cell, own in parts.items() if len(own) > 1}
     alone, uses = (
         {cell.strip("[](){}'\" ").casefold() for cell in cells},
@@ -102,8 +112,9 @@ def names_in_cells(column: Column, name: str) -> pa.Array:
         return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     text = as_text(column, name).fill_null("")
     cells = (distinct := pc.unique(text)).to_pylist()
-    _refuse_mixed_forms(cells, name)
-    lists = pa.array([_parts(cell) for cell in cells], pa.list_(pa.string()))
+    if not any(map(holds_object, cells)):
+        _refuse_mixed_forms(cells, name)
+    lists = pa.array(map(_splitter(cells), cells), pa.list_(pa.string()))
     return lists.take(to_numpy(pc.index_in(text, distinct)))
 
 
@@ -151,10 +162,10 @@ def _of_one_column(
         _refuse_mixed_items(found.names, name, is_ragged=are_answers and lengths.max(initial=0) > 2)
     kept = without_stated_markers(found, unlabelled)
     is_stated = (kept.codes == MISSING) & (found.codes != MISSING)
-    found, owners = in_order(kept, name, wanted) if wanted else kept, np.repeat(np.arange(len(lists)), lengths)
+    found, of_item = in_order(kept, name, wanted) if wanted else kept, np.repeat(np.arange(len(lists)), lengths)
     cells, is_named = np.zeros((len(lists), len(found.names)), dtype=np.int8), found.codes != MISSING
-    cells[owners[is_named], found.codes[is_named]] = 1
-    cells[is_missing] = cells[owners[is_stated]] = MISSING_CELL
+    cells[of_item[is_named], found.codes[is_named]] = 1
+    cells[is_missing] = cells[of_item[is_stated]] = MISSING_CELL
     n_empty = int((~cells.any(axis=1)).sum())
     return LabelMatrix(found.names, cells, [f"{n_empty:,} rows name no label, and are a no for each."] * bool(n_empty))
 
@@ -165,6 +176,26 @@ def _of_vectors(answers: np.ndarray, is_filled: np.ndarray, name: str, wanted: S
     cells = np.full((len(is_filled), answers.shape[1]), MISSING_CELL, dtype=np.int8)
     cells[is_filled] = answers
     return LabelMatrix(list(wanted or (f"LABEL_{number}" for number in range(answers.shape[1]))), cells)
+
+
+def _splitter(cells: Sequence[str]) -> Callable[[str], list[str]]:
+    """What takes each of a column's distinct cells apart."""
+    if any(map(holds_object, cells)):  # an export that wraps several choices, and leaves a single one bare
+        return labels_in
+    if any(SEPARATOR.search(cell) or BRACKETED.fullmatch(cell.strip()) for cell in cells):
+        return _parts
+    alone = {tidy(cell).casefold() for cell in cells}
+    for separator in dict.fromkeys(
+        found.strip() or " " for cell in cells for found in OTHER_SEPARATOR.findall(cell.strip())
+    ):
+        split = partial(_split_at, separator)
+        if any(len(parts := split(cell)) > 1 and alone >= set(map(str.casefold, parts)) for cell in cells):
+            return split
+    return _parts
+
+
+def _split_at(separator: str, cell: str) -> list[str]:
+    return [own for part in cell.split(separator.strip() or None) if (own := tidy(part))]
 
 
 def _parts(cell: str) -> list[str]:

@@ -1,13 +1,16 @@
 """Split names, and making the splits that a dataset lacks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.columns import column_key, find_column, listing
+from hf_margctrl.data.seen import SELECTED_ON, UNSEEN
 from hf_margctrl.data.values import MISSING, Column, categories, holds_lists, is_blank, value_codes
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.folds import usual_categories
@@ -22,6 +25,16 @@ SHARES = {"validation": 0.1, "test": 0.2}
 MOST_SPLITS = 50
 
 Splits = dict[str, np.ndarray]  # each one's rows
+
+
+@dataclass(frozen=True)
+class Together:
+    """What a cut must respect, for each row of the whole table."""
+
+    units: np.ndarray | None = None
+    are_only_copies: bool = False
+    seen: np.ndarray | None = None  # how well the given model knows it
+    reasons: Sequence[str] = ()  # for the note
 
 
 def standard_split(name: str) -> str | None:
@@ -104,17 +117,10 @@ def complete_splits(
     groups: dict[str, Column],
     seed: int,
     validation_from_train: float | None,
-    owners: np.ndarray | None = None,
-) -> tuple[Splits, list[str]]:
-    """`splits` with train, validation and test all present, and notes on what was made."""
-    splits, notes = dict(splits), []
-    if "train" not in splits:
-        if len(splits) > 1:
-            raise InputError(
-                f"The data has no training split, only {listing(list(splits))}. Call one of them train, or pass "
-                "--split_column none to have new splits made."
-            )
-        splits = {"train": next(iter(splits.values()))}
+    together: Together,
+) -> tuple[Splits, list[str], list[str]]:
+    """`splits` with train, validation and test all present, the names of those that were made, and notes."""
+    splits, notes = with_training_split(splits), []
     shares = {split: share for split, share in SHARES.items() if split not in splits}
     if validation_from_train is not None:
         if "validation" in splits:
@@ -122,22 +128,66 @@ def complete_splits(
         # The share is of what is left for training once a test split has been made.
         shares["validation"] = validation_from_train * (1 - shares.get("test", 0))
     if shares:
-        n_rows = len(splits["train"])
-        rows, strata = splits["train"], _strata(labels, groups)
-        splits |= (
-            _cut(rows, strata, shares, seed) if owners is None else _cut_by_owner(rows, strata, owners, shares, seed)
-        )
+        rows = splits["train"]
+        cut = partial(_cut_together, _strata(labels, groups), together, seed)
+        is_partly_seen = together.seen is not None and together.seen[rows].any()
+        splits |= _cut_unseen(rows, shares, together, cut) if is_partly_seen else cut(rows, shares)
         made = " and ".join(f"a {split} split of {len(splits[split]):,}" for split in sorted(shares, reverse=True))
-        how = "stratified" if owners is None else "keeping together those that --split_by joins"
-        notes.append(f"Made {made} out of {n_rows:,} rows, {how}, with --split_seed {seed}.")
-    return splits, notes
+        how = ", ".join(["stratified", *together.reasons])
+        notes.append(f"Made {made} out of {len(rows):,} rows, {how}, with --split_seed {seed}.")
+    return splits, sorted(shares), notes
 
 
-def _cut_by_owner(
-    rows: np.ndarray, strata: np.ndarray, owners: np.ndarray, shares: dict[str, float], seed: int
+def with_training_split(splits: Splits) -> Splits:
+    if "train" not in splits and len(splits) > 1:
+        raise InputError(
+            f"The data has no training split, only {listing(list(splits))}. Call one of them train, or pass "
+            "--split_column none to have new splits made."
+        )
+    return dict(splits) if "train" in splits else {"train": next(iter(splits.values()))}
+
+
+def _cut_unseen(rows: np.ndarray, shares: dict[str, float], together: Together, cut: Callable[..., Splits]) -> Splits:
+    """A model is tested on rows that it never saw and, if there are any, validated on rows that it never trained on."""
+    assert together.seen is not None
+    made, wanted, seen = {}, {split: share * len(rows) for split, share in shares.items()}, together.seen
+    if together.units is not None:
+        np.maximum.at(of_unit := np.zeros(together.units.max() + 1, dtype=int), together.units, seen)
+        seen = of_unit[together.units]
+    for split in sorted(shares):
+        free = rows[seen[rows] <= (UNSEEN if split == "test" else SELECTED_ON)]
+        if split == "test" and not len(free):
+            raise InputError("The model has seen every row, so none can test it. Add new rows, or a --test_file.")
+        free = rows if split == "validation" and 2 * len(free) < wanted[split] else free
+        # A few rows over are the rounding of the model's own cut.
+        is_all = len(free) < 1.5 * wanted[split]
+        made[split] = free if is_all else cut(free, {split: wanted[split] / len(free)})[split]
+        rows = np.setdiff1d(rows, made[split])
+    if not len(rows):
+        raise InputError("Too few rows are left to train on beside those that test the model. Add rows.")
+    return made | {"train": rows}
+
+
+def _cut_together(
+    strata: np.ndarray, together: Together, seed: int, rows: np.ndarray, shares: dict[str, float]
 ) -> Splits:
-    """The shares are of owners, who are stratified by their usual rows if there are enough of them."""
-    usual, numbers = usual_categories(strata[rows], owners[rows])
+    if (units := together.units) is None:
+        return _cut(rows, strata, shares, seed)
+    if not together.are_only_copies:
+        return _cut_by_unit(rows, strata, units, shares, seed)
+    # Copies follow the first of them. One input that would fill a split, such as "n/a", stays in training.
+    _, firsts, sizes = np.unique(units[rows], return_index=True, return_counts=True)
+    is_huge = sizes > max(min(shares.values()) * len(rows), 10 * np.median(sizes))
+    parts = _cut(rows, strata, shares, seed, among=rows[firsts[~is_huge]])
+    made = {split: rows[np.isin(units[rows], units[parts[split]])] for split in shares}
+    return made | {"train": np.setdiff1d(rows, np.concatenate(list(made.values())))}
+
+
+def _cut_by_unit(
+    rows: np.ndarray, strata: np.ndarray, units: np.ndarray, shares: dict[str, float], seed: int
+) -> Splits:
+    """The shares are of units, who are stratified by their usual rows if there are enough of them."""
+    usual, numbers = usual_categories(strata[rows], units[rows])
     if len(usual) <= len(shares):
         raise InputError(
             f"The --split_by column has {len(usual)} values, too few for {len(shares) + 1} splits. Name a finer one."
@@ -148,9 +198,13 @@ def _cut_by_owner(
     }
 
 
-def _cut(rows: np.ndarray, strata: np.ndarray, shares: dict[str, float], seed: int) -> Splits:
+def _cut(
+    rows: np.ndarray, strata: np.ndarray, shares: dict[str, float], seed: int, among: np.ndarray | None = None
+) -> Splits:
     """Each stratum gives its share to each new split: at least one row if it can, and never its last one."""
     shuffled = np.random.default_rng(seed).permutation(rows)
+    if among is not None:  # in the order that all the rows would have, so that a few copies move few other rows
+        rows, shuffled = among, shuffled[np.isin(shuffled, among)]
     ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]
     _, starts, sizes = np.unique(strata[ordered], return_index=True, return_counts=True)
     rank = np.arange(len(rows)) - np.repeat(starts, sizes)
@@ -164,7 +218,8 @@ def _cut(rows: np.ndarray, strata: np.ndarray, shares: dict[str, float], seed: i
         counts = np.minimum(np.maximum(np.rint(sizes * shares[split]).astype(int), sizes > len(order)), spare)
         if not counts.any():
             raise InputError(
-                f"{len(rows)} rows are too few to cut a {split} split from and still train on every class and group. "
+                f"{len(rows)} different rows are too few to cut a {split} split from and still train on every "
+                f"class and group. "
                 f"Add rows, or give a {split} split of your own."
             )
         made[split] = np.sort(ordered[(rank >= np.repeat(taken, sizes)) & (rank < np.repeat(taken + counts, sizes))])

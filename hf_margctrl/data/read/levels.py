@@ -56,14 +56,13 @@ def read_levels(paths: Sequence[str], options: Options, *, prefers_inner: bool =
         if pair := next((pair for pair in crossing if set(pair) <= set(rivals)), None):
             raise _two_readings(levels, *pair)
         chosen = likeliest
-        # Notes get published, and these folders may be named after people.
         notes = [
             f"The {len(set(levels[name]) - {''}):,} folder names of another level are not the classes. "
             f"--label_column {name} would make them so, and --group_columns {name} the groups."
             for name in usual
             if name != chosen and name not in grouped
         ]
-    attributes = {*grouped, *(name for pair in crossing if chosen in pair for name in pair)} - {chosen}
+    attributes = {*grouped, *usual} - {chosen}
     return Levels(levels[chosen], chosen, splits, {name: levels[name] for name in sorted(attributes)}, notes)
 
 

@@ -25,7 +25,13 @@ LIST_NAME = "the list of inputs"
 
 
 def read_object(data: Any, frame_name: str = "DataFrame") -> Source:
-    parts = dict(data) if isinstance(data, Mapping) else {UNSPLIT: data}
+    if (
+        isinstance(data, Mapping)
+        and data
+        and all(isinstance(own, LISTS) and not _are_records(own) for own in data.values())
+    ):
+        data = pd.DataFrame({name: list(own) for name, own in data.items()})
+    parts = {split: _as_frame(own) for split, own in (data if isinstance(data, Mapping) else {UNSPLIT: data}).items()}
     if parts and all(isinstance(part, pd.DataFrame) for part in parts.values()):
         frames = with_standard_names(parts)
         typed = {split: _typed_table(frame) for split, frame in frames.items()}
@@ -38,7 +44,7 @@ def read_object(data: Any, frame_name: str = "DataFrame") -> Source:
         return source_of(parts, "DatasetDict" if isinstance(data, Mapping) else "Dataset")
     kinds = " and ".join(sorted({type(part).__name__ for part in parts.values()})) or "nothing"
     raise InputError(
-        f"Cannot read data given as {'a dict of ' * isinstance(data, Mapping)}{kinds}. Give a pandas DataFrame, a "
+        f"Cannot read data given as {'a dict of ' * isinstance(data, Mapping)}{kinds}. Give a DataFrame, a "
         "datasets.Dataset, a dict of one of these for each split, a path or a Hub id."
     )
 
@@ -48,8 +54,8 @@ def read_list(rows: Any, modality: Modality, preferred: Sequence[str]) -> Source
     rows = list(rows)
     if not rows:
         raise InputError("The list of inputs is empty. Give at least one row.")
-    if isinstance(rows[0], Mapping) and not _is_image(rows[0]):
-        return read_object(pd.DataFrame(rows), LIST_NAME)
+    if _are_records(rows):
+        return read_object(rows, LIST_NAME)
     widths = {len(row) if isinstance(row, LISTS) else 0 for row in rows}
     if len(modality.columns) == 1 or widths == {0}:
         frame = pd.DataFrame({0: pd.Series(rows, dtype=object)})
@@ -62,6 +68,18 @@ def read_list(rows: Any, modality: Modality, preferred: Sequence[str]) -> Source
     source = read_object(frame.set_axis(list(names), axis=1), LIST_NAME)
     source.kind, source.input_columns = modality.name, [str(name) for name in names]
     return source
+
+
+def _as_frame(data: Any) -> Any:
+    """A table of polars, Arrow or any library that speaks Arrow, or a list of dicts. Anything else stays as it is."""
+    data = data.collect() if type(data).__name__ == "LazyFrame" else data
+    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.DataFrame | pd.Series):
+        return pa.table(data).to_pandas(integer_object_nulls=True)
+    return pd.DataFrame(data) if _are_records(data) else data
+
+
+def _are_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping) and not _is_image(data[0])
 
 
 def _typed_table(frame: pd.DataFrame) -> pa.Table:

@@ -40,7 +40,7 @@ def read_files(files: Mapping[str, Sequence[Path]], name: str, options: Options)
     for split, paths in files.items():
         parts = read[split]
         source.tables[split], source.folders[split] = stack(parts), paths[0].parent
-        of_cells, of_lists = _class_names(parts[0].schema)
+        of_cells, of_lists = class_names_in(parts[0].schema)
         source.value_names, source.list_names = source.value_names | of_cells, source.list_names | of_lists
         source.cells_are_text |= table_suffix(paths[0]) != ".parquet"
     states = [(path.resolve(), path.stat()) for paths in files.values() for path in paths]
@@ -48,7 +48,7 @@ def read_files(files: Mapping[str, Sequence[Path]], name: str, options: Options)
     return source
 
 
-def _class_names(schema: pa.Schema) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+def class_names_in(schema: pa.Schema) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """The columns of ClassLabels, and of lists of them, that `datasets` records. This spares its slow import."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     integers = [field.name for field in schema if pa.types.is_integer(field.type)]

@@ -22,7 +22,7 @@ from hf_margctrl.report.rates import rate_tables
 from hf_margctrl.report.terminal import span
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Results
-from hf_margctrl.results.replacing import REPORT_FILE
+from hf_margctrl.results.stored import REPORT_FILE
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__name__, "templates"),

@@ -143,7 +143,7 @@ def _clearly_behind(model: Scored) -> list[Group]:
     """The groups that are further below the average than the unluckiest of so many would be by chance."""
     bar = CHANCE_OF_A_FALSE_ALARM / max(len(model.worst_first), 1)
     average = model.scores.accuracy
-    below = [group for group in model.worst_first if group.shown_interval[1] < average]  # which allows for owners
+    below = [group for group in model.worst_first if group.shown_interval[1] < average]  # which allows for units
     return [group for group in below if bdtr(round(group.accuracy * group.n), group.n, average) < bar]
 
 

@@ -42,8 +42,8 @@ class AFRTrainer(RefitsHead):
 
     def kept_for_refit(self) -> np.ndarray:
         """Whether each training row is withheld from training. Every class keeps at least one row in training."""
-        labels, owners = self.train_rows.known_labels, self.train_rows.owners
-        labels, numbers = (labels, slice(None)) if owners is None else usual_categories(labels, owners)
+        labels, units = self.train_rows.known_labels, self.train_rows.units
+        labels, numbers = (labels, slice(None)) if units is None else usual_categories(labels, units)
         sizes = np.bincount(labels)
         kept = np.minimum(np.round(self.method_config.refit_share * sizes), sizes - 1)
         return (shuffled_ranks(labels, data_generator(self.args)) < kept[labels])[numbers]

@@ -11,7 +11,7 @@ from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError
 from hf_margctrl.heads.fitting import Objective
 from hf_margctrl.losses.margin import class_logits
-from hf_margctrl.metrics.folds import folds_of_owners
+from hf_margctrl.metrics.folds import folds_of_units
 from hf_margctrl.metrics.groups import Groups, selection_scores
 from hf_margctrl.models.heads import find_head, head_of, set_head
 from hf_margctrl.trainers.base import GroupTrainer
@@ -68,10 +68,10 @@ class RefitsHead(GroupTrainer):
         return Groups.of(rows.known_labels, rows.attributes and rows.attributes.disjoint()).numbers
 
     def validation_halves(self) -> np.ndarray:
-        """0 or 1 for each validation row, splitting every category evenly. An owner's rows stay together."""
-        categories, owners = self.validation_categories(), self.refit_validation.owners
-        if owners is not None and len(np.unique(owners)) > 1:
-            return folds_of_owners(categories, owners, 2, data_generator(self.args))
+        """0 or 1 for each validation row, splitting every category evenly. A unit's rows stay together."""
+        categories, units = self.validation_categories(), self.refit_validation.units
+        if units is not None and len(np.unique(units)) > 1:
+            return folds_of_units(categories, units, 2, data_generator(self.args))
         return (shuffled_ranks(categories, data_generator(self.args)) + categories) % 2
 
     def scores(self, predictions: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:

@@ -9,7 +9,7 @@ from torch import nn
 
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError
-from hf_margctrl.metrics.folds import folds_of_owners
+from hf_margctrl.metrics.folds import folds_of_units
 from hf_margctrl.metrics.groups import Groups
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import find_head, logits_of
@@ -46,8 +46,8 @@ class TwinsTrainer(ERMTrainer):
         self.twin = Companion(self, "twin", copy_of(self.model))
         labels = self.train_rows.known_labels
         self.is_first = shuffled_ranks(labels, data_generator(self.args)) % 2 == 0
-        if (owners := self.train_rows.owners) is not None:
-            self.is_first = folds_of_owners(labels, owners, 2, data_generator(self.args)) == 0
+        if (units := self.train_rows.units) is not None:
+            self.is_first = folds_of_units(labels, units, 2, data_generator(self.args)) == 0
         self.working = self.checkpointed["working"] = StageResult(labels=labels.copy())
 
     @batch_loss

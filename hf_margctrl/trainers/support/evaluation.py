@@ -83,7 +83,7 @@ class Evaluator:
             label_names=self._names_for(logits),
             group_columns=rows.attributes.columns() if rows.attributes else {},
             group_mode="overlap" if rows.attributes and rows.attributes.overlapping else "intersection",
-            owners=rows.owners,
+            units=rows.units,
         )
         return as_cells(scored) if self.trainer.is_multi_label else scored
 

@@ -10,6 +10,7 @@ from accelerate.utils import gather_object
 from transformers.trainer_utils import has_length
 
 from hf_margctrl.data.batches import Rows
+from hf_margctrl.data.columns import listing
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.groups import SELECTION_METRICS
 from hf_margctrl.models.heads import class_names_of
@@ -109,6 +110,12 @@ class GroupedData:
     def class_names(self) -> list[str] | None:
         names, in_data = class_names_of(self.trainer.model), label_names_of(self.trainer.train_dataset)
         unnamed = not names or names == [f"LABEL_{index}" for index in range(len(names))]
+        if names and in_data and names != in_data and sorted(names) == sorted(in_data):
+            raise InputError(
+                f"The model numbers its classes as {listing(names)}, and the dataset as {listing(in_data)}. Align "
+                f"them, "
+                "as `dataset.align_labels_with_mapping(model.config.label2id, 'label')` does."
+            )
         return in_data if in_data and unnamed and len(names or in_data) == len(in_data) else names
 
     def check(self) -> None:

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.hub.cards import CARD_FILE, write_card
+from hf_margctrl.hub.cards import write_card
 from hf_margctrl.hub.limits import limiting_response
 from hf_margctrl.hub.runs import push_run
-from hf_margctrl.hub.upload import Destination, open_repository, upload
-from hf_margctrl.results.stored import write_results
+from hf_margctrl.hub.upload import Destination, try_repository, upload
+from hf_margctrl.models.adapters import base_of
+from hf_margctrl.results.stored import CARD_FILE, RESULTS_FILE, write_results
+from hf_margctrl.results.written import note_written, set_aside_users_files
 from hf_margctrl.trainers.support.checkpoints import MANIFEST_FILE, TRAINER_STATE_FILE
 
 if TYPE_CHECKING:
@@ -60,18 +62,17 @@ class HubPusher:
 
     def open(self, destination: Destination) -> None:
         if self.trainer.is_world_process_zero():
-            self.destination = open_repository(destination)
-            self.trainer.hub_model_id = self.destination.repo_id
+            self.destination = try_repository(destination, base_of(self.trainer.model))
+            self.trainer.hub_model_id = (self.destination or destination).repo_id
 
     def push(self, destination: Destination, message: str, blocking: bool, card: dict[str, Any]) -> Any:
         self._announce()
-        self.finish()
-        # Saving comes first, so that whatever the Hub answers, the model is on disk.
+        # Saving comes first, so that whatever the Hub answers, and however late, the model is on disk.
         self.write_card(self._save_and_list(), destination, **card)
-        self.open(destination)
         if not self.trainer.is_world_process_zero():
             return None
-        job = self._in_background(push_run, Path(self.trainer.args.output_dir), self.destination, message)
+        self.finish(waits=True)
+        job = self._in_background(push_run, Path(self.trainer.args.output_dir), destination, message)
         return job.result() if blocking else job
 
     def push_checkpoint(self, folder: Path) -> None:
@@ -97,15 +98,17 @@ class HubPusher:
             self._checkpoint_upload = self._in_background(_upload_snapshots, self.destination, self._waiting, False)
             self._waiting = []
 
-    def finish(self) -> None:
-        """Wait for the uploads that have begun, and send what is left."""
+    def finish(self, waits: bool = False) -> None:
+        """Wait for the uploads that have begun, and send what is left.
+
+        Only for a saved model it `waits` out a limit.
+        """
         if self._uploader:
             self._uploader.shutdown()
             self._uploader = None
         self._gather_waiting()
         if self._waiting and self.destination:
-            waiting, self._waiting = self._waiting, []
-            _upload_snapshots(self.destination, waiting, waits=True)
+            self._waiting = _upload_snapshots(self.destination, self._waiting, waits)
 
     def _gather_waiting(self) -> None:
         """Take back what a rate limit turned away, and keep only the latest snapshot for each place."""
@@ -147,8 +150,9 @@ class HubPusher:
         results["card"]["tags"] += getattr(self.trainer.model, "model_tags", None) or []
         results["hub"] = destination and destination.record()
         if self.trainer.is_world_process_zero():
-            folder = Path(self.trainer.args.output_dir)
+            set_aside_users_files(folder := Path(self.trainer.args.output_dir), [RESULTS_FILE, CARD_FILE])
             write_card(folder, write_results(folder, results))
+            note_written(folder, [CARD_FILE, *files])
 
 
 def _with_card_details(
@@ -173,7 +177,7 @@ def _with_card_details(
     if dataset_tags:
         results["dataset"] |= {"name": _as_list(dataset_tags)[0], "hub_id": _as_list(dataset_tags)[0]}
     if dataset:
-        results["dataset"]["name"] = _as_list(dataset)[0]
+        results["dataset"]["name"] = results["card"]["dataset"] = _as_list(dataset)[0]
     if dataset_args:
         results["settings"] = {**results.get("settings", {}), "dataset_config": _as_list(dataset_args)[0]}
     return results

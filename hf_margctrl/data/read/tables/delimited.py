@@ -6,19 +6,22 @@ Both Arrow and the `csv` module silently drop or swallow text around a stray quo
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hf_margctrl.data.columns import are_nameless
+from hf_margctrl.data.columns import TEXT_COLUMNS, are_nameless, match_column
 from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_LINE_BYTES
 from hf_margctrl.data.read.tables import layout
+from hf_margctrl.data.read.tables.headerless import is_data
 from hf_margctrl.errors import InputError
 
 DELIMITERS = (",", ";", "\t", "|")
+
+NO_DELIMITER = "\x1f"  # stands in for one in a file of a single column
 SAMPLE_BYTES = 1 << 20
 
 
@@ -42,8 +45,11 @@ def read_delimited(content: bytes, path: Path, delimiter: str | None, header_row
     is_spaced = len(top) > 1 and all(cell.startswith(" ") for cell in top[1:] if cell)
     columns = _parse_with_arrow(content, start, delimiter, len(header)) if is_regular and not is_spaced else None
     if columns is None:
-        rows = (row for row, _ in _scan(content, delimiter, start, quoting=quoting, is_spaced=is_spaced))
+        scanned = _scan(content, delimiter, start, quoting=quoting, is_spaced=is_spaced)
+        rows = (row for row, end in scanned if row != [""] or content[end - 3 : end] == b'""\n')
         columns = layout.columns_of(_of_header_width(rows, header, index + 1, path, delimiter), len(header))
+    if delimiter == NO_DELIMITER:  # any text is a row, also an empty one or one that repeats the header
+        return pa.Table.from_arrays(columns, names=layout.column_names(header))
     return layout.data_table(header, columns, path)
 
 
@@ -67,12 +73,19 @@ def _given_delimiter(typed: str | None) -> str | None:
 
 def _delimiter(content: bytes, path: Path, usual: str) -> str:
     """The one that gives most rows the same number of cells."""
-    scores = {}
+    scores, is_headed, is_split = {}, False, False
     for delimiter in DELIMITERS:
-        rows = [row for row, _ in _sample(content, delimiter, True, layout.SAMPLE_ROWS)]
-        widths = Counter(len(row) for row in rows if len(row) > 1 or row[0].strip())
+        rows = [row for row, _ in _sample(content, delimiter, True, layout.SAMPLE_ROWS) if row[1:] or row[0].strip()]
+        widths = Counter(map(len, rows))
+        is_headed |= any(row[1:] and layout.count_usual_names(row) for row in rows[: layout.MOST_TITLE_ROWS])
+        # The first lines may be titles, if those below them are even and begin with names.
+        below = list(dropwhile(lambda row: len(row) == 1, rows))
+        is_titled = len(below) > 1 and len(set(map(len, below))) == 1 and not is_data(below[0], below[1:])
+        is_split |= bool(rows) and (len(rows[0]) > 1 or (is_titled and not match_column(TEXT_COLUMNS, rows[0][0])))
         width, count = max(((w, n) for w, n in widths.items() if w > 1), key=lambda item: item[::-1], default=(1, 0))
         scores[delimiter] = (count / max(widths.total(), 1), width)
+    if not (is_headed or is_split):  # a lone name above texts, with whatever punctuation they hold
+        return NO_DELIMITER
     if scores["\t"][0] == 1 and (usual == "\t" or scores["\t"] not in (scores[own] for own in ",;|")):
         return "\t"  # with no header, texts that are all alike may split as evenly at their commas
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import islice, zip_longest
+from itertools import dropwhile, islice, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -49,13 +49,15 @@ def _first_row_of_table(sample: Sequence[Row], header_row: int | None, path: Pat
             raise InputError(f"Row {header_row} of {path} is empty. Give --header_row the row of column names, or 0.")
         return header_row - 1
     rows = [index for index, cells in enumerate(filled) if cells]
+    if max(map(len, sample), default=0) == 1:  # in a lone column, only its mark tells a comment from a name
+        rows = list(dropwhile(lambda index: sample[index][0].startswith("#"), rows)) or rows
     if not rows:
         raise InputError(f"{path} is empty. It needs a row of column names, and one row for each example.")
     last_rows = rows[len(rows) // 2 :]
     uses = Counter(position for index in last_rows for position in filled[index])
     used = {position for position, count in uses.items() if 2 * count >= len(last_rows)}
     first, *later = [index for index in rows[:MOST_TITLE_ROWS] if 2 * len(filled[index] & used) > len(used)] or rows[:1]
-    if count_usual_names(sample[first]):
+    if count_usual_names(sample[first]) or max(map(len, sample)) == 1:
         return first
     # Export details and a row of group names can be as wide as the table, so a later row may have the better claim.
     names = [cell.strip() for cell in sample[first] if cell.strip()]

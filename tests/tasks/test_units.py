@@ -24,8 +24,7 @@ def visits(n_patients=200, column="patient"):
 
 
 def test_the_score_falls_to_chance_and_its_interval_counts_patients():
-    leaky = mc.train(visits(), **QUICK)
-    assert leaky.splits["test"].accuracy > 0.95 and "--split_by patient" in leaky.record["dataset"]["warnings"][-1]
+    assert mc.train(visits(), split_by="none", **QUICK).splits["test"].accuracy > 0.95
     run = mc.train(visits(), split_by="patient", **QUICK)
     assert 0.3 < run.splits["test"].accuracy < 0.7 and not run.record["dataset"]["warnings"]
     for group in mc.audit(predictions=run).splits["test"].groups:
@@ -33,18 +32,18 @@ def test_the_score_falls_to_chance_and_its_interval_counts_patients():
         assert group.interval == pytest.approx(of_patients, abs=0.03)
     ours = read_predictions(run.folder)["test"]
     other = replace(ours, predictions=1 - ours.predictions)
-    alone = replace(ours, owners=None).difference_from(replace(other, owners=None))
+    alone = replace(ours, units=None).difference_from(replace(other, units=None))
     assert np.ptp(ours.difference_from(other).interval) > 2.5 * np.ptp(alone.interval)
 
 
 def test_no_patient_is_in_two_splits_or_two_folds():
     task = load_task(visits(), split_by="Patient")
     assert sum(len(set(rows["patient"])) for rows in task.splits.values()) == 200
-    owners = task.owners("train")
+    units = task.units("train")
     probes = Probes(
-        np.eye(len(owners), 3, dtype=np.float32), task.labels("train"), 2, True, 0, torch.device("cpu"), owners
+        np.eye(len(units), 3, dtype=np.float32), task.labels("train"), 2, True, 0, torch.device("cpu"), units
     )
-    assert len(set(zip(owners, probes.folds, strict=True))) == 140 and len(set(probes.folds)) == 5
+    assert len(set(zip(units, probes.folds, strict=True))) == 140 and len(set(probes.folds)) == 5
 
 
 @pytest.mark.parametrize("loss", ["auto", "dfr", "afr"])
@@ -54,8 +53,8 @@ def test_cross_validation_does_not_learn_the_patients_either(loss):
 
 
 def test_an_id_is_known_by_giving_the_label_away_whatever_it_is_called():
-    assert "--split_by file" in load_task(visits(column="file")).warnings[-1]
-    assert not load_task(visits(column="shop").assign(shop=np.arange(2000) % 51)).warnings
+    assert load_task(visits(column="file")).split_by == "file"
+    assert not load_task(visits(column="shop").assign(shop=np.arange(2000) % 51)).split_by
 
 
 @pytest.mark.parametrize(
