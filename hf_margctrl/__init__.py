@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_margctrl.methods import METHODS
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 WORST_GROUP_METRIC = str(Path(__file__).parent / "metrics" / "worst_group_accuracy")
 

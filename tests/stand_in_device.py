@@ -21,11 +21,12 @@ MIXING = {"__getitem__", "__setitem__", "copy_", "_has_compatible_shallow_copy_t
 
 
 class StandInDevice(TorchFunctionMode):
+    _storages = weakref.WeakSet()  # of all instances, since a tensor may be cached from one test to the next
+
     def __init__(self):
         super().__init__()
         self.most_rows = None  # of a batch that a linear layer has memory for
         self.n_passes = 0  # through a linear layer on the device
-        self._storages = weakref.WeakSet()
 
     def has(self, tensor):
         with torch._C.DisableTorchFunction():

@@ -36,7 +36,7 @@ class Answers:
                 None if isinstance(returned.columns, pd.RangeIndex) else names,
             )
         values = np.asarray(returned)
-        is_classes = values.ndim == 1 and values.dtype.kind != "f"
+        is_classes = values.ndim == 1 and values.dtype.kind != "f" and all(own is not None for own in values)
         return cls(np.array([tidy(str(own)) for own in values]) if is_classes else values)
 
     @property

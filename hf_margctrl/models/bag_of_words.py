@@ -40,6 +40,9 @@ class BagOfWordsClassifier(PreTrainedModel):
         elif isinstance(module, nn.Linear):
             module.reset_parameters()
 
+    def get_input_embeddings(self) -> nn.Module:
+        return self.embeddings
+
     def forward(
         self,
         input_ids: torch.Tensor,

@@ -14,6 +14,7 @@ from hf_margctrl.cli import main
 from hf_margctrl.data.processes import is_main_process, n_processes
 from hf_margctrl.methods import METHODS
 from tests import tiny
+from tests.cases.rows import noise
 from tests.stand_in_device import stand_in_device
 
 QUICK = ["--max_steps", "2", "--heat_maps", "false", "--zero_shot_model", "none", "--concept_model", "none"]
@@ -62,10 +63,11 @@ def test_case_88_every_method_trains_on_a_device(device, method):
         *QUICK,
     ]
     data = data if method == "hex" else [*TEXT, "--model", "encoder", "--group_columns", "topic"]
+    noise(200).assign(topic=["a", "b"] * 100).to_csv("noise.csv", index=False)  # of which XRM's twins get some wrong
     own = {
         "auto": "--budget 1",
         "biased": "--model bag-of-words",
-        "xrm": "--hp first_stage_epochs=3 --learning_rate 0.01",
+        "xrm": "--model bag-of-words --dataset noise.csv",
     }
     run(device, "train", *data, "--loss", method, *own.get(method, "").split())
 
@@ -118,6 +120,8 @@ def test_case_89_the_device_holds_one_copy(device, monkeypatch, mode, bf16, copi
     model = tiny.text_model()
     model.resize_token_embeddings(200_000, mean_resizing=False)
     model.distilbert.save_pretrained("encoder")
+    gc.collect()
+    before = device.bytes_in_use()
     held, step = [], mc.ERMTrainer.training_step
     monkeypatch.setattr(
         mc.ERMTrainer,
@@ -125,7 +129,7 @@ def test_case_89_the_device_holds_one_copy(device, monkeypatch, mode, bf16, copi
         lambda *given: (gc.collect(), held.append(device.bytes_in_use()), step(*given))[2],
     )
     run(device, "train", *TEXT, "--model", "encoder", *mode, "--bf16", bf16, "--output_dir", "run")
-    assert max(held) / (4 * model.num_parameters()) == pytest.approx(copies, abs=0.05)
+    assert (max(held) - before) / (4 * model.num_parameters()) == pytest.approx(copies, abs=0.05)
     saved = mc.load_model("run").get_input_embeddings().weight
     assert torch.equal(saved, model.get_input_embeddings().weight)
 

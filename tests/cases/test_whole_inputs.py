@@ -34,7 +34,10 @@ def test_case_75_a_cancelled_order_is_a_row():
         "{:.0f} kg".format,
         lambda value: f"{value:,.2f} €".translate(str.maketrans(",.", ".,")),
         lambda value: f"({-own:,.2f})" if (own := value - 3000) < 0 else f"{own:,.2f}",
-        lambda value: str((pd.Timestamp("2001-01-01") + pd.Timedelta(days=value)).date()),
+        *(
+            lambda value, form=form: (pd.Timestamp("2001-01-01") + pd.Timedelta(days=value)).strftime(form)
+            for form in ("%F", "%d/%m/%Y", "%m/%d/%Y", "%b %d, %Y")
+        ),
     ],
 )
 def test_case_76_a_written_amount_is_a_number(written):

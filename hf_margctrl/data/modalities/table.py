@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import ID_NAME
 from hf_margctrl.data.modalities.base import Columns, Folders, Modality
-from hf_margctrl.data.modalities.table_encoding import ISO_DATE, WRITTEN_NUMBER, TableEncoding
+from hf_margctrl.data.modalities.table_encoding import DATE, WRITTEN_NUMBER, TableEncoding
 from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.read.stacking import with_column
 from hf_margctrl.data.values import Column, filled_cells, is_text, numbers
@@ -54,7 +54,7 @@ class Tables(Modality):
 def _is_feature(column: Column) -> bool:
     if not is_text(column):
         return pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type) or pa.types.is_null(column.type)
-    words = [cell for cell in filled_cells(column) if not (WRITTEN_NUMBER.fullmatch(cell) or ISO_DATE.match(cell))]
+    words = [cell for cell in filled_cells(column) if not (WRITTEN_NUMBER.fullmatch(cell) or DATE.match(cell))]
     return 2 * len(set(words)) <= len(column)
 
 

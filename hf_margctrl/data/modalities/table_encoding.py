@@ -1,6 +1,7 @@
 """Numbers and categories as one vector a row. The encoding is plain data, which a model keeps in its config."""
 
 import re
+import warnings
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ MOST_CATEGORIES = 200  # of one column
 FEWEST_ROWS = 10  # behind anything that is kept of a column, since a model's config gets published
 MOSTLY_NUMBERS = 0.9
 
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4}")
 WRITTEN_NUMBER = re.compile(r"[^\w\s]{0,2}(\w{3} )?[\d.,' ]*\d(e[+-]?\d+)? ?([^\w\s]| \w{1,6})?\)?", re.IGNORECASE)
 FURTHEST = 10.0  # in standard deviations, so that one wild cell cannot decide a row
 
@@ -71,7 +72,7 @@ class TableEncoding:
                 known = {value: number for number, value in enumerate(own["values"])}
                 parts.append(np.array([known.get(key, -1) for key in keys])[codes, None] == np.arange(len(known)))
             else:
-                scaled = (_quantities(column, own["name"]) - own["mean"]) / own["scale"]
+                scaled = (_quantities(column, own["name"], own.get("day_first"))[0] - own["mean"]) / own["scale"]
                 parts += [np.nan_to_num(scaled).clip(-FURTHEST, FURTHEST), *[np.isnan(scaled)] * own["marks_missing"]]
         return np.column_stack([part.astype(np.float32) for part in parts])
 
@@ -85,9 +86,11 @@ def _fitted(column: Column, name: str) -> dict[str, Any] | None:
     for key, count in zip(keys, np.bincount(codes).tolist(), strict=True):
         counts[key] += count
     try:
-        values = _quantities(column, name)
+        values, day_first = _quantities(column, name)
     except InputError as error:
         n_numbers = sum(count for key, count in counts.items() if WRITTEN_NUMBER.fullmatch(key))
+        if all(DATE.match(key) for key in counts if key):
+            raise
         if len(counts) > MOST_CATEGORIES // 10 and n_numbers > MOSTLY_NUMBERS * (len(column) - counts[""]):
             raise InputError(f"{error} Correct or empty such cells, or leave it out of --feature_columns.") from error
         # An address is one person's, however many rows they have.
@@ -99,19 +102,31 @@ def _fitted(column: Column, name: str) -> dict[str, Any] | None:
         "mean": float(known.mean()),
         "scale": float(known.std()) or 1.0,
         "marks_missing": bool(np.isnan(values).any()),
-    }
+    } | ({} if day_first is None else {"day_first": day_first})
 
 
-def _quantities(column: Column, name: str) -> np.ndarray:
-    """Numbers, or ISO dates and times as seconds."""
-    if is_text(column) and all(ISO_DATE.match(cell) for cell in filled_cells(column[:100])):
-        for zone in (None, "UTC"):
-            with suppress(pa.ArrowInvalid):
-                column = pc.if_else(pc.equal(column, ""), None, column).cast(pa.timestamp("us", zone))
-                break
+def _quantities(column: Column, name: str, day_first: bool | None = None) -> tuple[np.ndarray, bool | None]:
+    """Numbers, or dates and times as seconds. Also whether the day comes first, which a model then keeps to."""
+    if is_text(column) and (cells := filled_cells(column[:100])) and all(map(DATE.match, cells)):
+        column, day_first = _dates(column, name, day_first)
     if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
-        return numbers(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()), name) / 1e6
-    return numbers(column, name)
+        return numbers(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()), name) / 1e6, day_first
+    return numbers(column, name), None
+
+
+def _dates(column: Column, name: str, day_first: bool | None) -> tuple[Column, bool | None]:
+    import pandas as pd
+    from pandas.tseries.api import guess_datetime_format
+
+    cells, first, readings = column.to_pandas().str.strip(), filled_cells(column[:100])[0], {}
+    for order in [None] if re.match(r"\d{4}|.{0,3}[A-Za-z]{3}", first) else [False, True]:
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # that only one order is possible
+            form = "mixed" if order is None else guess_datetime_format(first, dayfirst=order) or "%d"
+            readings[None if order is None else form.startswith("%d")] = pd.to_datetime(cells, format=form, utc=True)
+    if len(readings) == 2 and day_first is None and not readings[True].equals(readings[False]):
+        raise InputError(f"In the column {name!r}, the day or the month could come first. Write dates as 2024-01-31.")
+    order = day_first if day_first in readings else next(iter(readings), None)
+    return pa.array(readings[order]) if readings else column, order
 
 
 def _keys(column: Column, name: str) -> tuple[list[str], np.ndarray]:

@@ -43,10 +43,14 @@ def read_delimited(content: bytes, path: Path, delimiter: str | None, header_row
         raise layout.long_cell(f"Row {index} of {path}")
     top = sample[index][0] if are_nameless(header) and index < len(sample) else header
     is_spaced = len(top) > 1 and all(cell.startswith(" ") for cell in top[1:] if cell)
-    columns = _parse_with_arrow(content, start, delimiter, len(header)) if is_regular and not is_spaced else None
+    columns = (
+        _parse_with_arrow(content, start, delimiter, len(header))
+        if is_regular and not is_spaced and delimiter != NO_DELIMITER
+        else None
+    )
     if columns is None:
         scanned = _scan(content, delimiter, start, quoting=quoting, is_spaced=is_spaced)
-        rows = (row for row, end in scanned if row != [""] or content[end - 3 : end] == b'""\n')
+        rows = (row for row, end in scanned if row[1:] or row[0].strip() or content[end - 3 : end] == b'""\n')
         columns = layout.columns_of(_of_header_width(rows, header, index + 1, path, delimiter), len(header))
     if delimiter == NO_DELIMITER:  # any text is a row, also an empty one or one that repeats the header
         return pa.Table.from_arrays(columns, names=layout.column_names(header))

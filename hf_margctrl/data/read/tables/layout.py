@@ -57,7 +57,7 @@ def _first_row_of_table(sample: Sequence[Row], header_row: int | None, path: Pat
     uses = Counter(position for index in last_rows for position in filled[index])
     used = {position for position, count in uses.items() if 2 * count >= len(last_rows)}
     first, *later = [index for index in rows[:MOST_TITLE_ROWS] if 2 * len(filled[index] & used) > len(used)] or rows[:1]
-    if count_usual_names(sample[first]) or max(map(len, sample)) == 1:
+    if count_usual_names(sample[first]):
         return first
     # Export details and a row of group names can be as wide as the table, so a later row may have the better claim.
     names = [cell.strip() for cell in sample[first] if cell.strip()]
