@@ -6,6 +6,7 @@ The Hugging Face libraries read their environment once, on import, so it is set 
 import atexit
 import gc
 import json
+import logging
 import os
 import shutil
 import sys
@@ -127,3 +128,12 @@ def shared_data() -> Path:
     if not folder.is_dir():
         pytest.skip("needs the public data sets in ../shared/data")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def usual_logging() -> Iterator[None]:
+    """The command line sets up the package's logger for the rest of its process."""
+    yield
+    logger = logging.getLogger("hf_margctrl")
+    logger.setLevel(logging.NOTSET)
+    logger.handlers, logger.propagate = [], True

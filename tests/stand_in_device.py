@@ -21,7 +21,8 @@ MIXING = {"__getitem__", "__setitem__", "copy_", "_has_compatible_shallow_copy_t
 
 
 class StandInDevice(TorchFunctionMode):
-    _storages = weakref.WeakSet()  # of all instances, since a tensor may be cached from one test to the next
+    # Of all instances, since a tensor may be cached from one test to the next.
+    _storages = weakref.WeakSet()  # noqa: RUF012
 
     def __init__(self):
         super().__init__()
