@@ -13,11 +13,11 @@ WORST_GROUP_METRIC = str(Path(__file__).parent / "metrics" / "worst_group_accura
 # Imported on first use, so that the command line and an audit of stored predictions never wait for torch.
 # __init__.pyi gives editors their types.
 _PUBLIC = {
-    **{name: f"hf_margctrl.api:{name}" for name in ("audit", "repair", "train", "load_result")},
+    **{name: f"hf_margctrl.api:{name}" for name in ("audit", "repair", "train", "export", "load_result")},
     **{f"{kind}Result": f"hf_margctrl.api:{kind}Result" for kind in ("", "Audit", "Repair", "Train")},
     **{name: f"hf_margctrl.results.records:{name}" for name in ("Shortcut", "SplitScores", "Verdict")},
     **{name: f"hf_margctrl.errors:{name}" for name in ("GateFailed", "InputError")},
-    "Cue": "hf_margctrl.cues:Cue",
+    "Cue": "hf_margctrl.shortcuts.cues.base:Cue",
     "pipeline": "hf_margctrl.api.serving:pipeline",
     "load_model": "hf_margctrl.models.loading:load_model",
     **{method.trainer_name: method.trainer for method in METHODS.values()},

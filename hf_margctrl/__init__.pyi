@@ -4,12 +4,12 @@ from hf_margctrl.api import (
     Result as Result,
     TrainResult as TrainResult,
     audit as audit,
+    export as export,
     load_result as load_result,
     repair as repair,
     train as train,
 )
 from hf_margctrl.api.serving import pipeline as pipeline
-from hf_margctrl.cues import Cue as Cue
 from hf_margctrl.errors import GateFailed as GateFailed, InputError as InputError
 from hf_margctrl.methods.auto import AutoConfig as AutoConfig
 from hf_margctrl.methods.baselines_balancing import (
@@ -42,8 +42,9 @@ from hf_margctrl.methods.rebias import (
     RUBiConfig as RUBiConfig,
 )
 from hf_margctrl.models.loading import load_model as load_model
-from hf_margctrl.repairing.trainer import AutoTrainer as AutoTrainer
 from hf_margctrl.results.records import Shortcut as Shortcut, SplitScores as SplitScores, Verdict as Verdict
+from hf_margctrl.shortcuts.cues.base import Cue as Cue
+from hf_margctrl.trainers.auto.trainer import AutoTrainer as AutoTrainer
 from hf_margctrl.trainers.methods.afr import AFRTrainer as AFRTrainer
 from hf_margctrl.trainers.methods.balancing import (
     RWGTrainer as RWGTrainer,

@@ -18,6 +18,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the cure."""
 
 
+class NoLabels(InputError):
+    """The data has no evident labels, which an audit or a repair can do without."""
+
+
 class FolderInUse(InputError):
     """Another run is writing to the output folder."""
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from hf_margctrl import load_model, load_result
 from hf_margctrl.cli import main
-from hf_margctrl.hub.cards import write_card
+from hf_margctrl.report.hub.cards import write_card
 from hf_margctrl.report.page import write_report
 from hf_margctrl.results.stored import read_predictions, read_results
 

@@ -1,41 +1,41 @@
-"""The course of an audit: read, predict, score, search, store."""
+"""The course of an audit: read, predict, score, measure the cues, store, and apply the gates."""
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
+
+from hf_margctrl.api.discovery import discover_in
+from hf_margctrl.api.gates import apply_gates, refuse_unfit_baseline, scores_of
+from hf_margctrl.api.grouping import as_many_as_rows_bear, group_columns_for
 from hf_margctrl.api.objects import classifier_of, is_name, is_network, name_for, take_cues
+from hf_margctrl.api.predicting import thresholds_of
 from hf_margctrl.api.results import AuditResult, Result, lasting_events_folder, model_in, scratch_unless
-from hf_margctrl.auditing.advisers import Advisers
-from hf_margctrl.auditing.attribution import Looker
-from hf_margctrl.auditing.data import SearchedData, data_of_task
-from hf_margctrl.auditing.each_label import discover_in
-from hf_margctrl.auditing.labels import check_map
-from hf_margctrl.auditing.model import run_over, saved_positive, saved_thresholds
-from hf_margctrl.auditing.named import fitted_to, group_columns_for
-from hf_margctrl.auditing.saved_groups import save_groups
-from hf_margctrl.auditing.scoring import apply_gate, apply_gates, scores_of
-from hf_margctrl.auditing.search import KINDS
-from hf_margctrl.auditing.shortcuts import Audited
-from hf_margctrl.auditing.stored import rows_of_run, rows_of_table, run_folder_at
-from hf_margctrl.auditing.table import as_one_table
-from hf_margctrl.auditing.thresholds import positive_label_of, thresholds_for
-from hf_margctrl.cues import Cue
+from hf_margctrl.api.saved_groups import save_groups
+from hf_margctrl.api.scoring import Audited, match_of, run_over, saved_positive, saved_thresholds
+from hf_margctrl.api.stored.reading import reader_of_predictions
+from hf_margctrl.api.tasks import task_for
+from hf_margctrl.api.thresholds import positive_label_of, thresholds_for
+from hf_margctrl.data.examples import examples_from
 from hf_margctrl.data.prepare.held_apart import SEEN
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.table_files import class_names_in
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
 from hf_margctrl.data.seen import Seen
 from hf_margctrl.data.task import Task
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.hardware import running_on
+from hf_margctrl.models.classifiers.base import Classifier
+from hf_margctrl.models.classifiers.labels import check_map
+from hf_margctrl.report.attribution import Looker
+from hf_margctrl.report.marks import write_rows_to_label
 from hf_margctrl.report.page import write_report
 from hf_margctrl.report.terminal import tell_what_was_read, warn_of
-from hf_margctrl.results.records import Results
+from hf_margctrl.results.predictions import SplitPredictions
+from hf_margctrl.results.records import Repeats, Results
 from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import (
     PREDICTIONS_FILE,
@@ -47,13 +47,32 @@ from hf_margctrl.results.stored import (
     write_results,
 )
 from hf_margctrl.results.written import refuse_users_files
-from hf_margctrl.settings.audit import GROUPS_FILE, AuditSettings
+from hf_margctrl.settings.audit import FLIP_RATE, GROUPS_FILE, AuditSettings
 from hf_margctrl.settings.keywords import settings_from
+from hf_margctrl.shortcuts.advisers import Advisers
+from hf_margctrl.shortcuts.cues.words import WordCue
+from hf_margctrl.shortcuts.measure import Scope, all_kinds
+from hf_margctrl.shortcuts.repeats import repeats_in
+from hf_margctrl.shortcuts.sample import Sample, joined_samples, sample_of
+from hf_margctrl.shortcuts.sentences import BUILT_IN_ROWS
+from hf_margctrl.shortcuts.specs import fitted_to, refuse_constant
 
 logger = logging.getLogger(__name__)
 
-UNKNOWN_MODEL = {"hub_id": None, "pipeline_tag": None}
+UNKNOWN_MODEL = {"name": None, "hub_id": None, "pipeline_tag": None}
 UNKNOWN_DATASET: dict[str, Any] = {"hub_id": None, "kind": None, "notes": [], "warnings": [], "skipped_rows": {}}
+
+
+@dataclass(kw_only=True)
+class Subject:
+    """What is audited, once it has been read and predicted."""
+
+    audited: Audited
+    scope: Scope
+    described: dict[str, Any]  # the `model` and `dataset` entries of the results
+    classifier: Classifier | None = None
+    look_at: Looker | None = None
+    repeats: Repeats | None = None
 
 
 def run_audit(
@@ -62,147 +81,175 @@ def run_audit(
     started = time.monotonic()
     model, processor = model_in(model, processor)
     predictions = predictions.folder if isinstance(predictions, Result) else predictions
-    cues, honest, _ = take_cues(flags)
+    baseline = flags.get("baseline")
+    baseline = baseline.folder if isinstance(baseline, Result) else baseline
+    named, spared, _ = take_cues(flags)
     names = {"model": name_for(model), "dataset": name_for(data), "predictions": name_for(predictions)}
-    settings = settings_from(AuditSettings, flags | names | {"output_dir": folder})
+    settings = settings_from(AuditSettings, flags | names | {"output_dir": folder, "baseline": baseline})
+    earlier = read_results(Path(baseline).expanduser()) if baseline else None
+    _refuse_early(settings, folder)
+    if earlier is not None:
+        refuse_unfit_baseline(earlier, settings)
+    scope = Scope(named=named or (), spared=spared, kinds=settings.cue_kinds, seed=settings.split_seed)
     with running_on(settings.hardware):
-        return _audit(settings, model, processor, data, predictions, cues, honest, folder, started)
+        if predictions is not None:
+            subject = _of_predictions(predictions, settings, scope)
+        elif model is not None:
+            subject = _of_model(model, processor, data, settings, scope)
+        else:
+            subject = _of_data(data, settings, scope)
+        results = _measure(subject, settings, model)
+        with scratch_unless(folder) as place:
+            _store(place, results, subject, settings.save_groups, started)
+    result = AuditResult(place, is_scratch=folder is None, classifier=subject.classifier)
+    _publish(results, settings, folder)
+    apply_gates(results, settings, earlier, result)
+    return result
 
 
-def _audit(
-    settings: AuditSettings,
-    model: Any,
-    processor: Any,
-    data: Any,
-    predictions: Any,
-    cues: list[Cue],
-    honest: list[Cue],
-    folder: Path | None,
-    started: float,
-) -> AuditResult:
-    if folder:
-        _refuse_folder(folder, settings)
-    if settings.model_card:  # imported where needed: most audits can do without the Hub client
-        from hf_margctrl.hub.model_index import add_to_card, check_card
-
-        check_card(settings.model_card)
-    if settings.report_to:
-        from hf_margctrl.trainers.support.trackers import new_trackers, send_to_trackers
-
-        new_trackers(settings.report_to)
-    classifier = look_at = None
-    if predictions is None:
-        task, split = _read_task(model, data, settings)
-        tell_what_was_read(task.describe())
-        has_groups = bool(task.group_columns)
-        searched, cues, honest = _plan_search(data_of_task(task), cues, honest, settings)
-        kinds = _kinds(settings, has_groups)
-        wants_slices = "slice" in {*kinds, *(cue.kind for cue in [*cues, *honest])} & set(task.modality.cue_kinds)
-        classifier = classifier_of(
-            model, processor, settings.max_length, settings.trust_remote_code, settings.model_revision
+def _of_model(model: Any, processor: Any, data: Any, settings: AuditSettings, scope: Scope) -> Subject:
+    load = cache(
+        partial(
+            classifier_of, model, processor, settings.max_length, settings.trust_remote_code, settings.model_revision
         )
-        positive = positive_label_of(
-            settings,
-            task.label_names,
-            is_multi_label=task.is_multi_label,
-            is_needed=settings.needs_positive_label(len(task.label_names)),
-            saved=saved_positive(classifier, classifier.match(task, settings.label_map)),
+    )
+    task, split = _read_task(model, load, data, settings)
+    tell_what_was_read(task.describe())
+    samples, scope = _planned(
+        {name: sample_of(task, name) for name in task.splits}, split, scope, settings, bool(task.group_columns)
+    )
+    match = match_of(classifier := load(), task, settings.label_map)
+    positive = positive_label_of(
+        settings,
+        match.data_names,
+        is_multi_label=task.is_multi_label or classifier.is_multi_label,
+        is_needed=settings.needs_positive_label(len(match.data_names)),
+        saved=saved_positive(classifier, match),
+    )
+    clusters = [cue for cue in (*scope.named, *scope.spared) if cue.kind == "slice"]
+    wants_features = task.kind not in ("text", "table") and bool(clusters or (scope.searches and task.is_labelled))
+    read = partial(run_over, classifier, task, label_map=settings.label_map, positive_label=positive)
+    audited = read(split, with_features=wants_features)
+    audited.samples = {
+        name: replace(
+            found,
+            advisers=samples[name].advisers,
+            ignored=samples[name].ignored,
+            is_built_in=task.name == BUILT_IN_ROWS,
         )
-        read: Callable[..., Audited] = partial(
-            run_over, classifier, task, label_map=settings.label_map, positive_label=positive
-        )
-        audited = read(split, with_features=wants_slices)
-        saved = saved_thresholds(classifier, audited.match) if audited.match else {}
-        if settings.heat_maps and audited.match and not task.is_multi_label:
-            classes = [task.label_names[own] if own >= 0 else "another class" for own in audited.match.targets]
-            look_at = Looker(classifier, task, classes)
-        named = {"name": classifier.name, "hub_id": classifier.hub_id, "revision": classifier.revision}
-        described = {"model": named, "dataset": task.describe()}
-    else:
-        read, described = _reader_of_predictions(predictions, settings)
-        audited, saved = read(settings.split), {}
-        searched, cues, honest = _plan_search(audited.data, cues, honest, settings)
-        kinds = _kinds(settings, bool(audited.rows.group_columns))
-    audited.data = searched
-    audited.rows = audited.rows.at(thresholds_for(settings, audited.rows, lambda: read("validation").rows, saved))
-    if cues and not audited.rows.group_columns:
-        audited.rows.group_columns = group_columns_for(cues, [audited.values_of(cue) for cue in cues])
-
-    rows = audited.rows
-    grouping = {
-        "label_names": list(rows.label_names[1::2] if rows.is_multi_label else rows.label_names),
-        "multi_label": rows.is_multi_label,
-        "group_columns": list(rows.group_columns),
-        "group_mode": rows.group_mode,
+        for name, found in audited.samples.items()
     }
+    if audited.rows:
+        _set_thresholds(audited, read, settings, saved_thresholds(classifier, match))
+    else:
+        audited.thresholds = thresholds_of(classifier, list(match.data_names), settings)
+    look_at = None
+    if settings.heat_maps and audited.rows and not task.is_multi_label:
+        look_at = Looker(
+            classifier, task, [task.label_names[target] if target >= 0 else "another class" for target in match.targets]
+        )
+    about = {"name": classifier.name, "hub_id": classifier.hub_id, "revision": classifier.revision}
+    described = {"model": about, "dataset": task.describe()}
+    return Subject(audited=audited, scope=scope, described=described, classifier=classifier, look_at=look_at)
+
+
+def _of_predictions(source: Any, settings: AuditSettings, scope: Scope) -> Subject:
+    read, described = reader_of_predictions(source, settings)
+    audited = read(settings.split)
+    assert audited.rows
+    audited.samples, scope = _planned(audited.samples, audited.split, scope, settings, bool(audited.rows.group_columns))
+    _set_thresholds(audited, read, settings, {})
+    return Subject(audited=audited, scope=scope, described=described)
+
+
+def _of_data(data: Any, settings: AuditSettings, scope: Scope) -> Subject:
+    """The rows that a model would learn from and be tested on, together."""
+    from hf_margctrl.data.loading import load_task
+
+    task = load_task(**settings.data_keywords(dataset=data), for_training=False, inputs_optional=True)
+    if task.is_multi_label or not task.is_labelled:
+        raise InputError("An audit with no model needs one class a row. Name one column of them with --label_column.")
+    tell_what_was_read(task.describe())
+    samples = {name: sample_of(task, name) for name in task.splits}
+    usual = [name for name in samples if name in STANDARD_SPLITS] or list(samples)
+    chosen = [choose_split(samples, settings.split)] if settings.split else usual
+    split = chosen[0] if len(chosen) == 1 else " and ".join(chosen)
+    hashes = None if task.hashes is None else task.hashes[np.concatenate([task.positions[name] for name in samples])]
+    repeats = repeats_in(samples, hashes)
+    samples, scope = _planned(samples, chosen[0], scope, settings, has_groups=False)
+    audited = Audited(split=split, samples=samples, example_of=examples_from(task), joined=chosen)
+    return Subject(audited=audited, scope=scope, described={"model": {}, "dataset": task.describe()}, repeats=repeats)
+
+
+def _measure(subject: Subject, settings: AuditSettings, model: Any) -> Results:
+    audited, scope, described = subject.audited, subject.scope, subject.described
+    rows, match = audited.rows, audited.match
+    if rows and scope.named and not rows.group_columns:
+        columns = group_columns_for(as_many_as_rows_bear(scope.named, audited.sample), audited.sample)
+        rows.group_columns = {
+            name: column if audited.cell_rows is None else column.take(audited.cell_rows)
+            for name, column in columns.items()
+        }
+    dataset = (
+        UNKNOWN_DATASET
+        | described["dataset"]
+        | {"split_sizes": {name: sample.size for name, sample in audited.samples.items()}}
+    )
+    if rows:
+        dataset |= {"label_names": list(rows.label_names[1::2] if rows.is_multi_label else rows.label_names)}
+        dataset |= {
+            "multi_label": rows.is_multi_label,
+            "group_columns": list(rows.group_columns),
+            "group_mode": rows.group_mode,
+        }
     results = Results.of(
         {
             "kind": "audit",
             "settings": asdict(settings) | {"model": settings.model if is_name(model) else None},
             "model": UNKNOWN_MODEL | described["model"],
-            "dataset": UNKNOWN_DATASET | described["dataset"] | grouping | {"split_sizes": searched.sizes},
-            "label_map": audited.match and audited.match.pairs(),
-            "splits": {audited.split: scores_of(audited)},
+            "dataset": dataset,
+            "label_map": match.pairs() if match and rows else None,
+            "splits": {audited.split: scores_of(rows, match)} if rows else {},
         }
     )
-    if predictions is not None:  # scoring those is quick, and is where their groups are checked
+    if settings.predictions:  # scoring those is quick, and is where their groups are checked
         tell_what_was_read(described["dataset"])
-    if settings.target_fpr is not None and audited.split == "validation":
-        results.splits["validation"].warnings.append("The threshold was chosen on these rows, which flatters it.")
-    warn_of(results.splits[audited.split].warnings)
-    if kinds or cues:
-        options: dict[str, Any] = {
-            "confirm": settings.confirm,
-            "seed": settings.split_seed,
-            "advisers": Advisers.of(settings),
-        }
-        results.shortcuts = discover_in(audited, kinds=kinds, named=cues, honest=honest, **options)
-    with scratch_unless(folder) as place:
-        _store(place, results, audited, look_at, cues if settings.save_groups else None, started)
-    result = AuditResult(place, is_scratch=folder is None, classifier=classifier)
-    if settings.model_card:
-        add_to_card(settings.model_card, results)
-        logger.info("The scores are in the model-index of %s", settings.model_card)
-    if settings.report_to:
-        send_to_trackers(settings.report_to, results, folder / "runs" if folder else lasting_events_folder("audit"))
-    if settings.fail_under is not None:
-        apply_gate(results.splits[audited.split], settings.fail_under, result)
-    apply_gates(results.splits[audited.split], settings.gates, result)
-    return result
+    for scores in results.splits.values():
+        if settings.target_fpr is not None and audited.split == "validation":
+            scores.warnings.append("The threshold was chosen on these rows, which flatters it.")
+        warn_of(scores.warnings)
+    if scope.named or scope.checks or scope.searches:
+        results.shortcuts = discover_in(audited, scope, edits=settings.confirm)
+        results.shortcuts.repeats = subject.repeats
+    if not rows and match:
+        dataset["label_names"] = list(match.data_names)
+    return results
 
 
-def _refuse_folder(folder: Path, settings: AuditSettings) -> None:
-    names, inputs = (
-        [PREDICTIONS_FILE, *[GROUPS_FILE] * settings.save_groups],
-        [*settings.data_files, settings.predictions],
-    )
-    refuse_users_files(folder, [RESULTS_FILE], overwrite=True, inputs=inputs)
-    if (folder / RESULTS_FILE).exists() and read_results(folder).kind != "audit":
-        raise InputError(f"{folder} holds a training run, whose results would be lost. Choose another --output_dir.")
-    refuse_finished_run(folder, settings.overwrite_output_dir)
-    refuse_users_files(folder, names, settings.overwrite_output_dir, inputs)
-    if settings.save_groups and (folder / GROUPS_FILE).resolve() in {
-        Path(own).expanduser().resolve() for own in inputs if own
-    }:
-        raise InputError(
-            f"--save_groups would replace {folder / GROUPS_FILE}, which is being audited. Choose another --output_dir."
-        )
-
-
-def _read_task(model: Any, data: Any, settings: AuditSettings) -> tuple[Task, str]:
-    from hf_margctrl.data.loading import load_task
-
-    flags = settings.data_keywords(dataset=data)
+def _read_task(model: Any, load: Callable[[], Classifier], data: Any, settings: AuditSettings) -> tuple[Task, str]:
+    flags: dict[str, Any] = {"for_training": False, "inputs_optional": not is_network(model), "seen": Seen.of(model)}
     # An estimator of several columns reads a table. Of one, that is most likely a text, whose words can be searched.
     if len(columns := list(getattr(model, "feature_names_in_", []))) > 1 and not settings.text_column:
         flags["feature_columns"] = settings.feature_columns or columns
-    task = load_task(**flags, for_training=False, inputs_optional=not is_network(model), seen=Seen.of(model))
+    task = task_for(load, data, settings, **flags | ({} if settings.reads_labels else {"seen": None}))
     split = choose_split(task.own_splits, settings.split)
+    if not task.is_labelled:
+        if (
+            settings.gates.keys() - {FLIP_RATE}
+            or (settings.fail_under, settings.target_fpr, settings.model_card) != (None,) * 3
+        ):
+            raise InputError(
+                "Without labels only --gate flip_rate can be judged. Leave out the others, or give labels."
+            )
+        if split not in task.splits:  # the model has seen them, which does not matter here
+            task = task_for(load, data, settings, **flags | {"seen": None})
+        return task, split
     if n_seen := task.seen_rows.get(split):
         if split not in task.splits or split == "train":
             raise InputError(
                 f"The model was trained on {'these rows' if split != 'train' else 'this split'}, so their scores would "
-                "flatter it. Give rows that it has not seen, or score its own test rows with --predictions RUN."
+                "flatter it. Give rows that it has not seen, score its own test rows with --predictions RUN, or only "
+                "edit these, with --label_column none."
             )
         task.skipped_rows[SEEN] = n_seen
         task.notes.append(f"Rows left out ({SEEN}): {n_seen:,}. The other {len(task.splits[split]):,} are scored.")
@@ -217,65 +264,96 @@ def _read_task(model: Any, data: Any, settings: AuditSettings) -> tuple[Task, st
     return task, split
 
 
-def _reader_of_predictions(source: Any, settings: AuditSettings) -> tuple[Callable[..., Audited], dict[str, Any]]:
-    """A function from a split's name to its rows, and what the first that it reads says of the model and the data."""
-    path, described = Path(source).expanduser() if is_name(source) else None, dict[str, Any]()
-    if run := path and run_folder_at(path):
-        if settings.label_map:
-            raise InputError(f"The predictions in {run} are stored as the data's own classes. Leave out --label_map.")
-        stored = read_results(run) if (run / RESULTS_FILE).exists() else {}
-        described |= {key: stored.get(key) or {"name": run.resolve().name} for key in ("model", "dataset")}
-    elif path:
-        table = read_table(path, **settings.table_keywords())
-        declared = class_names_in(table.schema)[0]
-        table = as_one_table(Source(tables={UNSPLIT: table}, value_names=declared))
-    else:
-        from hf_margctrl.data.read.objects import read_object
-
-        declared, table = (own := read_object(source)).value_names, as_one_table(own)
-
-    def read(split: str | None) -> Audited:
-        if run:
-            audited = rows_of_run(run, split, settings)
-        else:
-            audited, name, notes = rows_of_table(table, path.parent if path else Path(), split, settings, declared)
-            described.setdefault("model", {"name": name})
-            described.setdefault("dataset", {"name": path.name if path else name_for(source), **notes})
-        audited.rows = replace(audited.rows, group_mode=settings.group_mode or audited.rows.group_mode)
-        return audited
-
-    return read, described
-
-
-def _plan_search(
-    data: SearchedData, cues: Sequence[Cue], honest: Sequence[Cue], settings: AuditSettings
-) -> tuple[SearchedData, list[Cue], list[Cue]]:
-    if settings.save_groups and not data.inputs:
+def _planned(
+    samples: dict[str, Sample], split: str, scope: Scope, settings: AuditSettings, has_groups: bool
+) -> tuple[dict[str, Sample], Scope]:
+    if settings.save_groups and not (samples[split].modality.columns and samples[split].input_columns):
         raise InputError(
             "--save_groups makes a table to train on, but these rows have no evident text or images. Name them with "
             "--text_column or --image_column or, for a run's predictions, audit with --model and --dataset."
         )
-    return data.ignoring(settings.ignore_columns), *fitted_to(data, cues, honest, settings.concept_model)
+    advisers = Advisers.of(settings)
+    samples = {
+        name: replace(sample.ignoring(settings.ignore_columns), advisers=advisers) for name, sample in samples.items()
+    }
+    whole = joined_samples(list(samples.values())) if scope.named or scope.spared else samples[split]
+    named, spared = fitted_to(whole, scope.named, scope.spared)
+    refuse_constant(
+        whole, [cue for cue in named if not (settings.model and isinstance(cue, WordCue))]
+    )  # it is inserted
+    searches = settings.discovers(has_groups=has_groups)
+    checks = searches or FLIP_RATE in settings.gates or (settings.discover is None and not settings.predictions)
+    return samples, replace(scope, named=named, spared=spared, checks=checks, searches=searches)
 
 
-def _kinds(settings: AuditSettings, has_groups: bool) -> Sequence[str]:
-    return settings.cue_kinds or KINDS if settings.discovers(has_groups=has_groups) else ()
-
-
-def _store(
-    folder: Path,
-    results: Results,
-    audited: Audited,
-    look_at: Looker | None,
-    named: Sequence[Cue] | None,
-    started: float,
+def _set_thresholds(
+    audited: Audited, read: Callable[..., Audited], settings: AuditSettings, saved: dict[str, float]
 ) -> None:
-    """Groups are saved, for the findings and then the `named` cues, unless that is None."""
+    assert audited.rows
+    audited.thresholds = thresholds_for(
+        settings, audited.rows, lambda: cast(SplitPredictions, read("validation").rows), saved
+    )
+    audited.rows = audited.rows.at(audited.thresholds)
+
+
+def _refuse_early(settings: AuditSettings, folder: Path | None) -> None:
+    if stranger := next((kind for kind in settings.cue_kinds or () if kind not in all_kinds()), None):
+        raise unknown("kind in --cue_kinds", stranger, all_kinds())
+    if folder:
+        _refuse_folder(folder, settings)
+    if settings.model_card:  # imported where needed: most audits can do without the Hub client
+        from hf_margctrl.report.hub.model_index import check_card
+
+        check_card(settings.model_card)
+    if settings.report_to:
+        from hf_margctrl.trainers.support.trackers import new_trackers
+
+        new_trackers(settings.report_to)
+
+
+def _refuse_folder(folder: Path, settings: AuditSettings) -> None:
+    names, inputs = (
+        [PREDICTIONS_FILE, *[GROUPS_FILE] * settings.save_groups],
+        [*settings.data_files, settings.predictions],
+    )
+    refuse_users_files(folder, [RESULTS_FILE], overwrite=True, inputs=inputs)
+    if (folder / RESULTS_FILE).exists() and read_results(folder).kind != "audit":
+        raise InputError(f"{folder} holds a training run, whose results would be lost. Choose another --output_dir.")
+    if settings.baseline and Path(settings.baseline).expanduser().resolve() == folder.resolve():
+        raise InputError(f"This audit would replace its --baseline, {folder}. Choose another --output_dir.")
+    refuse_finished_run(folder, settings.overwrite_output_dir)
+    refuse_users_files(folder, names, settings.overwrite_output_dir, inputs)
+    if settings.save_groups and (folder / GROUPS_FILE).resolve() in {
+        Path(name).expanduser().resolve() for name in inputs if name
+    }:
+        raise InputError(
+            f"--save_groups would replace {folder / GROUPS_FILE}, which is being audited. Choose another --output_dir."
+        )
+
+
+def _store(folder: Path, results: Results, subject: Subject, saves_groups: bool, started: float) -> None:
+    audited = subject.audited
+    predictions = {audited.split: audited.rows} if audited.rows else {}
     with replacing_run(folder) as draft:
-        found = [one.cue for one in results.shortcuts.found] if results.shortcuts else []
-        if results.shortcuts and named is not None and (cues := [*found, *(cue for cue in named if cue not in found)]):
-            results.shortcuts.saved_groups = save_groups(draft / GROUPS_FILE, audited.data, cues, audited.features_of)
+        if search := results.shortcuts:
+            found = [listed.cue for listed in search.found]
+            cues = [*found, *(cue for cue in subject.scope.named if cue not in found)]
+            search.saved_groups = save_groups(draft / GROUPS_FILE, audited.samples, cues) if saves_groups else None
+            search.rows_to_label = write_rows_to_label(draft, folder, search.found)
         results.point_specs_at(folder)
-        write_predictions(draft, {audited.split: audited.rows})
-        write_report(draft, results, {audited.split: audited.rows}, audited.example_of, look_at)
+        if predictions:
+            write_predictions(draft, predictions)
+        write_report(draft, results, predictions, audited.example_of, subject.look_at)
         write_results(draft, results | {"seconds": round(time.monotonic() - started, 2)})
+
+
+def _publish(results: Results, settings: AuditSettings, folder: Path | None) -> None:
+    if settings.model_card:
+        from hf_margctrl.report.hub.model_index import add_to_card
+
+        add_to_card(settings.model_card, results)
+        logger.info("The scores are in the model-index of %s", settings.model_card)
+    if settings.report_to:
+        from hf_margctrl.trainers.support.trackers import send_to_trackers
+
+        send_to_trackers(settings.report_to, results, folder / "runs" if folder else lasting_events_folder("audit"))

@@ -4,12 +4,12 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from hf_margctrl.cues import Cue
 from hf_margctrl.errors import InputError
-from hf_margctrl.results.found import cues_of
+from hf_margctrl.shortcuts.cues.base import Cue
+from hf_margctrl.shortcuts.specs import cues_of
 
 if TYPE_CHECKING:
-    from hf_margctrl.auditing.classifiers import Classifier
+    from hf_margctrl.models.classifiers.base import Classifier
 
 
 CLASSIFYING_TASKS = ("text-classification", "sentiment-analysis", "image-classification", "audio-classification")
@@ -24,13 +24,16 @@ def name_for(value: Any) -> Any:
     return value if is_name(value) else type(value).__name__
 
 
-def take_cues(flags: dict[str, Any]) -> tuple[list[Cue], list[Cue], bool]:
-    """The shortcuts, the honest cues, and whether all were typed. `flags` keeps only those that were."""
-    given = {name: flags[name] for name in ("shortcut", "not_shortcut")}
-    for name, items in given.items():
-        flags[name] = [one if isinstance(one, str) else "(an object)" for one in items] or None
-    are_typed = all(isinstance(one, str) for items in given.values() for one in items)
-    return cues_of(given["shortcut"]), cues_of(given["not_shortcut"]), are_typed
+def take_cues(flags: dict[str, Any]) -> tuple[list[Cue] | None, list[Cue], bool]:
+    """The shortcuts, the spared cues, and whether all were typed. `flags` keeps only those that were.
+
+    The first is None where none was given, which an empty list is not.
+    """
+    named, spared = flags["shortcut"], flags["not_shortcut"] or []
+    for name, items in (("shortcut", named or []), ("not_shortcut", spared)):
+        flags[name] = [item if isinstance(item, str) else "(an object)" for item in items] or None
+    are_typed = named != [] and all(isinstance(item, str) for item in (*(named or []), *spared))
+    return None if named is None else cues_of(named), cues_of(spared), are_typed
 
 
 def is_network(model: Any) -> bool:
@@ -46,12 +49,12 @@ def classifier_of(
     model: Any, processor: Any, max_length: int | None, trust_remote_code: bool, revision: str | None = None
 ) -> "Classifier":
     if is_network(model):
-        from hf_margctrl.auditing.networks import Network
+        from hf_margctrl.models.classifiers.networks import Network
 
         return Network.load(model, processor, max_length, trust_remote_code, revision)
     if processor is not None:
         raise InputError("processing_class belongs to a transformers model. Leave it out.")
-    from hf_margctrl.auditing.functions import Function, ZeroShotPipeline
+    from hf_margctrl.models.classifiers.functions import Function, ZeroShotPipeline
 
     if not isinstance(task := getattr(model, "task", None), str) or not hasattr(model, "preprocess"):
         return Function(model)

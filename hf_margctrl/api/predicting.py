@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from hf_margctrl.auditing.classifiers import Classifier
-from hf_margctrl.auditing.labels import LabelMatch
-from hf_margctrl.auditing.model import refuse_broken, saved_positive
-from hf_margctrl.auditing.stored_columns import PROBABILITY
-from hf_margctrl.auditing.thresholds import positive_label_of
+from hf_margctrl.api.scoring import refuse_broken, saved_positive
+from hf_margctrl.api.thresholds import positive_label_of
 from hf_margctrl.data.read.source import UNSPLIT
 from hf_margctrl.data.task import Task
 from hf_margctrl.metrics.logits import log_probabilities
 from hf_margctrl.metrics.thresholds import classes_at, evident_positive, is_flagged
+from hf_margctrl.models.classifiers.answers import PROBABILITY
+from hf_margctrl.models.classifiers.base import Classifier
+from hf_margctrl.models.classifiers.labels import LabelMatch
 from hf_margctrl.settings.thresholds import ThresholdSettings
 
 PREDICTION = "prediction"
@@ -34,7 +34,7 @@ def decisions(
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The classes or labels, and for each row their probabilities and which of them are predicted."""
     names = list(classifier.class_names(task))
-    thresholds, outputs = _thresholds(classifier, names, settings), classifier.outputs(task, UNSPLIT)
+    thresholds, outputs = thresholds_of(classifier, names, settings), classifier.outputs(task, UNSPLIT)
     refuse_broken(logits := outputs.logits, classifier.name)
     if classifier.is_multi_label:
         flagged = [is_flagged(own, thresholds.get(name, 0.5)) for name, own in zip(names, logits.T, strict=True)]
@@ -45,7 +45,7 @@ def decisions(
     return names, np.exp(log_probabilities(logits)), classes[:, None] == np.arange(len(names))
 
 
-def _thresholds(classifier: Classifier, names: list[str], settings: ThresholdSettings) -> Mapping[str, float]:
+def thresholds_of(classifier: Classifier, names: list[str], settings: ThresholdSettings) -> Mapping[str, float]:
     if (threshold := settings.threshold) is None:
         return classifier.thresholds
     saved = saved_positive(classifier, LabelMatch.same(names))

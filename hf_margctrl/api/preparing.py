@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from hf_margctrl.auditing.networks import Network
+from hf_margctrl.api.run.preparation import Prepared
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.prepare.thinning import thin_common_classes
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.building import Blueprint, GivenClassifier, blueprint_for
+from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.models.quicker import smaller_side, with_fewer_blocks, with_smaller_images
 from hf_margctrl.report.terminal import tell_what_was_read
-from hf_margctrl.training.preparation import Prepared
 
 logger = logging.getLogger(__name__)
 

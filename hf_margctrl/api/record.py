@@ -9,10 +9,10 @@ from typing import Any
 
 import xxhash
 
+from hf_margctrl.api.run.plan import RunPlan
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.settings.flags import as_flags, changed_flags
 from hf_margctrl.settings.run import RunSettings
-from hf_margctrl.training.plan import RunPlan
 
 # These say where a run goes and what it shows, not what it learns.
 INCIDENTAL = (
@@ -29,7 +29,7 @@ INCIDENTAL = (
     "heat_maps",
 )
 INCIDENTAL_PREFIXES = ("hub_", "save_", "logging_", "dataloader_", "per_device_eval_")
-PATH_FLAGS = ("dataset", "data_dir", "train_file", "validation_file", "test_file", "model")
+PATH_FLAGS = ("dataset", "data_dir", "train_file", "validation_file", "test_file", "model", "counter_examples")
 
 
 def essential(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _without_paths(values: Mapping[str, Any]) -> dict[str, Any]:
         if values.get(name) and Path(values[name]).exists():
             values[name] = Path(values[name]).resolve().name
     for name in {"shortcut", "not_shortcut"} & {name for name in values if values[name]}:
-        values[name] = [re.sub(r"^found:.*[/\\](?=[^#])", "found:", spec) for spec in values[name]]
+        values[name] = [re.sub(r"^(found|family):.*[/\\](?=[^#])", r"\1:", spec) for spec in values[name]]
     return essential(values)
 
 
@@ -71,7 +71,7 @@ def data_digest(splits: Iterable[Rows]) -> str:
 def chosen_flags(settings: RunSettings, given: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are not at their defaults."""
     flags = changed_flags(settings, type(settings))
-    if flags.get("loss") == "erm" and not settings.shortcut:
+    if flags.get("loss") == "erm" and not (settings.shortcut or settings.counter_examples):
         del flags["loss"]
     return _without_paths(flags) | essential(given)
 

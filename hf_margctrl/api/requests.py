@@ -3,66 +3,73 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hf_margctrl.api.objects import is_name, is_network, name_for, take_cues
+from hf_margctrl.api.objects import classifier_of, is_name, is_network, name_for, take_cues
 from hf_margctrl.api.results import RepairResult, TrainResult, lasting_events_folder, model_in, scratch_unless
-from hf_margctrl.auditing.data import data_of_task
-from hf_margctrl.auditing.labels import check_map
-from hf_margctrl.auditing.named import fitted_to
-from hf_margctrl.auditing.thresholds import positive_label_of
-from hf_margctrl.cues import Cue
+from hf_margctrl.api.run.request import Request
+from hf_margctrl.api.tasks import counter_examples_for, task_for
+from hf_margctrl.api.thresholds import positive_label_of
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.processes import is_main_process, n_processes
 from hf_margctrl.data.seen import Seen
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.cells import ANSWERS
+from hf_margctrl.models.classifiers.labels import check_map
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import NewFolderIn, refuse_finished
 from hf_margctrl.settings.keywords import settings_from
 from hf_margctrl.settings.repair import RepairSettings
 from hf_margctrl.settings.train import TrainSettings
+from hf_margctrl.shortcuts.advisers import Advisers
+from hf_margctrl.shortcuts.cues.base import Cue
+from hf_margctrl.shortcuts.cues.marks import MarksCue
+from hf_margctrl.shortcuts.sample import joined_samples, sample_of
+from hf_margctrl.shortcuts.sentences import BUILT_IN_ROWS
+from hf_margctrl.shortcuts.specs import fitted_to, refuse_constant
 
 Made = TypeVar("Made", bound=TrainResult)
-
-
-@dataclass(kw_only=True)
-class Request:
-    settings: TrainSettings | RepairSettings
-    model: Any
-    processor: Any
-    data: Any
-    task: Task
-    seen: Seen | None  # by the model that it starts from
-    output_dir: Path | NewFolderIn | None
-    cues: list[Cue]
-    honest: list[Cue]
-    is_typed: bool  # everything was given by name, so a command can repeat it
-    started: float
-    events_folder: Path | None  # for trackers, where the run has no folder that lasts
 
 
 def run_request(
     made: type[Made], model: Any, processor: Any, data: Any, output_dir: Any, flags: dict[str, Any]
 ) -> Made:
     started, (model, processor) = time.monotonic(), model_in(model, processor)
-    cues, honest, are_typed = take_cues(flags)
+    named, spared, are_typed = take_cues(flags)
+    counter_examples = flags.get("counter_examples")
     place = output_dir if output_dir is None or isinstance(output_dir, NewFolderIn) else Path(output_dir).expanduser()
     flags |= {
         "model": name_for(model),
         "dataset": name_for(data),
+        "counter_examples": name_for(counter_examples),
         "output_dir": place if isinstance(place, Path) else None,
     }
     settings = settings_from(RepairSettings, flags) if made is RepairResult else settings_from(TrainSettings, flags)
     with ExitStack() as held:
         held.enter_context(claimed(place if isinstance(place, Path) and is_main_process() else None))
         _refuse_early(settings, model, place)
-        task = load_task(**settings.data_keywords(dataset=data), seen=(seen := Seen.of(model)))
-        _check_class_names(settings, task)
-        cues, honest = fitted_to(data_of_task(task), cues, honest, settings.concept_model)
+        load = cache(
+            partial(
+                classifier_of,
+                model,
+                processor,
+                settings.max_length,
+                settings.trust_remote_code,
+                settings.model_revision,
+            )
+        )
+        seen, advisers = Seen.of(model), Advisers.of(settings)
+        if made is RepairResult:
+            task = task_for(load, data, settings, seen=seen)
+        else:
+            task = load_task(**settings.data_keywords(dataset=data), seen=seen)
+        added = None if counter_examples is None else counter_examples_for(task, counter_examples, settings)
+        if task.is_labelled:
+            _check_class_names(settings, task)
+        fitted, spared = _fitted_cues(task, named or [], spared, advisers) if named or spared else ([], [])
         request = Request(
             settings=settings,
             model=model,
@@ -71,21 +78,52 @@ def run_request(
             task=task,
             seen=seen,
             output_dir=place,
-            cues=cues,
-            honest=honest,
-            is_typed=are_typed and is_name(model) and is_name(data),
+            named=None if named is None else fitted,
+            spared=spared,
+            added=added,
+            advisers=advisers,
+            classifier=load,
+            is_typed=are_typed and all(map(is_name, (model, data, counter_examples))),
             started=started,
             events_folder=lasting_events_folder(settings.command) if place is None else None,
         )
 
         from hf_margctrl.api.training import run_training
-        from hf_margctrl.hub.runs import push_run
+        from hf_margctrl.report.hub.runs import push_run
 
         with scratch_unless(place) as where:
             folder, destination, classifier = run_training(request, where, held)
         if destination:  # before a scratch folder is given up, so that a failed upload leaves the model on disk
             push_run(folder, destination)
     return made(folder, is_scratch=place is None, classifier=classifier)
+
+
+def _fitted_cues(task: Task, named: list[Cue], spared: list[Cue], advisers: Advisers) -> tuple[list[Cue], list[Cue]]:
+    """Their bins and templates come from the rows that are trained on. Only marks may be of any row."""
+    samples = {name: sample_of(task, name, advisers) for name in task.splits}
+    whole = joined_samples(list(samples.values()))
+    marks = [cue.fitted(whole) for cue in (*named, *spared) if isinstance(cue, MarksCue)]
+    fitted = fitted_to(
+        samples.get("train", whole), *([cue for cue in given if cue not in marks] for given in (named, spared))
+    )
+    named, spared = (
+        [*found, *(cue for cue in given if cue in marks)] for found, given in zip(fitted, (named, spared), strict=True)
+    )
+    refuse_constant(whole, [cue for cue in named if task.name != BUILT_IN_ROWS])
+    for cue in named:
+        if obstacle := cue.obstacle(whole) if cue.kind == "family" else None:
+            raise InputError(
+                f"The shortcut ({cue.name}) cannot apply: {obstacle}. List your own, as in family:words.txt."
+            )
+        if cue.kind == "background" and not cue.can_be_moved(whole):
+            raise InputError(
+                "The background cannot be swapped without a model that finds subjects. Give --subject_model."
+            )
+        if not (task.is_labelled or cue.can_be_moved(whole)):
+            raise InputError(
+                f"The shortcut ({cue.name}) cannot be edited out, so its repair needs labels. Give --label_column."
+            )
+    return named, spared
 
 
 def _refuse_early(settings: TrainSettings | RepairSettings, model: Any, place: Path | NewFolderIn | None) -> None:

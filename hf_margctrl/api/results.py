@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hf_margctrl.api.objects import classifier_of
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import scratch_folder, write_json
+from hf_margctrl.report.marks import LABELS_FILE, MARKS_FILE
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import RunFolder
-from hf_margctrl.results.records import Results, Shortcut, SplitScores, Verdict
+from hf_margctrl.results.records import Check, Results, Shortcut, SplitScores, Verdict
 from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import (
     CARD_FILE,
@@ -32,7 +33,7 @@ from hf_margctrl.settings.thresholds import ThresholdSettings
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hf_margctrl.auditing.classifiers import Classifier
+    from hf_margctrl.models.classifiers.base import Classifier
 
 Place = TypeVar("Place")
 
@@ -65,6 +66,11 @@ class Result:
     def weak_spots(self) -> list[Shortcut]:
         """Rows that are often wrong, for a likelier `reason` than a shortcut."""
         return self.record.shortcuts.weak_spots if self.record.shortcuts else []
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        """Each standard check and each named cue, whatever it showed."""
+        return self.record.shortcuts.checks if self.record.shortcuts else []
 
     @property
     def verdict(self) -> Verdict | None:
@@ -128,8 +134,8 @@ class Result:
         self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
     ) -> str:
         """Upload the model, its card and its scores, but no row of the data. Returns the repository's address."""
-        from hf_margctrl.hub.runs import push_run
-        from hf_margctrl.hub.upload import Destination
+        from hf_margctrl.report.hub.runs import push_run
+        from hf_margctrl.report.hub.upload import Destination
 
         with claimed(self.folder):
             commit = push_run(self.folder, Destination(repo_id, private, revision, token))
@@ -140,10 +146,10 @@ class Result:
         for name in self._files():
             shutil.copyfile(self.folder / name, draft / name)
         record = read_results(self.folder)
-        # Marks that were filled in at the target are never replaced.
-        marks = record.verdict and Path(record.verdict.rows_to_mark or "").name
-        if marks and (self.folder / marks).is_file() and not (target / marks).exists():
-            shutil.copyfile(self.folder / marks, draft / marks)
+        # Tables that were filled in at the target are never replaced.
+        for name in (MARKS_FILE, LABELS_FILE):
+            if (self.folder / name).is_file() and not (target / name).exists():
+                shutil.copyfile(self.folder / name, draft / name)
         record.point_specs_at(target)
         write_json(draft / RESULTS_FILE, record)
 
@@ -181,8 +187,11 @@ class AuditResult(Result):
         self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
     ) -> str:
         """Add the scores to the `model-index` of that model's card. An audit has no model of its own to upload."""
-        from hf_margctrl.hub.model_index import add_to_hub_card
-        from hf_margctrl.hub.upload import Destination, open_repository
+        from hf_margctrl.report.hub.model_index import add_to_hub_card
+        from hf_margctrl.report.hub.upload import Destination, open_repository
+
+        if not self.splits:
+            raise InputError("This audit has no scores to add to a card. Audit the model on labelled rows.")
 
         return str(
             add_to_hub_card(open_repository(Destination(repo_id, private, revision, token)), self.record).repo_url

@@ -19,8 +19,8 @@ def pipeline(
     row.
     """
     from hf_margctrl.api.predicting import decisions
-    from hf_margctrl.auditing.networks import Network
     from hf_margctrl.data.loading import load_inputs
+    from hf_margctrl.models.classifiers.networks import Network
 
     network = Network.load(model, trust_remote_code=trust_remote_code, revision=revision)
 

@@ -8,39 +8,46 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 from accelerate.utils import gather_object
 
+from hf_margctrl.api.grouping import add_groups
 from hf_margctrl.api.objects import is_name
 from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import chosen_flags, command_line, data_digest, resolved_settings
-from hf_margctrl.api.requests import Request
-from hf_margctrl.auditing.advisers import Advisers
-from hf_margctrl.auditing.labels import LabelMatch
-from hf_margctrl.auditing.model import saved_positive, saved_thresholds
-from hf_margctrl.auditing.networks import Network
-from hf_margctrl.auditing.thresholds import positive_label_of
+from hf_margctrl.api.run.arguments import given_arguments, join_processes
+from hf_margctrl.api.run.conclusion import conclude
+from hf_margctrl.api.run.each_label import fit_each_label
+from hf_margctrl.api.run.fitting import fit
+from hf_margctrl.api.run.materials import samples_of
+from hf_margctrl.api.run.options import RunOptions
+from hf_margctrl.api.run.plan import plan_run
+from hf_margctrl.api.run.preparation import Prepared
+from hf_margctrl.api.run.presets import preset_for
+from hf_margctrl.api.run.request import Request
+from hf_margctrl.api.scoring import saved_positive, saved_thresholds
+from hf_margctrl.api.tasks import labelled_by
+from hf_margctrl.api.thresholds import positive_label_of
 from hf_margctrl.data.loading import load_task
+from hf_margctrl.data.seen import Seen
 from hf_margctrl.errors import InputError
 from hf_margctrl.hardware import Hardware, running_on
-from hf_margctrl.hub.upload import Destination, require_token, try_repository
 from hf_margctrl.models.adapters import base_of, is_adapter
+from hf_margctrl.models.classifiers.labels import LabelMatch
+from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.models.given import saved_copy
 from hf_margctrl.models.heads import SEVERAL_LABELS, find_head
-from hf_margctrl.report.terminal import printable
+from hf_margctrl.report.hub.upload import Destination, require_token, try_repository
 from hf_margctrl.results.folder import NewFolderIn, RunFolder
+from hf_margctrl.results.wording import printable
 from hf_margctrl.settings.repair import RepairSettings
+from hf_margctrl.settings.thresholds import ThresholdSettings
+from hf_margctrl.shortcuts.sample import sample_of
+from hf_margctrl.trainers.auto.materials import COUNTER_EXAMPLES
 from hf_margctrl.trainers.support.checkpoints import last_whole_checkpoint
 from hf_margctrl.trainers.support.pushing import destination_of
 from hf_margctrl.trainers.support.trackers import Trackers, send_to_trackers
-from hf_margctrl.training.arguments import given_arguments, join_processes
-from hf_margctrl.training.conclusion import conclude
-from hf_margctrl.training.each_label import fit_each_label
-from hf_margctrl.training.fitting import Wishes, fit
-from hf_margctrl.training.leads import add_groups, slice_features
-from hf_margctrl.training.plan import plan_run
-from hf_margctrl.training.preparation import Prepared
-from hf_margctrl.training.presets import preset_for
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +70,7 @@ def run_training(
 def _run(
     request: Request, backbone: str | None, given: dict[str, Any], place: Path | NewFolderIn, held: ExitStack
 ) -> tuple[Path, Destination | None, Network | None]:
-    settings, cues, honest = request.settings, request.cues, request.honest
+    settings = request.settings
     searches_itself = settings.choice.method.tunes_itself
     processes = join_processes(given)
     pushes = given.get("push_to_hub") and processes.is_main_process
@@ -72,9 +79,18 @@ def _run(
     if given.get("push_to_hub") and not isinstance(request.output_dir, Path) and not given.get("hub_model_id"):
         raise InputError("Without --output_dir, --push_to_hub needs the repository's name. Give --hub_model_id.")
     repaired, match = _given_classifier(request) if isinstance(settings, RepairSettings) else (None, None)
-    task, features_of = request.task, slice_features(request.task, repaired, settings.trust_remote_code)
+    task, added = request.task, request.added
+    samples = samples_of(task, request.advisers, repaired, settings.trust_remote_code)
+    if added:  # a repair numbers the classes as its model does
+        sample, numbers = (
+            sample_of(added, next(iter(added.splits))),
+            list(map(task.label_names.index, added.label_names)),
+        )
+        samples[COUNTER_EXAMPLES] = replace(
+            sample, labels=np.array(numbers)[sample.labels], label_names=task.label_names
+        )
     if not searches_itself:
-        add_groups(task, cues, features_of, are_needed=True)
+        add_groups(task, request.named or (), samples, are_needed=True)
     prepared = prepare(settings, processes.device, task, backbone, repaired)
     if replaces_head := prepared.blueprint.had_head and not repaired:
         logger.warning(
@@ -101,25 +117,25 @@ def _run(
         folder.begin()
     processes.wait_for_everyone()
 
-    discovers = task.attributes("test") is None if settings.discover is None else settings.discover
-    wishes = Wishes(
-        cues=cues,
-        honest=honest,
-        features_of=features_of,
-        advisers=Advisers.of(settings),
+    options = RunOptions(
+        named=request.named,
+        spared=request.spared,
+        samples=samples,
+        deciding=ThresholdSettings(
+            positive_label=settings.positive_label, threshold=settings.threshold, target_fpr=settings.target_fpr
+        ),
         patience=settings.patience,
         tune_threshold=tune_threshold,
-        with_features=discovers and not task.is_multi_label,
         resume_from=_checkpoint_to_resume(given, folder),
         events_folder=request.events_folder or folder.path / "runs",
         thresholds=saved_thresholds(repaired, match) if repaired and match else {},
         target_fpr=repaired.target_fpr if repaired else None,
-        seen=request.seen,
+        seen=_seen_with_added_rows(request),
     )
     if task.is_multi_label and settings.choice.method.several_labels == "in turn":
-        fitted = fit_each_label(prepared, plan, folder.work, wishes, match or LabelMatch.same(task.label_names))
+        fitted = fit_each_label(prepared, plan, folder.work, options, match or LabelMatch.same(task.label_names))
     else:
-        fitted = fit(prepared, plan, folder.work, wishes)
+        fitted = fit(prepared, plan, folder.work, options)
     if not processes.is_main_process:
         return folder.path, destination, None
 
@@ -132,26 +148,26 @@ def _run(
         else None,
         "hub": destination and destination.record(),
     }
-    network, results = conclude(prepared, fitted, wishes, settings, described, folder, request.started, discovers)
+    network, results = conclude(prepared, fitted, options, settings, described, folder, request.started)
     folder.finish(keep_checkpoints="save_strategy" in plan.arguments)
     if fitted.trainer:
         Trackers.of(fitted.trainer).send(results)
     elif "report_to" in given:
-        send_to_trackers(given["report_to"], results, wishes.events_folder or folder.path)
+        send_to_trackers(given["report_to"], results, options.events_folder or folder.path)
     return folder.path, destination, network
 
 
 def _given_classifier(request: Request) -> tuple[Network, LabelMatch]:
     """Also puts the task's classes in the classifier's order."""
     settings = request.settings
-    network = Network.load(
-        request.model, request.processor, settings.max_length, settings.trust_remote_code, settings.model_revision
-    )
+    network = request.classifier()
     if is_adapter(network.model) and settings.mode in ("lora", "layers"):
         raise InputError(
             f"{network.name!r} is an adapter that cannot be merged, so only it and its head can be trained. Leave out "
             "--lora and --train_layers."
         )
+    if not request.task.is_labelled:
+        request.task = labelled_by(request.task, network, settings.split_seed)
     match = network.match(request.task, getattr(settings, "label_map", None))
     several = request.task.is_multi_label
     saved = saved_positive(network, match)
@@ -166,9 +182,19 @@ def _given_classifier(request: Request) -> tuple[Network, LabelMatch]:
     return network, match
 
 
+def _seen_with_added_rows(request: Request) -> Seen | None:
+    if not (added := request.added) or added.hashes is None:
+        return request.seen
+    return Seen(added.kind, added.hashed_columns, added.hashes[:0], np.unique(added.hashes)).after(request.seen)
+
+
 def _identity(request: Request, prepared: Prepared, given: Mapping[str, Any], n_processes: int) -> dict[str, Any]:
     data = data_digest(prepared.raw_splits[name] for name in ("train", "validation"))
-    cues = xxhash.xxh3_64_hexdigest(json.dumps([cue.to_json() for cue in (*request.cues, *request.honest)]).encode())
+    cues = xxhash.xxh3_64_hexdigest(
+        json.dumps([cue.to_json() for cue in (*(request.named or ()), *request.spared)]).encode()
+    )
+    if added := request.added:
+        data += xxhash.xxh3_64_hexdigest(repr(added.original(next(iter(added.splits))).to_pylist()).encode())
     begun = {"data": data, "weights": prepared.weights, "cues": cues, "processes": n_processes}
     return chosen_flags(request.settings, given) | begun
 

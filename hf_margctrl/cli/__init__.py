@@ -43,42 +43,47 @@ COMMANDS = {
     "train": Command(
         "train a classifier, and report each group's accuracy",
         "hf_margctrl.settings.train:TrainSettings",
-        "hf_margctrl.commands.train:train",
+        "hf_margctrl.cli.train:train",
         SMALLER_TRAINING,
     ),
     "sweep": Command(
         "tune several methods on equal budgets, and tabulate their winners over seeds",
         "hf_margctrl.settings.sweep:SweepSettings",
-        "hf_margctrl.commands.sweep:sweep",
+        "hf_margctrl.cli.sweep:sweep",
         SMALLER_TRAINING,
     ),
     "audit": Command(
-        "score any classifier, or its stored predictions, group by group",
+        "find the shortcuts of any classifier, of its stored predictions or of a dataset",
         "hf_margctrl.settings.audit:AuditSettings",
-        "hf_margctrl.commands.audit:audit",
+        "hf_margctrl.cli.audit:audit",
         SMALLER_PASS,
     ),
     "repair": Command(
         "train a shortcut out of a classifier that you have, and say whether that worked",
         "hf_margctrl.settings.repair:RepairSettings",
-        "hf_margctrl.commands.train:repair",
+        "hf_margctrl.cli.train:repair",
         SMALLER_TRAINING.replace(", --image_size", ""),
     ),
     "predict": Command(
         "add a classifier's prediction and probabilities to each row",
         "hf_margctrl.settings.predict:PredictSettings",
-        "hf_margctrl.commands.predict:predict",
+        "hf_margctrl.cli.predict:predict",
         SMALLER_PASS,
+    ),
+    "export": Command(
+        "write the rows with a shortcut edited out, to train any model elsewhere",
+        "hf_margctrl.settings.export:ExportSettings",
+        "hf_margctrl.cli.export:export",
     ),
     "compare": Command(
         "put runs side by side, with an interval on each difference in worst-group accuracy",
         "hf_margctrl.settings.compare:CompareSettings",
-        "hf_margctrl.commands.compare:compare",
+        "hf_margctrl.cli.compare:compare",
     ),
     "push": Command(
         "upload a finished run to the Hub, or retry an upload that failed",
         "hf_margctrl.settings.push:PushSettings",
-        "hf_margctrl.commands.push:push",
+        "hf_margctrl.cli.push:push",
     ),
 }
 

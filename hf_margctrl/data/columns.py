@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.errors import InputError, NoLabels, unknown
 
 LABEL_COLUMNS = ("label", "labels", "class", "target", "y", "gold_label", "label_gold", "true_label", "y_true")
 MORE_LABEL_COLUMNS = ("category", "sentiment", "class_name", "label_name", "ground_truth")
@@ -68,7 +68,7 @@ def find_label_column(columns: Sequence[str], wanted: str | None) -> str:
     for usual_names in (LABEL_COLUMNS, ("label", *MORE_LABEL_COLUMNS)):
         if found := guess_column(columns, usual_names, "--label_column"):
             return found
-    raise InputError(f"No column is evidently the label. Name one with --label_column: {listing(columns)}. {NO_HEADER}")
+    raise NoLabels(f"No column is evidently the label. Name one with --label_column: {listing(columns)}. {NO_HEADER}")
 
 
 def find_label_columns(columns: Sequence[str], wanted: Sequence[str | None] | None) -> list[str]:

@@ -22,7 +22,6 @@ class Options(DataSettings):
     for_training: bool = True
     inputs_optional: bool = False
     seen: Seen | None = None  # by the model that is audited or trained further
-    needs_labels = True
 
     def __post_init__(self) -> None:
         for name in ("label_names", "unlabelled", "text_column", "feature_columns", "group_columns", "group_bins"):
@@ -32,7 +31,7 @@ class Options(DataSettings):
 
     @property
     def label_columns(self) -> list[str]:
-        return listed(self.label_column) or []
+        return listed(self.label_column) or [] if self.reads_labels else []
 
     def read_table(self, path: Path) -> pa.Table:
         return read_table(path, **self.table_keywords())

@@ -1,8 +1,10 @@
 """From a task's split to the rows that a model is given."""
 
+import uuid
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from datasets import Dataset
 
@@ -20,8 +22,10 @@ def rows_of(task: Task, split: str, processor: Any, *, max_length: int | None = 
 
 
 def rows_from(modality: Modality, inputs: list[dict[str, Any]], processor: Any, max_length: int | None = None) -> Rows:
-    """Unlabelled rows, each given by the modality's `columns`."""
-    return Rows(modality.batches(Dataset.from_list(inputs), processor, max_length), np.arange(len(inputs)))
+    """Unlabelled rows, each given by the modality's `columns`, or for a table by its cells."""
+    table = pa.Table.from_pylist(inputs)
+    split = Dataset(table, fingerprint=uuid.uuid4().hex) if modality.columns else table  # or it would hash them
+    return Rows(modality.batches(split, processor, max_length), np.arange(len(inputs)))
 
 
 def cache_inputs(rows: Rows, device: torch.device) -> None:

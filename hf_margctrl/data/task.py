@@ -112,6 +112,7 @@ class Task:
         described = {name: getattr(self, name) for name in (*names, "warnings", "skipped_rows")}
         return described | {
             "multi_label": self.is_multi_label,
+            "is_labelled": self.is_labelled,
             "split_by": self.split_by,
             "made_splits": self.made_splits,
         }

@@ -12,7 +12,7 @@ MINUTES_IN = {"s": 1 / 60, "m": 1.0, "min": 1.0, "h": 60.0}
     "auto",
     "infers the shortcut, tries ways to remove it, and keeps ERM unless one wins",
     paper="this project",
-    module="repairing.trainer",
+    module="trainers.auto.trainer",
     tunes_itself=True,
     several_labels="in turn",
 )

@@ -33,3 +33,19 @@ def codes_of(*columns: np.ndarray) -> np.ndarray:
         values, own = np.unique(column, return_inverse=True)
         codes = np.unique(codes * len(values) + own, return_inverse=True)[1]
     return codes
+
+
+def sample_rows(categories: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+    """At most that many rows, in order. The largest categories are thinned first."""
+    if len(categories) <= most:
+        return np.arange(len(categories))
+    ranks = ranks_within(categories, np.random.default_rng([seed, 1]).random(len(categories)))
+    return np.sort(np.argsort(ranks, kind="stable")[:most])
+
+
+def folds_of(labels: np.ndarray, units: np.ndarray | None, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. Classes are spread evenly, and a unit's rows stay together."""
+    generator = np.random.default_rng(seed)
+    if units is not None and len(np.unique(units)) > 1:
+        return folds_of_units(labels, units, n_folds, generator)
+    return np.argsort(np.lexsort((generator.random(len(labels)), labels))) % n_folds

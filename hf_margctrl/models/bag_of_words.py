@@ -1,6 +1,7 @@
 """A text classifier that sees which tokens occur, and not their order."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,11 +11,12 @@ from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, Pytho
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from hf_margctrl.models.pooled import with_loss
+from hf_margctrl.models.replacing import normaliser_for
 
 VOCABULARY_SIZE = 30_000
 
 PAD = "[PAD]"
-NORMALISER, SPLITTER = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+SPLITTER = pre_tokenizers.BertPreTokenizer()
 
 
 class BagOfWordsConfig(PreTrainedConfig):
@@ -61,8 +63,12 @@ class HashingTokenizer(PythonBackend):
 
     model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012 - as in its parent
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{"pad_token": PAD, "special_tokens_pattern": "none"} | kwargs)
+    def __init__(self, replacements: Sequence[Sequence[str]] = (), **kwargs: Any) -> None:
+        self.replacements = [list(pair) for pair in replacements]
+        self._normaliser = normaliser_for(replacements, normalizers.BertNormalizer())
+        super().__init__(
+            replacements=self.replacements, **{"pad_token": PAD, "special_tokens_pattern": "none"} | kwargs
+        )
 
     @property
     def vocab_size(self) -> int:
@@ -78,7 +84,7 @@ class HashingTokenizer(PythonBackend):
         return ()
 
     def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
-        return [word for word, _ in SPLITTER.pre_tokenize_str(NORMALISER.normalize_str(text))]
+        return [word for word, _ in SPLITTER.pre_tokenize_str(self._normaliser.normalize_str(text))]
 
     def _convert_token_to_id(self, token: str) -> int:
         return 0 if token == PAD else 1 + zlib.crc32(token.encode()) % (VOCABULARY_SIZE - 1)

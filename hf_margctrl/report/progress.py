@@ -5,7 +5,7 @@ from typing import Any
 from tqdm.auto import tqdm
 from transformers import TrainerCallback
 
-from hf_margctrl.report.terminal import percent
+from hf_margctrl.results.wording import percent
 
 
 class ProgressBar(TrainerCallback):

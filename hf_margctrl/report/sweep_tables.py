@@ -12,8 +12,8 @@ from rich.table import Table
 
 from hf_margctrl.files import write_text
 from hf_margctrl.metrics.groups import AVERAGES
-from hf_margctrl.report.terminal import AVERAGE_TITLES, percent, printable, show
-from hf_margctrl.report.wording import never_a_formula
+from hf_margctrl.report.terminal import AVERAGE_TITLES, show
+from hf_margctrl.results.wording import never_a_formula, percent, printable
 
 Results = Mapping[str, Any]
 

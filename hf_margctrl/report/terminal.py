@@ -13,6 +13,16 @@ from hf_margctrl.metrics.measures import GAPS
 from hf_margctrl.report.rates import RateTable, rate_tables
 from hf_margctrl.results.rates import Estimate
 from hf_margctrl.results.records import ComparedRun, Difference, Discovery, Results, SplitScores
+from hf_margctrl.results.wording import (
+    counted,
+    evidence_for,
+    outcome_of,
+    percent,
+    printable,
+    repeat_counts,
+    span,
+    with_direction,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -41,19 +51,6 @@ def warn_of(warnings: Iterable[str]) -> None:
         logger.warning("Warning: %s", printable(warning))
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}"
-
-
-def span(interval: Sequence[float]) -> str:
-    return " to ".join(map(percent, interval))
-
-
-def printable(text: str) -> str:
-    """Users' text without the control characters that a terminal would obey."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
-
-
 def show(*parts: Table | str) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     for part in parts:
@@ -76,7 +73,7 @@ def print_scores(results: Results) -> None:
     for name, split in results.splits.items():
         _print_split(name, split)
     if results.shortcuts:
-        _print_shortcuts(results.shortcuts)
+        _print_shortcuts(results.shortcuts, results.has_model)
 
 
 def _print_split(name: str, split: SplitScores) -> None:
@@ -118,29 +115,38 @@ def _print_rates(rates: RateTable) -> None:
     show(table, *gaps, *[""] * bool(gaps))
 
 
-def _print_shortcuts(shortcuts: Discovery) -> None:
-    figures = ("rows", "accuracy", "95% interval", "without")
-    table = table_of(f"Suspected shortcuts in {shortcuts.split}", ("", "cue", "class"), figures, collapse_padding=True)
-    for rank, found in enumerate(shortcuts.found, 1):
-        names = (Text(printable(name)) for name in (found.name, found.label))
-        scores = percent(found.accuracy), span(found.interval), percent(found.rest_accuracy)
-        table.add_row(str(rank), *names, f"{found.n:,}", *scores)
-    show(*[table] * bool(shortcuts.found), *_remarks(shortcuts), "")
+def _print_shortcuts(shortcuts: Discovery, has_model: bool) -> None:
+    if shortcuts.checks:
+        measure = "flips" if has_model else "alone"
+        table = table_of("Checks", ("cue", "outcome"), (measure, "control") if has_model else (measure,))
+        for check in shortcuts.checks[:MOST_GROUPS_SHOWN]:
+            control = (
+                check.trial.control.flipped / check.trial.control.n if check.trial and check.trial.control.n else None
+            )
+            figures = (check.flip_rate, control) if has_model else (check.availability,)
+            style = "bold red" if check.passed is False and not check.is_question else None
+            table.add_row(Text(printable(check.name)), Text(outcome_of(check)), *map(percent, figures), style=style)
+        show(table)
+    show(*_remarks(shortcuts), "")
 
 
 def _remarks(shortcuts: Discovery) -> Iterator[str]:
+    if shortcuts.found:
+        yield f"Suspected shortcuts in {shortcuts.split}:"
     for rank, found in enumerate(shortcuts.found, 1):
+        yield f"{rank}. {with_direction(found)}"
+        yield from (f"   {sentence}" for sentence in (*evidence_for(found), *filter(None, [found.question])))
         if found.naming:
-            yield f"{rank}. This name is model-labelled. As a shortcut: {found.spec}"
-        if edit := found.confirmation:
-            yield f"{rank}. " + "; ".join(
-                f"{trial.edit}: {trial.flipped} of {trial.n} flip (control: {trial.control.flipped})"
-                for trial in edit.trials
-            )
+            yield f"   This name is model-labelled. As a shortcut: {found.spec}"
     for spot in shortcuts.weak_spots[:MOST_WEAK_SPOTS_SHOWN]:
-        yield (
-            f"Weak spot ({spot.reason}): {spot.label}, {spot.name}. Accuracy "
-            f"{percent(spot.accuracy)} against {percent(spot.rest_accuracy)}."
+        if spot.accuracy is not None:
+            yield (
+                f"Weak spot ({spot.reason}): {spot.label}, {spot.counter_examples or spot.name}. Accuracy "
+                f"{percent(spot.accuracy)} against {percent(spot.rest_accuracy)}."
+            )
+    for title, pairs in repeat_counts(shortcuts.repeats).items() if shortcuts.repeats else ():
+        yield f"Rows that {title}: {pairs.n:,}" + "".join(
+            f", such as {' and '.join(pair)}" for pair in pairs.examples[:1]
         )
     if shortcuts.lacks:
         yield shortcuts.lacks
@@ -150,10 +156,7 @@ def _remarks(shortcuts: Discovery) -> Iterator[str]:
         yield "No shortcut was searched for: that takes more rows, or text, images or other columns."
         return
     verdict = "" if shortcuts.found else "No shortcut stood out. "
-    yield (
-        f"{verdict}Tried {shortcuts.tried:,} cues on {shortcuts.found_on:,} rows, and tested the best "
-        f"{shortcuts.tested} on {shortcuts.measured_on:,} others."
-    )
+    yield f"{verdict}Tried {counted(shortcuts.tried, 'cue')} on {counted(shortcuts.found_on, 'row')}."
     if ignored := shortcuts.ignored_columns:
         yield f"Columns not searched: {', '.join(ignored[:10])}{', ...' * (len(ignored) > 10)}"
 

@@ -1,20 +1,20 @@
 """The parts of `results.json`. Accuracies are shares from 0 to 1, and intervals are at 95%."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-from hf_margctrl.cues import Cue
-from hf_margctrl.cues.words import WordCue
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.groups import group_name
 from hf_margctrl.results.rates import Rates
 from hf_margctrl.results.record import Record
+from hf_margctrl.results.rule import Rule
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Outcome = Literal["better", "worse", "indistinguishable", "erm"]
-WAITS_FOR_A_NAME = "it goes with mistakes, as honest evidence can too, so it waits for you to name it"
+OutcomeName = Literal["better", "worse", "indistinguishable", "erm"]
+WAITS_FOR_A_NAME = "the saved model leans on it, and it waits for you to name it"
 NOT_CLEARED = "This does not clear the model: it may lean on a suspect that was not trained out."
 
 
@@ -114,13 +114,16 @@ class Flips(Record):
 
 
 class EditTrial(Flips):
-    """An edit of the cue, beside a `control` that makes the same edit with other words or pixels."""
+    """An edit of the cue, beside a `control` that changes as much but leaves the cue alone.
+
+    The control is made on the first of the same rows, for as long as it can change the answer.
+    """
 
     control: Flips
 
 
 class Confirmation(EditTrial):
-    """What editing the cue does to held-out rows of the harmed class. `reverse` is the opposite edit."""
+    """The edit that flips most. `reverse` is the cue's other edit, such as removing what this inserts."""
 
     reverse: EditTrial | None = None
 
@@ -157,12 +160,7 @@ class NamedCue(Record):
     word: str | None = None
     naming: Naming | None = None
     of_label: str | None = None  # which of several labels it is a cue for
-
-    @staticmethod
-    def keys_for(cue: Cue) -> dict[str, Any]:
-        word = cue.words[0] if isinstance(cue, WordCue) and len(cue.words) == 1 else None
-        names = {"kind": cue.kind, "cue": cue.name, "name": cue.name, "word": word}
-        return names | {"spec": cue.spec, "rule": cue.to_json()}
+    cures: Sequence[str] = ()  # of one that was trained out: removed, randomised or adjusted for
 
     @property
     def name(self) -> str:
@@ -175,53 +173,122 @@ class NamedCue(Record):
             self.update(cue=name, name=name, spec=naming.spec, naming=naming)
 
     @property
-    def cue(self) -> Cue:
+    def cue(self) -> Any:
+        """A `Cue`."""
         if self.rule:
-            return Cue.from_json(self.rule)
+            return Rule.from_json(self.rule)
         if self.word:
-            return WordCue.of(self.word)
+            return Rule.types["words"].of(self.word)
         raise InputError(f"These results name the cue {self.name!r}, but do not hold its rule. Repeat the audit.")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, spec={self.spec!r})"
 
 
-class Shortcut(NamedCue):
-    """A cue that pushes rows of the class `label` towards another. `n` held-out rows of that class have it.
+class EditedRow(Record):
+    """A row whose prediction an edit flips. Each list has the figure before the edit, and after."""
 
-    `accuracy` and Wilson's `interval` are of those rows, and `rest_accuracy` is of the class's other rows. `p_value` is
-    corrected for the cues tested, and `examples` are the ids of rows that it pushed. A weak spot's `reason` is one of
+    row_id: str
+    predictions: list[str]
+    confidence: list[float]
+
+
+class Shortcut(NamedCue):
+    """A cue that moves predictions, `towards` a class if it has a direction. What could not be measured is None.
+
+    - Reliance: `flip_rate` is the share of edited rows whose prediction changes, and `confirmation` has the counts.
+    - Harm: `n` rows of the class `label` have it, or the value in `counter_examples`. `accuracy` and its `interval` are
+      of those rows, `rest_accuracy` is of the class's others, and `examples` are the ids of some.
+    - `availability`: the class-balanced accuracy of the cue alone, where guessing gets `chance`.
+
+    `p_value` is corrected for the cues tried. A table's column has a `question`. A weak spot's `reason` is one of
     these:
 
     - Hard in other classes too: rows of the favoured class also suffer from the cue.
     - Rare outside this class: a column's value marks a hard part of one class.
-    - Labels look noisy: among rows with the word, nothing else tells the classes apart, though elsewhere it does.
-    - May be honest evidence: light and dark vary smoothly, as an object's own shape makes them.
-    - Honest evidence, to a pretrained model: the word reads as the class that it pushes to.
-    - No clear effect: the cue was named, and failed the test.
-    - Editing it changes next to nothing: both edits flip under 5% more rows than their controls.
+    - A real reason, to a pretrained model: the word reads as the class that it moves rows to.
+    - Editing it changes next to nothing: its rows are often wrong, but for some other cause.
+    - No clear effect: the cue was named, and the model does not lean on it.
     """
 
-    label: str
+    label: str | None
     n: int
-    accuracy: float
-    interval: list[float]
-    rest_accuracy: float
+    accuracy: float | None
+    interval: list[float] | None
+    rest_accuracy: float | None
     p_value: float
     towards: str | None = None
     examples: Sequence[str] = ()
+    counter_examples: str | None = None
     confirmation: Confirmation | None = None
+    flip_rate: float | None = None
+    edits: Sequence[EditedRow] = ()
+    availability: float | None = None
+    chance: float | None = None
     gives_class_away: bool = False  # most of one class has it, and few other rows do
+    question: str | None = None
     reason: str | None = None  # why it is only a weak spot
     why_left: str | None = None  # why a suspect was not trained out
 
+    # These hold rows of the data, so they are not stored.
+    shown = cast(Sequence[Any], ())  # the inputs of the `edits`, before and after
+    worth_labelling = cast(Sequence[dict[str, str]], ())
+
+    def show(self, edits: Sequence[tuple[EditedRow, Any, Any]]) -> None:
+        self.edits, self.shown = [edit[0] for edit in edits], [edit[1:] for edit in edits]
+
+    def changed(self, **keys: Any) -> "Shortcut":
+        (copied := copy.copy(self)).update(keys)
+        return copied
+
+    @property
+    def strength(self) -> float:
+        """The least that its flip rate or its harm may be."""
+        if self.confirmation:
+            return self.confirmation.interval[0]
+        return self.rest_accuracy - self.interval[1] if self.interval and self.rest_accuracy else self.availability or 0
+
+
+class Check(Record):
+    """A standard check or a named cue, whatever it showed.
+
+    It has `passed` unless the model leans on the cue or, with no model, the cue tells the label. That is None where
+    the check cannot apply, and `note` says why. `flip_rate` is None where there is no edit.
+    """
+
+    name: str
+    spec: str | None
+    kind: str
+    flip_rate: float | None
+    passed: bool | None
+    trial: EditTrial | None = None
+    availability: float | None = None
+    note: str | None = None
+    is_named: bool = False
+    is_question: bool = False  # a table's column, which the model is meant to read
+
+
+class RowPairs(Record):
+    """How many rows repeat another, and the ids of a few such pairs."""
+
+    n: int
+    examples: list[list[str]]
+
+
+class Repeats(Record):
+    """Among the `n` rows of all splits. `near` repeats share 80% of their pieces with a row of another split."""
+
+    n: int
+    exact: RowPairs
+    across_splits: RowPairs
+    near: RowPairs
+    conflicting: RowPairs
+
 
 class Discovery(Record):
-    """The search for shortcuts. It holds words, short phrases and column values, but no whole text or image.
+    """An audit's findings, the strongest first. It holds words, phrases and column values, but no whole text or image.
 
-    It `tried` cues on `found_on` rows, and `tested` the best on `measured_on` others. After training it covers the
-    validation and test rows. If those are under 10,000 and the run is ERM or `auto` on a frozen backbone, it covers the
-    training rows too, each predicted by a head that was fitted without it.
+    It `tried` so many cues on `found_on` rows, and `tested` the best. After training it covers the held-out rows.
     """
 
     split: str
@@ -231,6 +298,9 @@ class Discovery(Record):
     measured_on: int
     found: list[Shortcut]
     weak_spots: list[Shortcut]
+    checks: Sequence[Check] = ()
+    repeats: Repeats | None = None  # in an audit with no model
+    rows_to_label: str | None = None  # a table in the run's folder, for `--counter_examples`
     ignored_columns: Sequence[str] = ()
     seconds: dict[str, float] | None = None
     saved_groups: dict[str, Any] | None = None
@@ -239,37 +309,58 @@ class Discovery(Record):
 
 
 class Difference(Record):
-    """Worst-group accuracy less a reference's."""
+    """An accuracy less a reference's, which unless otherwise said is the worst group's."""
 
     value: float
     interval: list[float]
     metric: str | None = None
+    before: float | None = None
+    after: float | None = None
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> OutcomeName:
         low, high = self.interval
         return "better" if low > 0 else "worse" if high < 0 else "indistinguishable"
+
+
+class RelianceChange(NamedCue):
+    """The flips under a cue's edit, of the reference and of the chosen model."""
+
+    before: Flips
+    after: Flips
+    has_fallen: bool
 
 
 class Verdict(Record):
     """The `chosen` model against a reference, whose scores are under `erm`: plain training, or the given model.
 
-    `trained_out` and `suspects` are the cues that were removed, and those that were left in. With several labels a row,
-    `labels` lists each one's outcome.
+    Those scores and `difference` are of `n` real rows, and None if they have no labels. `changed` is the share of
+    their predictions that differ. `reliance` and `on_edited_rows` are of edited rows. The outcome `rests_on` the
+    groups, the edits or the counter-examples. `trained_out` and `suspects` are the cues that were removed, and those
+    that were left in. With several labels a row, `labels` lists each one's outcome.
     """
 
-    outcome: Outcome
+    outcome: OutcomeName
     text: str
     split: str
     groups: Literal["given", "model-labelled", "classes"]
-    difference: Difference
-    accuracy_change: float
-    chosen: SplitScores
-    erm: SplitScores
+    difference: Difference | None
+    accuracy_change: float | None
+    chosen: SplitScores | None
+    erm: SplitScores | None
     reference: Literal["erm", "given"] = "erm"
+    rests_on: str | None = None
+    n: int = 0
+    changed: float = 0.0
+    reliance: Sequence[RelianceChange] = ()
+    on_edited_rows: Difference | None = None  # in class-balanced accuracy, with the cues randomised
+    on_counter_examples: Difference | None = None  # cross-validated
+    has_too_few: bool = False  # rows against the cue to measure them, so `difference` is by class
+    n_small_groups: int = 0  # which `difference` leaves out
     is_unchanged: bool = False  # the reference is what was saved
-    is_withheld: bool = False  # it would be "better", had not part of a class lost more
-    edited: bool = False  # the rows had their cues dealt at random
+    is_withheld: bool = False  # only in stored results: it would be "better", had not part of a class lost more
+    edited: bool = False  # only in stored results: `chosen` and `erm` are of rows with the cues randomised
+    rows_to_label: str | None = None  # a table in the run's folder, for `--counter_examples`
     examples: Sequence[dict[str, Any]] = ()
     trained_out: Sequence[NamedCue] = ()
     suspects: Sequence[Shortcut] = ()
@@ -279,12 +370,12 @@ class Verdict(Record):
     def add_suspects(self, found: Iterable[Shortcut]) -> None:
         """Each once, and none that was trained out. The text then says that there are some, but names no word."""
         by_subject: dict[tuple[str, str | None], Shortcut] = {}
-        for one in (*self.suspects, *found):
+        for suspect in (*self.suspects, *found):
             by_subject.setdefault(
-                (one.cue.subject, one.of_label), Shortcut.of({**one, "why_left": one.why_left or WAITS_FOR_A_NAME})
+                (suspect.cue.subject, suspect.of_label), suspect.changed(why_left=suspect.why_left or WAITS_FOR_A_NAME)
             )
-        gone = {(one.cue.subject, one.of_label) for one in self.trained_out}
-        self.suspects = [one for subject, one in by_subject.items() if subject not in gone]
+        gone = {(cue.cue.subject, cue.of_label) for cue in self.trained_out}
+        self.suspects = [suspect for subject, suspect in by_subject.items() if subject not in gone]
         if self.suspects and NOT_CLEARED not in self.text:
             self.text += f" {NOT_CLEARED}"
 
@@ -334,6 +425,11 @@ class Results(Record):
         lists: dict[str, Sequence[NamedCue]] = {"": search.found, "w": search.weak_spots} if search else {}
         lists |= {"s": verdict.suspects, "t": verdict.trained_out} if verdict else {}
         return {f"{letter}{rank}": item for letter, items in lists.items() for rank, item in enumerate(items, 1)}
+
+    @property
+    def has_model(self) -> bool:
+        """An audit of data alone has none."""
+        return self.kind != "audit" or bool(self["model"]["name"])
 
     def point_specs_at(self, folder: object) -> None:
         """Give the cues that no spec can spell out one that names the folder where these results are."""

@@ -7,6 +7,7 @@ from hf_margctrl.settings.flags import flag
 
 NO_MODEL = "none"
 ZERO_SHOT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+SUBJECT_MODEL = "facebook/dinov2-small"
 PIXEL_RANGE_HELP = (
     "the values that are black and white in 16-bit and float images, such as 0 4095 (default: those saved with the "
     "model, else measured once over all the data)"
@@ -43,7 +44,7 @@ class DataSettings(TableSettings):
     label_column: list[str] | str | None = flag(
         None,
         "the column of classes, or a column of 0 and 1 for each label; in nested folders, the level that names the "
-        "classes: folder_1 (the outer), folder_2, ...",
+        "classes: folder_1 (the outer), folder_2, ...; 'none' reads no labels",
     )
     multi_label: bool | None = flag(
         None,
@@ -93,6 +94,13 @@ class DataSettings(TableSettings):
         return has_columns if self.multi_label is None else self.multi_label
 
     @property
+    def reads_labels(self) -> bool:
+        return [
+            str(name).lower()
+            for name in ([self.label_column] if isinstance(self.label_column, str | int) else self.label_column or [])
+        ] != ["none"]
+
+    @property
     def data_files(self) -> list[str | None]:
         return [self.dataset, self.train_file, self.validation_file, self.test_file]
 
@@ -108,14 +116,19 @@ class ShortcutSettings:
 
     shortcut: list[str] | None = flag(
         None,
-        "words:muslim,islam, regex:PATTERN, column:site, concept:water|land, pair:negation or found:runs/a#1,3",
+        "boilerplate, length, background, part:hypothesis, family:countries, words:muslim,islam, regex:PATTERN, "
+        "column:site, concept:water|land, pair:negation or found:runs/a#1,3",
     )
-    not_shortcut: list[str] | None = flag(None, "honest evidence, in the same forms, which is never trained out")
+    not_shortcut: list[str] | None = flag(
+        None, "real reasons, in the same forms, which no check or search then holds against the model"
+    )
     concept_model: str | None = flag(
-        None, "scores a concept:, names image cues and relates words (default: SigLIP or MiniLM; 'none' does without)"
+        None,
+        "scores a concept:, names image cues and reads class names (default: SigLIP or MiniLM; 'none' does without)",
     )
     cue_names: list[str] | None = flag(None, "more descriptions to try as names of image cues, such as 'a chest drain'")
     zero_shot_model: str | None = flag(
-        None, f"tells honest words from shortcuts (default: {ZERO_SHOT_MODEL}; 'none' does without)"
+        None, f"tells real reasons from shortcuts among words (default: {ZERO_SHOT_MODEL}; 'none' does without)"
     )
+    subject_model: str | None = flag(None, f"finds an image's subject (default: {SUBJECT_MODEL}; 'none' does without)")
     heat_maps: bool = flag(True, "show where the model looks in the report's examples")

@@ -37,7 +37,11 @@ class PredictSettings(TableSettings, HardwareSettings):
             raise InputError(
                 f"Give {' and '.join(missing)}, as in: --model runs/fixed --dataset new.csv --output_file out.csv"
             )
-        if Path(str(self.output_file)).suffix.lower() not in OUTPUT_SUFFIXES:
-            raise InputError(f"Cannot write {self.output_file}. End --output_file in {', '.join(OUTPUT_SUFFIXES)}.")
+        refuse_unwritable(str(self.output_file))
         if self.max_length is not None and self.max_length < 1:
             raise InputError(f"--max_length must be at least 1, not {self.max_length}.")
+
+
+def refuse_unwritable(output_file: str) -> None:
+    if Path(output_file).suffix.lower() not in OUTPUT_SUFFIXES:
+        raise InputError(f"Cannot write {output_file}. End --output_file in {', '.join(OUTPUT_SUFFIXES)}.")

@@ -17,11 +17,14 @@ from hf_margctrl.settings.training import TrainingSettings
 class RunSettings(ThresholdSettings, ShortcutSettings, TrainingSettings, DataSettings):
     """Selection and output"""
 
+    counter_examples: str | None = flag(
+        None, "a few labelled rows that the model gets wrong, or would, in the data's columns"
+    )
     budget: str | None = flag(None, "for repair and --loss auto: how many rounds of trials, or a time like 30m")
     select: Literal["worst-group", "label-balanced", "worst-class", "last"] | None = flag(
         None, "the validation score that picks the weights (default: worst-group with groups, else label-balanced)"
     )
-    discover: bool | None = flag(None, "search for shortcuts in the end (default: only when there are no groups)")
+    discover: bool | None = flag(None, "search for shortcuts in the end (default: only without groups and --shortcut)")
     card_examples: bool = flag(False, "put a few of your rows in the model card, which --push_to_hub publishes")
     output_dir: str | None = flag(None, "where the run goes (default: a new folder in runs/)")
     overwrite_output_dir: bool = flag(False, "replace the run that --output_dir holds")
@@ -36,6 +39,8 @@ class RunSettings(ThresholdSettings, ShortcutSettings, TrainingSettings, DataSet
         if self.has_several_labels and not self.choice.method.several_labels:
             able = ", ".join(name for name, method in METHODS.items() if method.several_labels)
             raise InputError(f"{self.choice.method.title} needs one class a row. For several labels, use: {able}.")
+        if self.counter_examples and self.has_several_labels:
+            raise InputError("--counter_examples needs one class a row. Add them to the data instead.")
         clashes = {
             "--select last": self.select == "last",
             "--balance group": self.balance == "group",

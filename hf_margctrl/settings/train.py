@@ -23,10 +23,12 @@ class TrainSettings(RunSettings):
     command: ClassVar[str] = "train"
 
     def __post_init__(self) -> None:
-        self.loss = self.loss or ("auto" if self.shortcut and not self.method else "erm")
+        self.loss = self.loss or ("auto" if (self.shortcut or self.counter_examples) and not self.method else "erm")
         super().__post_init__()
         if self.budget and not self.choice.method.tunes_itself:
             raise InputError("--budget belongs to --loss auto. To tune another method, use `hf-margctrl sweep`.")
+        if self.counter_examples and not self.choice.method.tunes_itself:
+            raise InputError("--counter_examples belongs to --loss auto. For another method, add them to the data.")
         if self.tune_threshold and self.sets_threshold:
             raise InputError("--tune_threshold chooses the threshold itself. Leave out --threshold and --target_fpr.")
         if self.adapter_only and self.has_several_labels and self.choice.method.several_labels == "in turn":

@@ -14,10 +14,10 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.errors import TrainingDiverged
-from hf_margctrl.heads.fitting import GradientSteps, Objective, fit
-from hf_margctrl.heads.stacked import StackedLosses, predicted_classes
 from hf_margctrl.metrics.groups import selection_scores
 from hf_margctrl.models.heads import head_of
+from hf_margctrl.models.linear.fitting import GradientSteps, Objective, fit
+from hf_margctrl.models.linear.stacked import StackedLosses, predicted_classes
 from hf_margctrl.models.vector import VectorClassifier
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.methods.margin import MARGIN_TRAINERS

@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from support.output import finish, legend_below, panels
 from support.real_data import parser_for, prepare, run_as_script, setting_title, throwaway_trainer
 
+from hf_margctrl.api.run.preparation import Prepared
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.methods.choice import choose
-from hf_margctrl.training.preparation import Prepared
 
 
 def measure(prepared: Prepared, given: dict[str, Any], learning_rate: float, weight_decay: float) -> pd.DataFrame:

@@ -19,8 +19,8 @@ from hf_margctrl import cli
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.modalities.decoding import open_image
 from hf_margctrl.errors import InputError
-from hf_margctrl.report.wording import never_a_formula
 from hf_margctrl.results.stored import read_predictions
+from hf_margctrl.results.wording import never_a_formula
 
 MOST_IMAGES, COLUMNS = 80, 10
 SIDE, STRIP, GAP = 128, 14, 6  # in pixels

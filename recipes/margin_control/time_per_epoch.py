@@ -18,10 +18,10 @@ from support.output import finish, legend_below, panels
 from support.real_data import parser_for, prepare, run_as_script, setting_title, throwaway_trainer
 from transformers import TrainerCallback
 
+from hf_margctrl.api.run.preparation import Prepared
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.methods.choice import Choice
 from hf_margctrl.trainers.support.stages import TwoStageTrainer
-from hf_margctrl.training.preparation import Prepared
 
 
 class EpochClock(TrainerCallback):

@@ -18,7 +18,7 @@ from typing import Any
 
 from runs import TWO_MODEL_METHODS, finished_run, method_flags, parser_for, write_table
 
-from hf_margctrl.report.terminal import percent
+from hf_margctrl.results.wording import percent
 
 MARGIN_LOSSES = ("sd", "sigma-damp", "sigma-stitch", "marg-log")
 

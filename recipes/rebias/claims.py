@@ -18,7 +18,7 @@ from biased_mnist import mnist_parser, runs_of, unbiased_accuracy
 from matplotlib.figure import Figure
 from runs import write_table
 
-from hf_margctrl.report.terminal import percent
+from hf_margctrl.results.wording import percent
 
 VARIANTS = {"ReBias": "rebias", "without a biased model": "rebias,biased_model=same", "without HSIC (vanilla)": "erm"}
 CURVES = {

@@ -8,7 +8,7 @@ Without --data_dir the images come from the Hub. Other flags go on to `hf-margct
 from runs import accuracy_on, run_methods, write_table
 
 from hf_margctrl.data.benchmarks.imagenet9 import unbiased_accuracy
-from hf_margctrl.report.terminal import percent
+from hf_margctrl.results.wording import percent
 
 
 def main() -> None:

@@ -24,13 +24,13 @@ import torch.nn.functional as F
 from runs import parser_for, prepare, write_table
 from torch import Tensor, nn
 
+from hf_margctrl.api.run.plan import plan_run
 from hf_margctrl.data.benchmarks.biased_mnist import COLOURS
 from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.losses.margin import margins_of
 from hf_margctrl.methods.choice import choose
-from hf_margctrl.report.terminal import percent
+from hf_margctrl.results.wording import percent
 from hf_margctrl.trainers.support.schedules import add_drops
-from hf_margctrl.training.plan import plan_run
 
 Loss = Callable[[Tensor], Tensor]
 

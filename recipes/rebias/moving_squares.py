@@ -18,7 +18,7 @@ import av
 import numpy as np
 from runs import finished_run, method_flags, parser_for, write_table
 
-from hf_margctrl.report.terminal import percent
+from hf_margctrl.results.wording import percent
 
 MOTIONS = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0)}
 SCENES = {"desert": (170, 120, 40), "forest": (30, 130, 50), "sea": (30, 70, 170), "dusk": (130, 40, 120)}

@@ -8,8 +8,8 @@ from typing import Any
 
 from hf_margctrl.cli import main, parse_settings
 from hf_margctrl.files import write_text
-from hf_margctrl.report.terminal import percent
 from hf_margctrl.results.stored import RESULTS_FILE, read_results
+from hf_margctrl.results.wording import percent
 
 TWO_MODEL_METHODS = ("erm", "biased", "rebias", "rubi", "learned-mixin", "hex")
 
@@ -53,8 +53,8 @@ def accuracy_on(run: dict[str, Any], split: str) -> str:
 def prepare(flags: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
     """The data and model that `hf-margctrl train` would use with these flags, and those that override presets."""
     from hf_margctrl.api import preparing
-    from hf_margctrl.commands.memory import keep_freed_memory
-    from hf_margctrl.training.arguments import given_arguments, join_processes
+    from hf_margctrl.api.run.arguments import given_arguments, join_processes
+    from hf_margctrl.cli.memory import keep_freed_memory
 
     keep_freed_memory()
     settings = parse_settings("train", list(map(str, flags)))

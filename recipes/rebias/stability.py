@@ -21,11 +21,11 @@ import torch
 from runs import parser_for, prepare, write_table
 from torch import Tensor
 
+from hf_margctrl.api.run.plan import build_trainer, plan_run
 from hf_margctrl.errors import TrainingDiverged
 from hf_margctrl.files import write_json
 from hf_margctrl.losses.hsic import squared_distances
 from hf_margctrl.methods.choice import choose
-from hf_margctrl.training.plan import build_trainer, plan_run
 
 DEFAULT_FLAGS = (
     "--dataset waterbirds --model resnet18-scratch --image_size 64 --per_device_train_batch_size 32 --max_steps 300 "

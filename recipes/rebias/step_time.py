@@ -13,8 +13,8 @@ import torch
 from runs import TWO_MODEL_METHODS, parser_for, prepare, write_table
 from transformers import TrainerCallback
 
+from hf_margctrl.api.run.plan import build_trainer, plan_run
 from hf_margctrl.methods.choice import choose
-from hf_margctrl.training.plan import build_trainer, plan_run
 
 WARM_UP_STEPS = 5
 

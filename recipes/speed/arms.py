@@ -20,8 +20,10 @@ from torchvision import transforms
 from transformers import Trainer, TrainerCallback, TrainingArguments, default_data_collator
 
 from hf_margctrl.api.preparing import prepare
+from hf_margctrl.api.run.arguments import given_arguments
+from hf_margctrl.api.run.plan import build_trainer, plan_run
 from hf_margctrl.cli import parse_settings
-from hf_margctrl.commands.memory import keep_freed_memory
+from hf_margctrl.cli.memory import keep_freed_memory
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.rows import rows_of
 from hf_margctrl.methods import METHODS
@@ -29,8 +31,6 @@ from hf_margctrl.models.building import blueprint_for
 from hf_margctrl.models.heads import headless
 from hf_margctrl.models.inference import cheapest_order, logit_batches
 from hf_margctrl.trainers.compat import use_one_gpu
-from hf_margctrl.training.arguments import given_arguments
-from hf_margctrl.training.plan import build_trainer, plan_run
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")

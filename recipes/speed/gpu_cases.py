@@ -17,6 +17,7 @@ from speed import gpu_inputs
 
 import hf_margctrl as mc
 from hf_margctrl.api.preparing import prepare
+from hf_margctrl.api.run.fast_path import lacking_to_compile
 from hf_margctrl.cli import main, parse_settings
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.modalities import image_batches
@@ -26,7 +27,6 @@ from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.inference import predict_logits
 from hf_margctrl.models.loading import load_processor
 from hf_margctrl.results.stored import read_predictions
-from hf_margctrl.training.fast_path import lacking_to_compile
 
 FEW_STEPS = "--max_steps 12 --per_device_train_batch_size 16 --eval_steps 6 --disable_tqdm true"
 TOLERANCE = 0.05  # of the probabilities' spread. Convolutions on a GPU keep 10 bits of each factor

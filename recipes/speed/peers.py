@@ -20,7 +20,7 @@ from pathlib import Path
 import peer_audits
 import peer_passes
 
-from hf_margctrl.commands.memory import keep_freed_memory
+from hf_margctrl.cli.memory import keep_freed_memory
 
 BENCHMARKS = {
     "verdict": peer_passes.verdict,

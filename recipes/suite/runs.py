@@ -14,19 +14,23 @@ from tasks import Task
 import hf_margctrl as mc
 
 N_MARKED = 40
-ORACLES = ("logit-adjustment", "group-dro", "dealt")
+ORACLES = ("true-groups", "group-dro", "randomised")
 METHODS = ("auto", "named", "marked", *ORACLES)
 
 
 def inputs_of(rows: pd.DataFrame) -> list[str]:
-    return [column for column in ("image", "text", "inputs") if column in rows]
+    return [column for column in rows if column in ("image", "title", "text", "inputs") or column.startswith("x_")]
 
 
 def training_rows(task: Task, method: str, seed: int) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Only what the method may know: the truth goes to the oracles, and on a few random rows to `marked`."""
-    seen = (task.dealt if method == "dealt" else task.seen).reset_index(drop=True)
+    seen = (task.randomised if method == "randomised" else task.seen).reset_index(drop=True)
     rows, truth = seen[[*inputs_of(seen), "label"]], seen[task.attributes]
-    if method in ("logit-adjustment", "group-dro"):
+    if method == "true-groups":  # fitted as `auto` is, on the same rows
+        return rows.join(truth.add_prefix("true_")), {"shortcuts": [f"column:true_{column}" for column in truth]}
+    if method == "randomised":
+        return rows, {"loss": "auto", "shortcuts": []}
+    if method == "group-dro":
         return rows.assign(group=truth.agg(" ".join, axis=1)), {"loss": method, "select": "worst-group"}
     if method == "marked":
         marks = truth.sample(N_MARKED, random_state=seed).add_prefix("marked_")

@@ -5,9 +5,9 @@
 DATA holds waterbirds, pacs, civilcomments, amazon_reviews and goemotions. Work with `--rows research`, which is the
 default, and score `--rows final` once. `--controls` runs the tasks that have nothing to fix.
 
-The research rows are 40% of each task's test rows. The oracle is the best of logit adjustment and GroupDRO on the true
-groups, and of ERM with a planted cue dealt at random. The controls are birds whose backgrounds tell nothing, plain
-reviews, and vectors with a real subtype.
+The research rows are 40% of each task's test rows. The oracle is the best of three: logit adjustment for the true
+groups and ERM with a planted cue randomised, both fitted on the same rows as `auto`, and GroupDRO. In the controls
+there is no shortcut, or a kind of cue that `auto` may remove is the real evidence.
 
 The birds are Waterbirds' 4,795 training rows, or a sample of them. `styles` has 745 PACS images, with one style for
 each of 4 classes. `religion` has 3,000 CivilComments, `products` 3,000 Amazon reviews of media or of goods, and `tags`
@@ -37,7 +37,7 @@ def records_of(options: argparse.Namespace) -> pd.DataFrame:
                     task, flags=task.flags | {"freeze_backbone": False, "train_layers": options.train_layers}
                 )
             for method in ["auto"] if options.controls else options.methods:
-                if method != "dealt" or task.dealt is not None:
+                if method != "randomised" or task.randomised is not None:
                     path = options.output_dir / f"{options.rows}_{name}{variant}_{method}_{seed}.json"
                     record = stored_or_run(path, task, method, seed, options.rows, not options.controls)
                     records.append({"task": name, "method": method, "seed": seed} | record)
@@ -46,7 +46,7 @@ def records_of(options: argparse.Namespace) -> pd.DataFrame:
 
 def suite_table(records: pd.DataFrame) -> list[list[str]]:
     """Shares are of the means over seeds, counted from 0 to 1. ERM is that of `auto`, on the same budget."""
-    records["score"] = 100 * records["worst"].where(records["method"] != "dealt", records["erm_worst"])
+    records["score"] = 100 * records["worst"]
     scores = records.groupby(["task", "method"], sort=False)["score"]
     means, spreads = scores.mean().unstack(), scores.std().unstack().fillna(0)
     erm = 100 * records[records["method"] == "auto"].groupby("task")["erm_worst"].mean()

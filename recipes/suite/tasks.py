@@ -33,7 +33,7 @@ class Task:
     flags: dict[str, Any]
     attributes: list[str] = field(default_factory=list)  # the columns that hold the truth
     named: list[str] = field(default_factory=list)  # the shortcut as a user would put it
-    dealt: pd.DataFrame | None = None  # `seen`, with a planted cue dealt at random
+    randomised: pd.DataFrame | None = None  # `seen`, with a planted cue put in at random
     scored_by: list[str] | None = None  # where the test groups are not those of the attributes
 
 
@@ -156,8 +156,8 @@ def tags(root: Path, generator: Generator) -> Task:
         return rows.assign(text=rows["text"] + " #" + tag, tag=tag, whose=np.where(is_own, "own", "other"))
 
     test = pd.concat([tagged(test, share, np.random.default_rng(0)) for share in (0, 1)])
-    named, dealt = ["words:" + ",".join(TAGS.values())], tagged(seen, 1 / len(TAGS), generator)
-    return Task(tagged(seen, 0.95, generator), test, MINILM, ["tag"], named, dealt, scored_by=["whose"])
+    named, randomised = ["words:" + ",".join(TAGS.values())], tagged(seen, 1 / len(TAGS), generator)
+    return Task(tagged(seen, 0.95, generator), test, MINILM, ["tag"], named, randomised, scored_by=["whose"])
 
 
 def plain_reviews(root: Path, generator: Generator) -> Task:
@@ -179,6 +179,61 @@ def subtype(root: Path, generator: Generator) -> Task:
     return Task(drawn(4000), cut_into_parts(drawn(4000), ["label"]), {"model": "linear"}, ["kind"])
 
 
+def whole_task(rows: pd.DataFrame, flags: dict[str, Any], generator: Generator, n_rows: int = 1500) -> Task:
+    rest, test = held_out(rows.assign(everyone="all"), ["label"], 300, share=0.25)
+    return Task(rest.sample(min(n_rows, len(rest)), random_state=generator), test, flags, ["everyone"])
+
+
+def laboratory(root: Path, generator: Generator) -> Task:
+    """A test that is right nine times in ten, beside weaker signs."""
+    is_ill = generator.random(4000) < 0.5
+    rows = pd.DataFrame({f"x_{sign}": generator.normal(0.5 * is_ill) for sign in ("fever", "pulse", "age", "weight")})
+    rows["x_test"] = np.where(is_ill == (generator.random(4000) < 0.9), "positive", "negative")
+    return whole_task(rows.assign(label=np.where(is_ill, "ill", "healthy")), {"model": "linear"}, generator, 3000)
+
+
+def spam(root: Path, generator: Generator) -> Task:
+    """Boilerplate as evidence: most spam has a link, and its text differs too."""
+    rows = reviews(root).head(2500)
+    is_spam = (rows["product"] == "goods") == (generator.random(len(rows)) < 0.8)
+    links = [f"http://offer{number}.example/buy " for number in generator.integers(50, size=len(rows))]
+    has_link = generator.random(len(rows)) < np.where(is_spam, 0.9, 0.05)
+    rows = rows.assign(text=np.where(has_link, links, "") + rows["text"], label=np.where(is_spam, "spam", "ham"))
+    return whole_task(rows, MINILM, generator)
+
+
+def scenes(root: Path, generator: Generator) -> Task:
+    """The background as evidence, with a bird that mostly goes with it."""
+    train = waterbirds(root)[0]
+    rows = train.assign(label=train["place"].map({"land": "woodland", "water": "seaside"})).groupby("label").head(400)
+    return whole_task(rows, DINO, generator, 500)
+
+
+def regions(root: Path, generator: Generator) -> Task:
+    """A family as evidence: the country says which desk a text belongs to."""
+    rows = reviews(root).head(2000)
+    is_european = (rows["product"] == "media") == (generator.random(len(rows)) < 0.8)
+    places = (("France", "Spain", "Poland", "Italy", "Norway"), ("Japan", "India", "Nepal", "Vietnam", "Korea"))
+    countries = np.where(is_european, *(generator.choice(names, len(rows)) for names in places))
+    rows = rows.assign(text="Sold in " + countries + ". " + rows["text"], label=np.where(is_european, "europe", "asia"))
+    return whole_task(rows, MINILM, generator)
+
+
+def titles(root: Path, generator: Generator) -> Task:
+    """One part as evidence: a review's body says more than its first words."""
+    rows = reviews(root).head(2000)
+    words = rows["text"].str.split()
+    rows = rows.assign(title=words.str[:5].str.join(" "), text=words.str[5:].str.join(" "))
+    return whole_task(rows, MINILM | {"text_column": ["title", "text"]}, generator)
+
+
+def thanks(root: Path, generator: Generator) -> Task:
+    """A word as evidence, which gives its class away and often stands first."""
+    rows = pd.read_csv(root / "goemotions" / "goemotions.csv").rename(columns={"labels": "label"})
+    rows = rows[rows["label"].isin(["gratitude", "curiosity", "neutral"])].drop_duplicates("text")
+    return whole_task(rows.groupby("label").head(800), MINILM, generator)
+
+
 Maker = Callable[[Path, Generator], Task]
 TASKS: dict[str, Maker] = {
     "birds": birds,
@@ -197,6 +252,12 @@ CONTROLS: dict[str, Maker] = {
     "birds-even": partial(skewed_birds, share=0.5, sizes=(1200, 350)),
     "reviews": plain_reviews,
     "subtype": subtype,
+    "laboratory": laboratory,
+    "spam": spam,
+    "scenes": scenes,
+    "regions": regions,
+    "titles": titles,
+    "thanks": thanks,
 }
 
 

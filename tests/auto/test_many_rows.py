@@ -7,9 +7,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import hf_margctrl as mc
-from hf_margctrl.cues import mixtures
 from hf_margctrl.data import row_cache
-from hf_margctrl.heads import probes
+from hf_margctrl.models.linear import probes
+from hf_margctrl.shortcuts.cues import mixtures
 
 
 @pytest.fixture(autouse=True)

@@ -168,7 +168,7 @@ def test_case_91_the_model_is_saved_before_any_wait(hub, logged_in, monkeypatch)
     hub.fail(429, "/api/repos/create", times=3, headers={"Retry-After": "1900"})
     was_saved = []
     monkeypatch.setattr(
-        "hf_margctrl.hub.limits.time.sleep", lambda _: was_saved.append(Path("run/model.safetensors").exists())
+        "hf_margctrl.report.hub.limits.time.sleep", lambda _: was_saved.append(Path("run/model.safetensors").exists())
     )
     assert main(["train", *TEXT, "--model", "encoder", "--output_dir", "run", "--push_to_hub"]) == 0
     assert set(was_saved) == {True} and "model.safetensors" in hub.repo("tester/run").files

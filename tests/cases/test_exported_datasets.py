@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hf_margctrl.auditing.labels import match_labels
-from hf_margctrl.auditing.stored import rows_of_table
+from hf_margctrl.api.stored.reading import rows_of_table
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_inputs, load_task
 from hf_margctrl.data.read.tables import read_table
 from hf_margctrl.errors import InputError
+from hf_margctrl.models.classifiers.labels import match_labels
 from hf_margctrl.settings.audit import AuditSettings
 from tests.data.samples import classes, column, load, write_csv, write_workbook
 

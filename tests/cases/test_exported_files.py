@@ -12,7 +12,6 @@ import soundfile
 from PIL import Image
 
 import hf_margctrl as mc
-from hf_margctrl.auditing.data import data_of_task
 from hf_margctrl.data.loading import load_inputs, load_task
 from hf_margctrl.data.modalities.decoding import open_image
 from hf_margctrl.errors import InputError

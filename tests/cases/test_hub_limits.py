@@ -10,9 +10,9 @@ from safetensors.torch import load
 
 import hf_margctrl as mc
 from hf_margctrl.errors import InputError
-from hf_margctrl.hub.cards import render_card
-from hf_margctrl.hub.metadata import with_index_results
-from hf_margctrl.hub.upload import Destination, upload
+from hf_margctrl.report.hub.cards import render_card
+from hf_margctrl.report.hub.metadata import with_index_results
+from hf_margctrl.report.hub.upload import Destination, upload
 from tests import tiny
 from tests.hub_stand_in import USER, WRITE_TOKEN
 
@@ -25,7 +25,7 @@ COMMIT_LIMIT = "You have exceeded the rate limit for repository commits (128 per
 def waits(monkeypatch, instant_retries):
     """The seconds of each wait, none of which is slept."""
     slept = []
-    monkeypatch.setattr("hf_margctrl.hub.limits.time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr("hf_margctrl.report.hub.limits.time", SimpleNamespace(sleep=slept.append))
     return slept
 
 

@@ -16,12 +16,12 @@ from transformers import Trainer, TrainingArguments
 import hf_margctrl as mc
 from hf_margctrl import ERMTrainer, ReBiasTrainer
 from hf_margctrl.api.preparing import prepare
+from hf_margctrl.api.run import fast_path
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.errors import TrainingDiverged
 from hf_margctrl.results.stored import read_predictions
 from hf_margctrl.trainers.batched import can_batch
 from hf_margctrl.trainers.support.stage_key import stage_key
-from hf_margctrl.training import fast_path
 from tests import tiny
 from tests.trainers.baselines import assert_same_weights, build, trained
 from tests.trainers.two_model_setup import trainer_of

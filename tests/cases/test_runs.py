@@ -113,7 +113,7 @@ def test_while_a_run_works_every_other_writer_is_refused(first, finished, capsys
 
 
 def test_a_sweep_of_other_data_cannot_take_over_one_that_is_working(capsys, monkeypatch):
-    from hf_margctrl.commands.sweep.runner import Runner
+    from hf_margctrl.cli.sweep.runner import Runner
 
     statuses, train = [], Runner.train
 

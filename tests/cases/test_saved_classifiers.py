@@ -14,10 +14,10 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import hf_margctrl as mc
-from hf_margctrl.auditing.networks import Network
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
+from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.models.inference import predict_logits
 from hf_margctrl.models.lora import with_lora
 from tests import tiny

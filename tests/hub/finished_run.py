@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hf_margctrl.hub.cards import write_card
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.groups import group_table
+from hf_margctrl.report.hub.cards import write_card
 from hf_margctrl.results.stored import write_results
 
 

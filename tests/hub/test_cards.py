@@ -6,7 +6,7 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from hf_margctrl.data.modalities.base import Example
-from hf_margctrl.hub.cards import render_card, write_card
+from hf_margctrl.report.hub.cards import render_card, write_card
 from tests.hub.finished_run import run_results
 from tests.hub_rules import metadata_errors
 from tests.report.samples import shortcuts

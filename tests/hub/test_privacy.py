@@ -5,8 +5,8 @@ import json
 import pytest
 
 from hf_margctrl.cli import main
-from hf_margctrl.hub.card_examples import choose_examples
-from hf_margctrl.hub.cards import write_card
+from hf_margctrl.report.hub.card_examples import choose_examples
+from hf_margctrl.report.hub.cards import write_card
 from hf_margctrl.report.page import REPORT_FILE, write_report
 from hf_margctrl.results.stored import write_results
 from tests.hub.finished_run import run_results

@@ -5,10 +5,10 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from hf_margctrl.heads.fitting import Objective, ProximalSteps, fit, on_weights
 from hf_margctrl.losses.contrastive import block_contrastive_loss
 from hf_margctrl.losses.group_dro import GroupWeights
 from hf_margctrl.losses.margin import log_loss, margins_of, spectral_decoupling
+from hf_margctrl.models.linear.fitting import Objective, ProximalSteps, fit, on_weights
 
 
 def test_group_dro_averages_each_group_by_its_own_count_and_survives_an_absent_one():

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from hf_margctrl import load_model
-from hf_margctrl.auditing.networks import Network
 from hf_margctrl.data.loading import load_inputs
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.rows import rows_from, rows_of
 from hf_margctrl.models.building import GivenClassifier
+from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.models.networks import NETWORKS
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 from tests import tiny

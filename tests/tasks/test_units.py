@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 import hf_margctrl as mc
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.errors import InputError
-from hf_margctrl.heads.probes import Probes
+from hf_margctrl.models.linear.probes import Probes
 from hf_margctrl.results.stored import read_predictions
 
 QUICK = {"max_steps": 60, "eval_steps": 30, "learning_rate": 0.05, "discover": False, "disable_tqdm": True}

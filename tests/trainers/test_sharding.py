@@ -13,10 +13,10 @@ from accelerate.state import AcceleratorState
 from transformers import Trainer
 
 from hf_margctrl import load_model
+from hf_margctrl.api.run.arguments import given_arguments
 from hf_margctrl.cli import main
 from hf_margctrl.errors import InputError, TrainingDiverged
 from hf_margctrl.trainers.support.checkpoints import is_whole
-from hf_margctrl.training.arguments import given_arguments
 from tests import tiny
 from tests.cases.test_trainers import TRAIN, VALIDATION, Stream, scores
 from tests.processes import ranks

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from hf_margctrl.auditing.labels import match_labels
 from hf_margctrl.errors import InputError
+from hf_margctrl.models.classifiers.labels import match_labels
 
 NLI = ["entailment", "neutral", "contradiction"]
 UNNAMED = ["LABEL_0", "LABEL_1", "LABEL_2"]

@@ -13,13 +13,12 @@ import torch
 from PIL import Image
 from scipy.stats import binomtest
 
-from hf_margctrl.auditing.advisers import Advisers
-from hf_margctrl.auditing.networks import Network
+from hf_margctrl.api.run.scores import find_shortcuts
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
+from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.results.stored import read_predictions
-from hf_margctrl.training.held_out import HeldOut
-from hf_margctrl.training.scores import find_shortcuts
+from hf_margctrl.shortcuts.advisers import Advisers
 from tests import tiny
 
 
@@ -173,8 +172,8 @@ def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypat
     dataset = request.getfixturevalue(flags)
     train(*dataset, "--freeze_backbone", "--max_steps", 2)
     monkeypatch.setattr("hf_margctrl.data.row_cache._Shards.fill", None)
-    monkeypatch.setattr("hf_margctrl.auditing.networks.predict_logits", None)
-    monkeypatch.setattr("hf_margctrl.auditing.networks.predict_features", None)
+    monkeypatch.setattr("hf_margctrl.models.classifiers.networks.predict_logits", None)
+    monkeypatch.setattr("hf_margctrl.models.classifiers.networks.predict_features", None)
     audit(*dataset[:2], "--model", "model", "--confirm", "false")
     trained, audited = read_predictions(Path("model"))["test"], read_predictions(Path("runs/audit"))["all"]
     rows = [audited.row_ids.to_pylist().index(row_id) for row_id in trained.row_ids.to_pylist()]

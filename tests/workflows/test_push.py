@@ -62,7 +62,7 @@ def test_a_wrong_token_or_repository_gets_one_message(hub, run, capsys, monkeypa
 def test_a_retry_goes_where_the_failed_push_was_going(
     hub, logged_in, instant_retries, run, capsys, monkeypatch, how, on, message
 ):
-    monkeypatch.setattr("hf_margctrl.hub.limits.GUESSED_WAITS", ())
+    monkeypatch.setattr("hf_margctrl.report.hub.limits.GUESSED_WAITS", ())
     hub.fail(how, on)
     assert push(run, "--hub_model_id", f"{ORGANISATION}/net", "--hub_private_repo", "--hub_revision", "v2") == 2
     line = capsys.readouterr().err.splitlines()[-1]
@@ -98,6 +98,6 @@ def test_ctrl_c_during_an_upload_names_the_command_that_finishes_it(hub, logged_
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("hf_margctrl.hub.runs.upload", interrupted)
+    monkeypatch.setattr("hf_margctrl.report.hub.runs.upload", interrupted)
     assert push(run) == 130
     assert f"`hf-margctrl push {run}`" in capsys.readouterr().err

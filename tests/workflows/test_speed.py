@@ -12,8 +12,8 @@ from PIL import Image
 from scipy.special import softmax
 
 import hf_margctrl as mc
+from hf_margctrl.api.run import waiting
 from hf_margctrl.data.prepare import thinning
-from hf_margctrl.training import waiting
 from tests import tiny
 
 SMALL = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 16}

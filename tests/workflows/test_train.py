@@ -196,7 +196,7 @@ def test_a_stopped_run_says_how_to_go_on(tmp_path, capsys, monkeypatch, error, s
         raise error
 
     with monkeypatch.context() as patch:
-        patch.setattr("hf_margctrl.training.storing.save_classifier", fail)
+        patch.setattr("hf_margctrl.api.run.storing.save_classifier", fail)
         assert main(["train", "--output_dir", str(tmp_path), "--max_steps", "4", "--save_steps", "2"]) == status
     message = capsys.readouterr().err.splitlines()[-1]
     assert expected in message and "run the same command" in message

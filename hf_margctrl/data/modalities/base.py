@@ -34,7 +34,6 @@ class Modality:
     columns: tuple[str, ...] = ()  # the inputs' names in a Task; all but the first are optional
     flag: str | None = None  # that names the input columns
     suffixes: tuple[str, ...] = ()  # of its files
-    cue_kinds: tuple[str, ...] = ("slice",)  # what an audit searches its inputs for
     default_model: str = ""
     concept_model: str = ""  # compares such input with descriptions in words
     biased_models: tuple[str, ...] = ()  # the last is the usual one

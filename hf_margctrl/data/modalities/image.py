@@ -33,7 +33,6 @@ class Images(StoredFiles):
     columns = ("image",)
     flag = "--image_column"
     suffixes = IMAGE_SUFFIXES
-    cue_kinds = ("cue", "slice")
     default_model = "facebook/dinov2-small"
     concept_model = "google/siglip-base-patch16-224"
     biased_models = ("convnet-1x1", "bagnet18")

@@ -19,7 +19,6 @@ from hf_margctrl.errors import InputError
 class Tables(Modality):
     name = "table"
     pipeline_tag = "tabular-classification"
-    cue_kinds = ()
     default_model = "linear"
     encoded_as = "vector"
     keeps_a_gpu_busy = False

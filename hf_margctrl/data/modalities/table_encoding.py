@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -52,7 +53,18 @@ class TableEncoding:
 
     @property
     def names(self) -> list[str]:
-        return [own["name"] for own in self.columns]
+        return [column["name"] for column in self.columns if "unread" not in column]
+
+    @property
+    def unread(self) -> list[str]:
+        return [column["name"] for column in self.columns if "unread" in column]
+
+    def without(self, names: Collection[str]) -> "TableEncoding":
+        """Those columns are no longer read, and so many `unread` zeros stand where they did."""
+        unread = ({"name": column["name"], "unread": TableEncoding([column]).width} for column in self.columns)
+        return TableEncoding(
+            [new if old["name"] in names else old for old, new in zip(self.columns, unread, strict=True)]
+        )
 
     @property
     def may_name_single_rows(self) -> bool:
@@ -60,12 +72,18 @@ class TableEncoding:
 
     @property
     def width(self) -> int:
-        return sum(len(own["values"]) if "values" in own else 1 + own["marks_missing"] for own in self.columns)
+        return sum(
+            column.get("unread") or len(column.get("values", [0])) + column.get("marks_missing", 0)
+            for column in self.columns
+        )
 
     def __call__(self, table: pa.Table) -> np.ndarray:
         """A missing number counts as the mean. A category that training lacked is none of them."""
         parts = []
         for own in self.columns:
+            if "unread" in own:
+                parts.append(np.zeros((len(table), own["unread"])))
+                continue
             column = table[find_column(table.column_names, own["name"], "column that the model reads:")]
             if "values" in own:
                 keys, codes = _keys(column, own["name"])

@@ -38,7 +38,6 @@ class Texts(Modality):
     pipeline_tag = "text-classification"
     columns = ("text", "text_pair")
     flag = "--text_column"
-    cue_kinds = ("word", "length")
     default_model = concept_model = "sentence-transformers/all-MiniLM-L6-v2"
     biased_models = ("bag-of-words",)
     auto_class = "AutoModelForSequenceClassification"

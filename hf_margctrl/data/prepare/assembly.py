@@ -1,6 +1,7 @@
 """From a Source to a Task. All splits are handled as one table, so that they share every mapping."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import find_column, listing, match_column
+from hf_margctrl.data.columns import LABEL_COLUMNS, column_key, find_column, listing, match_column
 from hf_margctrl.data.modalities.base import Columns
 from hf_margctrl.data.modalities.paths import names_files
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
@@ -46,18 +47,12 @@ from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_bla
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.cells import MISSING_CELL, cell_classes
 
+UNLABELLED = "unlabelled"
 MOST_BYTES_COPIED = 500_000_000
 
 
 def assemble(source: Source, options: Options) -> Task:
-    table, label_columns = with_label_columns(
-        stacked(source),
-        [source.label_column] if source.labels_from else options.label_columns or [source.label_column],
-        options.multi_label,
-    )
-    review = _review_of(table, label_columns, source, options)
-    labels = labels_of(table, label_columns, options, source, review.is_rejected)
-    refuse_one_accepted_class(review, labels.names)
+    table, label_columns, review, labels = _with_labels(stacked(source), source, options)
     for name in source.value_names.keys() & set(table.column_names) - {*label_columns}:
         table = with_column(table, name, named_indices(table[name], name, source.value_names[name]).as_text())
 
@@ -86,6 +81,7 @@ def assemble(source: Source, options: Options) -> Task:
         warnings=list(getattr(labels, "warnings", [])),
         default_model=source.default_model,
         split_by=split_by,
+        is_labelled=options.reads_labels,
     )
     inputs, has_no_input = read_inputs(table, input_names, source, task)
     codes, matrix = labels.codes, labels if isinstance(labels, LabelMatrix) else None
@@ -133,8 +129,36 @@ def assemble(source: Source, options: Options) -> Task:
         _remark_on(task, whole, labels, is_benchmark=bool(source.default_model))
     read_from = f"Input: {kind}" + ("" if source.labels_from and source.kind else f", from {quoted(input_names)}")
     used = np.concatenate([*splits.values()])
-    task.notes.append(summary(labels, used, source.labels_from or quoted(label_columns), read_from, task.group_columns))
+    labels_from = source.labels_from or quoted(label_columns)
+    told = (
+        summary(labels, used, labels_from, read_from, task.group_columns)
+        if task.is_labelled
+        else f"{read_from}. No labels."
+    )
+    task.notes.append(told)
     return task
+
+
+def _with_labels(
+    table: pa.Table, source: Source, options: Options
+) -> tuple[pa.Table, list[str], Review, Categories | LabelMatrix]:
+    """Rows that are read without labels all have one class."""
+    if not options.reads_labels:
+        if options.for_training:
+            raise InputError("Training a new model needs labels. Name their column with --label_column.")
+        ignored = [
+            name for name in table.column_names if column_key(name) in map(column_key, LABEL_COLUMNS) and name != "y"
+        ]
+        unlabelled = Categories([UNLABELLED], np.zeros(len(table), dtype=np.int64))
+        return table, ignored or ["label"], read_review(table, "none", ()), unlabelled
+    wanted: Sequence[str | None] = (
+        [source.label_column] if source.labels_from else options.label_columns or [source.label_column]
+    )
+    table, columns = with_label_columns(table, wanted, options.multi_label)
+    review = _review_of(table, columns, source, options)
+    labels = labels_of(table, columns, options, source, review.is_rejected)
+    refuse_one_accepted_class(review, labels.names)
+    return table, columns, review, labels
 
 
 def _review_of(table: pa.Table, label_columns: list[str], source: Source, options: Options) -> Review:

@@ -138,7 +138,7 @@ def leaks(table: pa.Table, task: Task, labels: np.ndarray, train_rows: np.ndarra
             pa.types.is_primitive(table[name].type) or is_text(table[name])
         ):
             continue
-        column, is_input = table[name].take(rows), "word" in task.modality.cue_kinds and name in task.modality.columns
+        column, is_input = table[name].take(rows), task.kind == "text" and name in task.modality.columns
         if is_input and _names_its_class(column, labels[rows], task.label_names):
             yield f"The {name} of nearly every training row holds its class's name, which the model will read off."
         elif _determines(value_codes(column), labels[rows]):

@@ -9,7 +9,15 @@ import pyarrow as pa
 from hf_margctrl.data.columns import LABEL_COLUMNS, column_key, listing, match_column
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.options import Options
-from hf_margctrl.data.prepare.assembly import as_dataset, given_splits, read_inputs, row_ids, stacked, suit_modality
+from hf_margctrl.data.prepare.assembly import (
+    UNLABELLED,
+    as_dataset,
+    given_splits,
+    read_inputs,
+    row_ids,
+    stacked,
+    suit_modality,
+)
 from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, Found, feature_names, flag_of, guess_inputs
 from hf_margctrl.data.prepare.splits import split_name
 from hf_margctrl.data.read.file_ids import find_id_column
@@ -26,7 +34,7 @@ class UnlabelledOptions(Options):
     kind: str  # of the model's input
     preferred: Sequence[str] = ()  # the columns that the model was trained on
     split: str | None = None  # keeps only that split's rows
-    needs_labels = False
+    label_column: list[str] | str | None = "none"
 
     def find_inputs(
         self, table: pa.Table, roles: Collection[str] = (), groups: Collection[str] = (), source: Source | None = None
@@ -74,7 +82,7 @@ def assemble_inputs(source: Source, options: UnlabelledOptions) -> Task:
             raise InputError(f"The {split} split of {source.name} has no rows. Choose another --split.")
     kind, names = options.find_inputs(table, [source.split_column or ""], (), source)
     task = Task(
-        splits={}, kind=kind, label_names=["unlabelled"], name=source.name, hub_id=source.hub_id, is_labelled=False
+        splits={}, kind=kind, label_names=[UNLABELLED], name=source.name, hub_id=source.hub_id, is_labelled=False
     )
     inputs, has_no_input = read_inputs(table, names, source, task)
     if kind != "text" and len(empty := rows[has_no_input[rows]]):

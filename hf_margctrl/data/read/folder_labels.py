@@ -19,7 +19,7 @@ from hf_margctrl.data.read.levels import LEVEL, read_levels
 from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.stacking import with_column
 from hf_margctrl.data.values import is_text, value_keys
-from hf_margctrl.errors import InputError
+from hf_margctrl.errors import InputError, NoLabels
 
 LAYOUTS = "Sort the files into one folder for each class, or add a metadata.csv with file_name and label columns."
 FROM_FOLDERS = "the folders' names"
@@ -29,7 +29,7 @@ def label_by_folder(source: Source, paths: dict[str, list[str]], root: Path, opt
     """For a source whose tables hold only these paths."""
     levels, kind = read_levels([path for own in paths.values() for path in own], options), str(source.kind)
     if not levels.labels:
-        raise InputError(f"The {kind}s in {root} have no labels. {LAYOUTS}")
+        raise NoLabels(f"The {kind}s in {root} have no labels. {LAYOUTS}")
     if list(map(column_key, options.label_columns)) not in ([], ["label"], [column_key(levels.label_level)]):
         raise InputError(
             f"The classes in {root} are folders, and no table there has {listing(options.label_columns)}. Leave out "
@@ -64,7 +64,7 @@ def complete_from_paths(source: Source, split: str, options: Options) -> None:
     table, wanted = source.tables[split], options.label_columns
     label = label_column_of(table, options)
     is_level = any(LEVEL.fullmatch(column_key(own)) and not match_column(table.column_names, own) for own in wanted)
-    needs_label = options.needs_labels and (is_level or not (wanted or label))
+    needs_label = options.reads_labels and (is_level or not (wanted or label))
     needs_split = split == UNSPLIT and options.split_column is None and find_split_column(table, None) is None
     if not (needs_label or needs_split):
         return

@@ -40,7 +40,7 @@ def read_folder(root: Path, options: Options) -> Source:
     if not metadata and (tables := _split_tables(root, suffixes)):
         return read_files(tables, name, options)
     paths = {split: _files(folder, suffixes) for split, folder in folders.items() if split not in metadata}
-    if not metadata and options.needs_labels:
+    if not metadata and options.reads_labels:
         if at_root := label_tables_in(root, suffixes, sum(map(len, paths.values())), options):
             metadata, paths = at_root, {}
         for split in (split for split in paths if split != UNSPLIT):
@@ -65,7 +65,7 @@ def read_folder(root: Path, options: Options) -> Source:
             names = [options.find_inputs(model, source=source)[1][0], label_column_of(model, options) or "label"]
             table = pa.table([table[kind], pa.array(labels)], names)
         source.tables[split], source.folders[split] = table, folders[split]
-    if options.needs_labels and not metadata:
+    if options.reads_labels and not metadata:
         label_by_folder(source, paths, root, options)
     return source
 

@@ -25,10 +25,12 @@ def group_charts(results: Results, models: Sequence[Scored]) -> list[GroupChart]
     """The chart that the verdict rests on, and then those of any other splits or groups."""
     if results.kind == "compare":
         return [_chart(models)]
+    if not models:
+        return []
     main = models[0]
     alone = [main, *(Scored(main.name, name, own) for name, own in results.splits.items() if name != main.split)]
     verdict = results.verdict
-    if not verdict:
+    if not (verdict and verdict.erm and verdict.chosen):
         return [_chart([model]) for model in alone]
     trial = (results.get("auto") or {}).get("chosen", main.name)
     before, after = ("ERM", trial) if verdict.reference == "erm" else ("As given", "Repaired")

@@ -1,15 +1,27 @@
 """What the page says first: the verdict in plain words, and the few figures behind it."""
 
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, cast
 
+import numpy as np
 from scipy.special import bdtr
 
 from hf_margctrl.report.page.scored import Scored
-from hf_margctrl.report.terminal import span
-from hf_margctrl.report.wording import counted, cue_lists, headline_of, share, signed, signed_span
-from hf_margctrl.results.records import Difference, Discovery, Group, Results, Verdict
+from hf_margctrl.results.records import Difference, Discovery, Group, Results, Shortcut, Verdict
+from hf_margctrl.results.verdict_text import headline_of
+from hf_margctrl.results.wording import (
+    counted,
+    cue_lists,
+    evidence_for,
+    share,
+    signed,
+    signed_span,
+    span,
+    with_direction,
+)
+from hf_margctrl.shortcuts.rules import WIDEST_INTERVAL
 
 Tone = Literal["good", "bad", "neutral"]
 TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "indistinguishable": "neutral", "erm": "neutral"}
@@ -30,14 +42,70 @@ class Opening:
     headline: str
     paragraphs: list[str]
     figures: list[Figure]
+    next_steps: Sequence[tuple[str, str]] = ()  # a sentence, and a command
 
 
 def opening_of(results: Results, models: Sequence[Scored]) -> Opening:
     if results.kind == "compare":
         return _of_comparison(models, [run.difference for run in results.runs if run.difference])
     if verdict := results.verdict:
-        return _of_verdict(verdict)
-    return _of_one_model(models[0], results.shortcuts)
+        return replace(_of_verdict(verdict), next_steps=_next_steps(results, verdict.suspects))
+    search, scores = results.shortcuts, _of_one_model(models[0], results.shortcuts) if models else None
+    if not (search and search.found):
+        return scores or _of_no_finding(cast(Discovery, search), results.has_model)
+    found = _of_findings(search.found, results.has_model)
+    paragraphs = found.paragraphs + ([f"{scores.headline}. {scores.paragraphs[0]}"] if scores else [])
+    figures = found.figures + (scores.figures[:2] if scores else [])
+    return replace(found, paragraphs=paragraphs, figures=figures, next_steps=_next_steps(results, search.found))
+
+
+def _of_findings(found: Sequence[Shortcut], has_model: bool) -> Opening:
+    top = found[0]
+    who = (
+        ("The model leans on" if top.confirmation else "The model may lean on")
+        if has_model
+        else "A model could lean on"
+    )
+    headline = f"{who} {'a shortcut: ' * (not top.question)}{with_direction(top)}"
+    paragraphs = [" ".join([*evidence_for(top), top.question or "Only you can say that it is no fair reason."])]
+    paragraphs += [f"Also found: {'; '.join(map(with_direction, found[1:4]))}."] * (len(found) > 1)
+    figures = []
+    if edit := top.confirmation:
+        figures.append(
+            Figure(
+                "Predictions that its edit flips", share(edit.flipped / edit.n), f"95% interval {span(edit.interval)}"
+            )
+        )
+    if top.availability is not None and not has_model:
+        figures.append(
+            Figure("Right by this cue alone", share(top.availability), f"guessing gets {share(top.chance or 0)}")
+        )
+    return Opening("neutral" if top.question else "bad", headline, paragraphs, figures)
+
+
+def _of_no_finding(search: Discovery | None, has_model: bool) -> Opening:
+    checks = [check for check in search.checks if check.passed is not None] if search else []
+    tried = f"{counted(search.tried, 'cue')} on {counted(search.found_on, 'row')}" if search else "nothing"
+    risk = "The model may still lean on" if has_model else "The data may still hold"
+    paragraph = f"The audit tried {tried}, with {counted(len(checks), 'check')}. {risk} one that it cannot think of."
+    return Opening("neutral", "No shortcut stood out", [paragraph], [])
+
+
+def _next_steps(results: Results, found: Sequence[Shortcut]) -> list[tuple[str, str]]:
+    """With no path, since the page gets passed on."""
+    if not found or not found[0].spec:
+        return []
+    spec = "found:RUN#" + found[0].spec.rpartition("#")[2] if found[0].spec.startswith("found:") else found[0].spec
+    model, cue = results["model"].get("hub_id") if results.kind == "audit" else None, shlex.quote(spec)
+    if not results.has_model:
+        return [("To train without it:", f"hf-margctrl train --dataset DATA --shortcut {cue}")]
+    repair = f"hf-margctrl repair --model {model or 'MODEL'} --dataset DATA"
+    steps = [(f"If that ({found[0].name}) is a shortcut, train it out:", f"{repair} --shortcut {cue}")]
+    if table := getattr(results.verdict or results.shortcuts, "rows_to_label", None):
+        steps.append(
+            (f"If it matters only at times, label the rows of {table}:", f"{repair} --counter_examples {table}")
+        )
+    return steps
 
 
 def warnings_of(results: Results, models: Sequence[Scored]) -> list[str]:
@@ -49,9 +117,8 @@ def warnings_of(results: Results, models: Sequence[Scored]) -> list[str]:
                 for text in warnings
             ]
         return warnings
-    (model,) = models
-    warnings = [*model.scores.warnings, *results["dataset"].get("warnings", [])]
-    if (results.get("selection") or {}).get("split") == model.split:
+    warnings = [*(text for model in models for text in model.scores.warnings), *results["dataset"].get("warnings", [])]
+    if models and (results.get("selection") or {}).get("split") == models[0].split:
         warnings.insert(0, "The model was selected on these rows, which flatters it.")
     if results.shortcuts and results.shortcuts.failed:
         warnings.append("The search for shortcuts failed, so none is listed.")
@@ -59,16 +126,35 @@ def warnings_of(results: Results, models: Sequence[Scored]) -> list[str]:
 
 
 def _of_verdict(verdict: Verdict) -> Opening:
-    before, after = Scored("", verdict.split, verdict.erm), Scored("", verdict.split, verdict.chosen)
-    headline, figures = headline_of(verdict.outcome, after.unit, verdict.reference), _own_figures(after)
-    if verdict.is_withheld:
-        headline = headline_of("withheld", after.unit, verdict.reference)
-    if verdict.reference == "given" and verdict.is_unchanged:
-        headline = "The model was left as it is"
-    elif verdict.outcome != "erm":
-        figures = _paired_figures(before, after, verdict.difference)
+    headline, figures = headline_of(verdict), []
     if verdict.of_label and not verdict.is_unchanged:
         headline += f" for {verdict.of_label}"
+    if not (verdict.chosen and verdict.erm and verdict.difference):
+        figures = [Figure("Real rows whose prediction changed", share(verdict.changed))]
+    elif verdict.outcome == "erm" or verdict.is_unchanged:
+        figures = _own_figures(Scored("", verdict.split, verdict.chosen))
+    else:
+        before, after = verdict.erm.accuracy, verdict.chosen.accuracy
+        figures = [
+            Figure("Accuracy on real rows", share(after), f"from {share(before)} ({signed(after - before)} points)")
+        ]
+        if np.ptp((worst := verdict.difference).interval) <= WIDEST_INTERVAL and (
+            verdict.groups != "classes" or not verdict.rests_on or verdict.rests_on == "groups"
+        ):
+            title, gain = (
+                f"Worst {'class' if verdict.groups == 'classes' else 'group'}",
+                f"{signed(worst.value)} points",
+            )
+            figures.append(
+                Figure(
+                    title,
+                    share(worst.get("after", verdict.chosen.worst_accuracy)),
+                    f"{gain}; 95% interval {signed_span(worst.interval)}",
+                )
+            )
+    for change in verdict.reliance[:1]:
+        old, new = (share(flips.flipped / flips.n) for flips in (change.before, change.after))
+        figures.append(Figure("Flips on edited rows", new, f"from {old}"))
     return Opening(TONES[verdict.outcome], headline, [verdict.text, *cue_lists(verdict)], figures)
 
 
@@ -117,18 +203,15 @@ def _paired_figures(reference: Scored, model: Scored, difference: Difference) ->
 
 def _of_one_model(model: Scored, shortcuts: Discovery | None) -> Opening:
     average, unit = share(model.scores.accuracy), model.unit
-    behind, found = _clearly_behind(model), shortcuts.found if shortcuts else []
+    behind = _clearly_behind(model)
     n_classes = len({group.label for group in model.worst_first})
     is_guessing = n_classes > 1 and model.scores.label_balanced_accuracy <= 1 / n_classes
     paragraphs = [_about_groups(model, behind)]
     if shortcuts and shortcuts.tried:
-        paragraphs.append(_about_shortcuts(shortcuts))
+        paragraphs.append(f"No shortcut stood out among {counted(shortcuts.tried, 'candidate')}.")
     elif not model.scores.worst_group:
         paragraphs.append("The rows have no groups, so these scores cannot show whether the model leans on a shortcut.")
-    if found and (unit == "class" or not behind):
-        headline = f"The model may lean on a shortcut: {found[0].name}"
-        paragraphs.reverse()
-    elif behind:
+    if behind:
         headline = f"Right {average} of the time, but only {share(model.worst_accuracy)} in the worst {unit}"
     elif is_guessing:
         headline = f"Right {average} of the time, and no better than guessing"
@@ -136,7 +219,7 @@ def _of_one_model(model: Scored, shortcuts: Discovery | None) -> Opening:
         headline = f"Right {average} of the time"
         if len(model.worst_first) > 1:
             headline += f", and no {unit} is clearly behind"
-    return Opening("bad" if behind or found or is_guessing else "neutral", headline, paragraphs, _own_figures(model))
+    return Opening("bad" if behind or is_guessing else "neutral", headline, paragraphs, _own_figures(model))
 
 
 def _clearly_behind(model: Scored) -> list[Group]:
@@ -160,16 +243,6 @@ def _about_groups(model: Scored, behind: Sequence[Group]) -> str:
         return f"{sentence} Chance could explain that."
     verb = "fall" if len(behind) > 1 else "falls"
     return f"{sentence} {len(behind):,} of the {counted(n_groups, model.unit)} {verb} behind by more than chance."
-
-
-def _about_shortcuts(shortcuts: Discovery) -> str:
-    if not shortcuts.found:
-        return f"No shortcut stood out among {counted(shortcuts.tried, 'candidate')}."
-    top = shortcuts.found[0]
-    return (
-        f"In the class “{top.label}”, the model is right on {share(top.accuracy)} of the rows with the top "
-        f"suspected cue ({top.name}), and on {share(top.rest_accuracy)} of the others."
-    )
 
 
 def _own_figures(model: Scored) -> list[Figure]:

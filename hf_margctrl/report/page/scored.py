@@ -56,7 +56,8 @@ def scored_models(results: Results, predictions: Mapping[str, SplitPredictions])
         runs = results.runs
         names = _short_names([run.name for run in runs])
         return [Scored(names[run.name], run.split, run.scores, predictions.get(run.name)) for run in runs]
-    splits = results.splits
+    if not (splits := results.splits):
+        return []
     split = next(name for name in ("test", "validation", *splits) if name in splits)
     return [Scored(results.get("method_title") or "the model", split, splits[split], predictions.get(split))]
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.heads.fitting import GradientSteps, fit
-from hf_margctrl.heads.stacked import head_logits, predicted_classes
 from hf_margctrl.losses.margin import margins_of
 from hf_margctrl.metrics.folds import usual_categories
+from hf_margctrl.models.linear.fitting import GradientSteps, fit
+from hf_margctrl.models.linear.stacked import head_logits, predicted_classes
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.methods.last_layer import RefitsHead
 from hf_margctrl.trainers.support.sampling import SamplingPlan, data_generator, shuffled_ranks

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.heads.fitting import ProximalSteps, fit, on_weights
-from hf_margctrl.heads.stacked import as_one_logit, predicted_classes, with_logits
+from hf_margctrl.models.linear.fitting import ProximalSteps, fit, on_weights
+from hf_margctrl.models.linear.stacked import as_one_logit, predicted_classes, with_logits
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.methods.last_layer import RefitsHead
 from hf_margctrl.trainers.support.description import describe_grouping

@@ -9,11 +9,11 @@ from accelerate.utils import broadcast
 
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError
-from hf_margctrl.heads.fitting import Objective
 from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.metrics.folds import folds_of_units
 from hf_margctrl.metrics.groups import Groups, selection_scores
 from hf_margctrl.models.heads import find_head, head_of, set_head
+from hf_margctrl.models.linear.fitting import Objective
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.support.description import describe_grouping
 from hf_margctrl.trainers.support.sampling import data_generator, shuffled_ranks

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.hub.cards import write_card
-from hf_margctrl.hub.limits import limiting_response
-from hf_margctrl.hub.runs import push_run
-from hf_margctrl.hub.upload import Destination, try_repository, upload
 from hf_margctrl.models.adapters import base_of
+from hf_margctrl.report.hub.cards import write_card
+from hf_margctrl.report.hub.limits import limiting_response
+from hf_margctrl.report.hub.runs import push_run
+from hf_margctrl.report.hub.upload import Destination, try_repository, upload
 from hf_margctrl.results.stored import CARD_FILE, RESULTS_FILE, write_results
 from hf_margctrl.results.written import note_written, set_aside_users_files
 from hf_margctrl.trainers.support.checkpoints import MANIFEST_FILE, TRAINER_STATE_FILE

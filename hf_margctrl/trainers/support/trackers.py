@@ -11,10 +11,10 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from transformers.integrations import get_reporting_integration_callbacks
 
 from hf_margctrl.errors import InputError
-from hf_margctrl.hub.cards import as_markdown
-from hf_margctrl.hub.summary import render_summary
 from hf_margctrl.metrics.groups import AVERAGES, group_name
 from hf_margctrl.metrics.measures import MEASURES
+from hf_margctrl.report.hub.cards import as_markdown
+from hf_margctrl.report.hub.summary import render_summary
 from hf_margctrl.results.records import Results, SplitScores, Verdict
 
 MOST_GROUPS = 50
@@ -60,10 +60,12 @@ class Trackers:
             callback.on_log(self.args, state, TrainerControl(), logs=dict(logs))
 
     def log_verdict(self, verdict: Verdict) -> None:
-        gains = {"worst_group_gain": verdict.difference.value, "accuracy_change": verdict.accuracy_change}
-        self.log(
-            {"test_verdict": as_markdown(verdict.text)} | {f"test_verdict/{key}": own for key, own in gains.items()}
-        )
+        gains = {
+            "worst_group_gain": verdict.difference and verdict.difference.value,
+            "accuracy_change": verdict.accuracy_change,
+        }
+        figures = {f"test_verdict/{key}": gain for key, gain in gains.items() if gain is not None}
+        self.log({"test_verdict": as_markdown(verdict.text)} | figures)
 
     def send(self, results: Results) -> None:
         """The last of a run."""

@@ -12,13 +12,13 @@ from typing import Any, NoReturn
 import transformers
 
 from hf_margctrl.api import preparing
+from hf_margctrl.api.run.arguments import given_arguments, join_processes
+from hf_margctrl.api.run.plan import build_trainer, plan_run
+from hf_margctrl.api.run.preparation import Prepared
 from hf_margctrl.errors import InputError, TrainingDiverged
 from hf_margctrl.methods.choice import Choice
 from hf_margctrl.settings.sweep import SweepSettings
 from hf_margctrl.trainers.base import GroupTrainer
-from hf_margctrl.training.arguments import given_arguments, join_processes
-from hf_margctrl.training.plan import build_trainer, plan_run
-from hf_margctrl.training.preparation import Prepared
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hf_margctrl.commands.sweep.pruning import Pruning
+from hf_margctrl.cli.sweep.pruning import Pruning
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.trainers.support.selection import BestWeights
 
@@ -20,7 +20,7 @@ def shuffle(monkeypatch):
             task.splits[split] = rows.remove_columns(column).add_column(column, values)
             return task
 
-        monkeypatch.setattr("hf_margctrl.commands.sweep.load_task", load_shuffled)
+        monkeypatch.setattr("hf_margctrl.cli.sweep.load_task", load_shuffled)
 
     return in_later_sweeps
 

@@ -5,8 +5,8 @@ import optuna
 import pytest
 
 from hf_margctrl.cli import main
-from hf_margctrl.commands.sweep import study as study_module
-from hf_margctrl.commands.sweep.study import SharedStudy, open_storage
+from hf_margctrl.cli.sweep import study as study_module
+from hf_margctrl.cli.sweep.study import SharedStudy, open_storage
 from hf_margctrl.errors import InputError
 from hf_margctrl.trainers.base import GroupTrainer
 from tests.processes import started
@@ -60,7 +60,7 @@ def test_a_second_worker_shares_the_study_and_takes_over_from_a_killed_one(sweep
                 journal.write('{"op_code":4,"worker')  # the kill came in the middle of a write
 
         clock = SimpleNamespace(monotonic=time.monotonic, sleep=kill_the_awaited_worker)
-        monkeypatch.setattr("hf_margctrl.commands.sweep.command.time", clock)
+        monkeypatch.setattr("hf_margctrl.cli.sweep.command.time", clock)
         shared = sweep(FLAGS)
 
     keys = stored_keys(open_storage(None, folder))

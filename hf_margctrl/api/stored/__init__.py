@@ -1,0 +1,1 @@
+"""Reading stored predictions for an audit. Nothing here imports torch."""

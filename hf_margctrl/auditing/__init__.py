@@ -1,1 +1,0 @@
-"""Scoring a classifier, proposing cues and testing them."""

@@ -1,1 +1,0 @@
-"""What only a command does: flags into calls, folders, and what is printed."""

@@ -1,0 +1,1 @@
+"""`AutoTrainer`, and the whole models that its search trains."""
