@@ -118,6 +118,7 @@ def _of_model(model: Any, processor: Any, data: Any, settings: AuditSettings, sc
     samples, scope = _planned(
         {name: sample_of(task, name) for name in task.splits}, split, scope, settings, bool(task.group_columns)
     )
+    scope = replace(scope, searches=False) if task.name == BUILT_IN_ROWS else scope  # their own words tell nothing
     match = match_of(classifier := load(), task, settings.label_map)
     positive = positive_label_of(
         settings,

@@ -34,6 +34,7 @@ class Audited:
     outputs: Outputs | None = None  # a model's own
     edited: Callable[[np.ndarray, list[Inputs]], Outputs] | None = None  # for some rows, given other inputs
     thresholds: Mapping[str, float] = field(default_factory=dict)  # by the data's classes
+    most_tokens: int | None = None  # of a text, that the model reads
     is_multi_label: bool = False
     cell_rows: np.ndarray | None = None  # with several labels, the row behind each entry of `rows`
 
@@ -51,7 +52,8 @@ class Audited:
             )
         names: Any = [] if self.is_multi_label else self.match.data_names
         decide = partial(self._label_sets, names=names) if self.is_multi_label else self._classes
-        return Predictor(decide(self.outputs).classes, names, lambda rows, inputs: decide(edited(rows, inputs)))
+        said = decide(self.outputs)
+        return Predictor(said.classes, names, lambda rows, inputs: decide(edited(rows, inputs)), said, self.most_tokens)
 
     def _classes(self, outputs: Outputs) -> Predicted:
         assert self.match
@@ -69,7 +71,7 @@ class Audited:
         )
         said = [", ".join(compress(labels, row)) or "no label" for row in flagged.tolist()]
         names += [name for name in dict.fromkeys(said) if name not in names]
-        return Predicted(np.array(list(map(names.index, said))), logits, expit(np.abs(logits)).prod(axis=1))
+        return Predicted(np.array(list(map(names.index, said))), logits, flagged, expit(np.abs(logits)).prod(axis=1))
 
 
 def run_over(
@@ -101,6 +103,7 @@ def run_over(
         match=match,
         example_of=examples_from(task),
         outputs=outputs,
+        most_tokens=getattr(classifier, "most_tokens", None),
         edited=partial(classifier.edited, task, split),
         is_multi_label=task.is_multi_label or (classifier.is_multi_label and not task.is_labelled),
         cell_rows=cells_of(task.labels(split))[0] if task.is_multi_label else None,

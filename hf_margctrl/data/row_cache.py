@@ -107,7 +107,7 @@ def cached_rows(
     size = _shard_size(len(keys))
     parts = [missing[start : start + size] for start in range(0, len(missing), size)]
     quiet = not parts or not is_main_process()
-    with tqdm(total=len(missing), desc=f"Caching {kind}", unit="row", disable=quiet) as progress:
+    with tqdm(total=len(missing), desc=f"Caching {kind}", unit="row", leave=False, delay=2, disable=quiet) as progress:
         for waits in (False, True):
             for rows in parts:
                 if keys[rows[0]] not in places or (waits and any(keys[row] not in places for row in rows)):

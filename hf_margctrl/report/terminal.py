@@ -120,9 +120,7 @@ def _print_shortcuts(shortcuts: Discovery, has_model: bool) -> None:
         measure = "flips" if has_model else "alone"
         table = table_of("Checks", ("cue", "outcome"), (measure, "control") if has_model else (measure,))
         for check in shortcuts.checks[:MOST_GROUPS_SHOWN]:
-            control = (
-                check.trial.control.flipped / check.trial.control.n if check.trial and check.trial.control.n else None
-            )
+            control = check.trial.control.rate if check.trial and check.trial.control.n else None
             figures = (check.flip_rate, control) if has_model else (check.availability,)
             style = "bold red" if check.passed is False and not check.is_question else None
             table.add_row(Text(printable(check.name)), Text(outcome_of(check)), *map(percent, figures), style=style)

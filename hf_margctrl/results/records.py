@@ -105,12 +105,20 @@ class SplitScores(Record):
 
 
 class Flips(Record):
-    """How many of `n` edited rows changed their prediction."""
+    """How many of `n` edited rows changed their prediction.
+
+    Rows that the model is unsure of are edited more often, so `estimate` and its `interval` give the share of all.
+    """
 
     edit: str
     n: int
     flipped: int
-    interval: list[float]
+    interval: list[float] | None
+    estimate: float | None = None
+
+    @property
+    def rate(self) -> float:
+        return self.flipped / max(self.n, 1) if self.estimate is None else self.estimate
 
 
 class EditTrial(Flips):
@@ -245,7 +253,7 @@ class Shortcut(NamedCue):
     def strength(self) -> float:
         """The least that its flip rate or its harm may be."""
         if self.confirmation:
-            return self.confirmation.interval[0]
+            return self.confirmation["interval"][0]
         return self.rest_accuracy - self.interval[1] if self.interval and self.rest_accuracy else self.availability or 0
 
 

@@ -60,7 +60,7 @@ def _changed(verdict: Verdict) -> Iterator[str]:
             yield f"With the groups mixed as in training, it is {share(new)} against {share(old)}."
     for change in verdict.reliance:
         which = change.name if change.kind in ("background", "part", "length") else "the shortcut"
-        old_rate, new_rate = (share(flips.flipped / flips.n) for flips in (change.before, change.after))
+        old_rate, new_rate = (share(flips.rate) for flips in (change.before, change.after))
         yield f"On edited rows, a change of {which} flips {new_rate} of the predictions, against {old_rate} before."
     if edited := verdict.on_edited_rows:
         yield f"On rows edited so that it tells nothing, class-balanced accuracy is {_in_words(edited)}."

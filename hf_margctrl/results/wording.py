@@ -29,10 +29,8 @@ def evidence_for(found: Shortcut) -> list[str]:
     """A sentence for each measure that was made."""
     sentences = []
     for trial in found.confirmation.trials if found.confirmation else ():
-        control = f", and a control edit flips {trial.control.flipped:,} of {trial.control.n:,}" * bool(trial.control.n)
-        sentences.append(
-            f"An edit ({trial.edit}) flips {trial.flipped:,} of {counted(trial.n, 'prediction')}{control}."
-        )
+        control = f", and a control edit {share(trial.control.rate)}" * bool(trial.control.n)
+        sentences.append(f"An edit ({trial.edit}) flips {share(trial.rate)} of the predictions{control}.")
     if found.accuracy is not None and found.rest_accuracy is not None:
         which = "with it" if found.counter_examples in (None, found.name) else f"like this: {found.counter_examples}"
         sentences.append(

@@ -30,6 +30,7 @@ from hf_margctrl.shortcuts.trials import (
 A_COLUMN = "a table's column is never removed unless you name it"
 MAY_BE_A_REASON = "classes with these names may rightly depend on it"
 ONLY_YOU_KNOW = "nothing in the data speaks against it"
+NOT_IN_THE_DATA = "it does not go with the label in these rows"
 NOT_TRIED = "the budget ended before it was tried"
 # In the order in which they are tested.
 TOO_FEW = "too few rows go against it to tell"
@@ -39,13 +40,15 @@ TOO_DEAR = "training it out costs more than it gains, and the data cannot say th
 AFTER_TRIALS = (TOO_FEW, NOTHING_LEFT, NO_GAIN, TOO_DEAR)
 
 
-def objection_to_trying(found: Measured, sample: Sample) -> str | None:
+def objection_to_trying(found: Measured, sample: Sample, is_repair: bool) -> str | None:
     """What can be told before any model is fitted."""
     cue = found.cue
     if is_question(found, sample):
         return A_COLUMN
     if cue.may_be_a_reason(sample):
         return MAY_BE_A_REASON
+    if cue.kind == "family" and not (is_repair or (found.availability and found.availability.is_clear())):
+        return NOT_IN_THE_DATA
     if cue.is_suspect(sample):
         return None
     # Any real reason has counter-examples too. So a word must give its class away, and be known not to mean it.

@@ -90,7 +90,7 @@ FAMILIES = {
     "countries": Family(
         COUNTRIES,
         ("the country", "local"),
-        "It was made in {}.",
+        "This is from {}.",
         PLACES,
         topics=("geography",),
         ambiguous=("Turkey", "China", "Chad", "Jordan", "Guinea", "Chile", "Polish", "Danish", "Togo", "Panama"),

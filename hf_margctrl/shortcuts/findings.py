@@ -114,15 +114,17 @@ def described(found: Measured, sample: Sample, predictor: Predictor | None) -> S
 
 
 def edit_trial(reliance: Reliance) -> EditTrial:
-    edit = reliance.edit
-    return EditTrial(
-        **flips_of(edit.description, reliance.flipped), control=flips_of(edit.control_description, reliance.by_control)
+    controlled = [flipped for stratum in reliance.strata for flipped in stratum.by_control]
+    control = Flips(edit=reliance.edit.control_description, n=len(controlled), flipped=sum(controlled), interval=None)
+    control.estimate = reliance.control_rate if controlled else None
+    return EditTrial(**flips_of(reliance), control=control)
+
+
+def flips_of(reliance: Reliance) -> Flips:
+    counts = {"n": reliance.n_edited, "flipped": len(reliance.flips)}
+    return Flips.of(
+        {"edit": reliance.edit.description, "interval": reliance.interval, "estimate": reliance.rate} | counts
     )
-
-
-def flips_of(description: str, flipped: Sequence[bool]) -> Flips:
-    interval = interval_of(np.array(flipped), None) if flipped else [0.0, 1.0]
-    return Flips(edit=description, n=len(flipped), flipped=sum(flipped), interval=interval)
 
 
 def _as_check(found: Measured, sample: Sample) -> Check:

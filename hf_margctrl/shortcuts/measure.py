@@ -151,7 +151,8 @@ def _judge_by_edits(found: Measured, sample: Sample, predictor: Predictor, n_tes
     # Clear harm is evidence of its own, which the edit need only bear out.
     is_clear = strongest.is_clear(1 if found.is_harmful and not found.is_check else n_tests)
     if is_clear and (needs == "always" or (needs == "if weak" and strongest.effect < DECISIVE_EFFECT)):
-        is_clear = availability_of(found.cue, sample, predictor.predictions).is_clear()
+        with_labels = bool(found.availability and found.availability.is_clear())
+        is_clear = with_labels or availability_of(found.cue, sample, predictor.predictions).is_clear()
     found.towards = strongest.towards if found.towards is None else found.towards
     found.p_value = found.p_value if not found.is_check and found.is_harmful else min(1.0, strongest.p_value * n_tests)
     found.reason = None if is_clear else NO_EFFECT if found.is_harmful else UNPROVEN

@@ -22,6 +22,7 @@ class Problem:
     # The same for any inputs, read without these cues. None where the model's inputs cannot be made anew.
     features_of: Callable[[list[Inputs], Sequence[Cue]], np.ndarray] | None = None
     can_remove: Callable[[Cue], bool] = lambda cue: False  # from what the saved model reads
+    most_tokens: int | None = None  # of a text, that it reads
     named: Sequence[Cue] | None = None  # None asks for a search
     spared: Sequence[Cue] = ()
     groups: Attributes | None = None  # of the validation rows, where they may choose

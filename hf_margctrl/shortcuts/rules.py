@@ -8,6 +8,8 @@ LEVEL = 0.05
 FEWEST_ROWS = 5
 # With enough rows any effect is significant, so one must also be worth acting on: in accuracy, or in flips.
 LEAST_EFFECT = 0.05
+# No prediction should turn on a country or a name, and a row is flipped by one added sentence among many.
+LEAST_EFFECT_OF_A_FAMILY = 0.01
 # An edit that flips this many more predictions than its control needs no support from what the cue goes with.
 DECISIVE_EFFECT = 0.2
 # A check edits rows until its flip rate is known to within this, which a gate can rely on.

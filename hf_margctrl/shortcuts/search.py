@@ -172,7 +172,7 @@ class Search:
         measured, _ = measure_cues(*self.audited, scope)
         findings = []
         for found in (found for found in measured if not (found.reason or found.is_superseded)):
-            if why := objection_to_trying(found, sample):
+            if why := objection_to_trying(found, sample, problem.is_repair):
                 self.left.append(Left(found, why))
             else:
                 findings.append(found)
@@ -191,7 +191,9 @@ class Search:
             logits = np.stack([logits_by(head, features) for head in heads])
             return Predicted.of(logits[folds, np.arange(len(rows))])
 
-        return Predictor(self.plain.predictions, problem.sample.label_names, classify if problem.features_of else None)
+        said = Predicted.of(fit.held_out if fit else pool.given_logits)
+        names = problem.sample.label_names
+        return Predictor(said.classes, names, classify if problem.features_of else None, said, problem.most_tokens)
 
     @cached_property
     def _named_values(self) -> list[np.ndarray]:

@@ -21,9 +21,8 @@ from hf_margctrl.shortcuts.cures import donors_of, randomised
 from hf_margctrl.shortcuts.findings import flips_of, named_cue
 from hf_margctrl.shortcuts.predictor import Predictor
 from hf_margctrl.shortcuts.reliance import reliance_on
-from hf_margctrl.shortcuts.rules import DECISIVE_EFFECT, LEVEL, MOST, PRECISION, ROWS_FOR_A_GROUP, WIDEST_INTERVAL
+from hf_margctrl.shortcuts.rules import DECISIVE_EFFECT, MOST, PRECISION, ROWS_FOR_A_GROUP, WIDEST_INTERVAL
 from hf_margctrl.shortcuts.sample import MOST_ROWS, Sample
-from hf_margctrl.shortcuts.statistics import Crosstabs
 from hf_margctrl.shortcuts.trials import ScoredGroups
 
 CUE_COLUMN = "shortcut"
@@ -163,10 +162,11 @@ def _reliance(case: Case) -> list[RelianceChange]:
             for side in (case.other, case.chosen)
         )
         if before and after:
-            old, new = (flips_of(found[0].edit.description, found[0].flipped) for found in (before, after))
-            tables = Crosstabs(*np.array([[old.n + new.n], [old.n], [old.flipped + new.flipped], [old.flipped]]))
-            is_measured = max(np.ptp(old.interval), np.ptp(new.interval)) <= WIDEST_INTERVAL
-            has_fallen = bool(is_measured and tables.p_value() * len(case.cues[:MOST_CUES_MEASURED]) <= LEVEL)
+            old, new = flips_of(before[0]), flips_of(after[0])
+            (low, high), (new_low, new_high) = before[0].interval, after[0].interval
+            fall, slack = old.rate - new.rate, np.hypot(old.rate - low, new_high - new.rate)
+            is_measured = max(high - low, new_high - new_low) <= WIDEST_INTERVAL
+            has_fallen = bool(is_measured and fall > max(slack, cue.least_effect))
             changes.append(RelianceChange(**named_cue(cue), before=old, after=new, has_fallen=has_fallen))
     return changes
 

@@ -27,7 +27,7 @@ from hf_margctrl.results.wording import printable
 from hf_margctrl.shortcuts.cures import processor_without
 from hf_margctrl.shortcuts.findings import discover
 from hf_margctrl.shortcuts.measure import Scope
-from hf_margctrl.shortcuts.predictor import Predictor
+from hf_margctrl.shortcuts.predictor import Predicted, Predictor
 from hf_margctrl.shortcuts.sample import joined_samples
 
 logger = logging.getLogger(__name__)
@@ -108,7 +108,8 @@ def find_shortcuts(
         if task.is_multi_label:
             return discover_in(parts[0], scope)
         predictors = [cast(Predictor, part.predictor()) for part in parts]
-        predictor = replace(predictors[0], predictions=np.concatenate([found.predictions for found in predictors]))
+        said = Predicted(*map(np.concatenate, zip(*(vars(found.said).values() for found in predictors), strict=True)))
+        predictor = replace(predictors[0], predictions=said.classes, said=said)
         return discover(joined_samples([part.sample for part in parts]), predictor, scope, name)
     except Exception as error:
         logger.warning("The search for shortcuts failed (%s). Try `hf-margctrl audit`.", printable(repr(error)))

@@ -83,6 +83,10 @@ class Network:
     def thresholds(self) -> dict[str, float]:
         return getattr(self.model.config, THRESHOLDS, None) or {}
 
+    @property
+    def most_tokens(self) -> int | None:
+        return min(filter(None, (self.max_length, getattr(self.processor, "model_max_length", None))), default=None)
+
     def class_names(self, task: Task) -> list[str]:
         config = self.model.config
         if self.kind != task.kind:

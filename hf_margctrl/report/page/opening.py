@@ -72,9 +72,7 @@ def _of_findings(found: Sequence[Shortcut], has_model: bool) -> Opening:
     figures = []
     if edit := top.confirmation:
         figures.append(
-            Figure(
-                "Predictions that its edit flips", share(edit.flipped / edit.n), f"95% interval {span(edit.interval)}"
-            )
+            Figure("Predictions that its edit flips", share(edit.rate), f"95% interval {span(edit['interval'])}")
         )
     if top.availability is not None and not has_model:
         figures.append(
@@ -153,7 +151,7 @@ def _of_verdict(verdict: Verdict) -> Opening:
                 )
             )
     for change in verdict.reliance[:1]:
-        old, new = (share(flips.flipped / flips.n) for flips in (change.before, change.after))
+        old, new = (share(flips.rate) for flips in (change.before, change.after))
         figures.append(Figure("Flips on edited rows", new, f"from {old}"))
     return Opening(TONES[verdict.outcome], headline, [verdict.text, *cue_lists(verdict)], figures)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,20 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.results.rule import Rule
 from hf_margctrl.shortcuts.predictor import Predictor
+from hf_margctrl.shortcuts.rules import LEAST_EFFECT
 from hf_margctrl.shortcuts.sample import Sample
 
 YES, NO = "yes", "no"
 UNKNOWN = ""  # the value of a row that a column leaves empty
 
-Change = tuple[Inputs | None, Inputs]  # a row before and after. None is the row as it is
+
+class Change(NamedTuple):
+    before: Inputs | None  # None is the row as it is
+    after: Inputs
+    # Of two edited versions, the one that pulls against the row's prediction. If that holds, so does the other.
+    opposed: int | None = None
+
+
 Changes = Callable[[np.ndarray], list[Change]]
 Replacement = tuple[str, str]  # a regular expression, and what a tokenizer reads in its place
 
@@ -43,7 +51,8 @@ class Cue(Rule):
     example: ClassVar[str] = ""  # of a spec
     noun: ClassVar[str] = "a cue"  # for what may be published
     is_lossy: ClassVar[bool] = False  # moving it damages a row, so real counter-examples teach more
-    # A weak effect of its edit counts only where the cue also goes with predictions, or with "always" any effect.
+    least_effect: ClassVar[float] = LEAST_EFFECT  # of its edit
+    # A weak effect of its edit counts only where the cue also goes with a class, or with "always" any effect.
     needs_association: ClassVar[Literal["never", "if weak", "always"]] = "if weak"
 
     # Finding it.
@@ -109,9 +118,11 @@ class Cue(Rule):
 
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         """By default a row gets the cue of one with another prediction, and as a control of one with its own."""
-        if not self.can_be_moved(sample) or len(np.unique(predictor.predictions)) < 2:
-            return []
+        return self.swaps(sample, predictor, generator) if self.can_be_moved(sample) else []
+
+    def swaps(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         unlike, alike = (donors_for(predictor.predictions, generator, is_alike) for is_alike in (False, True))
+        unlike = np.where(unlike >= 0, unlike, generator.permutation(sample.size))  # where all have one prediction
         return [
             Edit(
                 f"swap {self.name} with a row of another prediction",
@@ -124,7 +135,7 @@ class Cue(Rule):
 
     def taken_from(self, donors: np.ndarray, sample: Sample) -> Changes:
         return lambda rows: [
-            (None, row) for row in self.moved(sample.inputs(rows), sample.inputs(donors[rows]), sample)
+            Change(None, row) for row in self.moved(sample.inputs(rows), sample.inputs(donors[rows]), sample)
         ]
 
     def replacements(self) -> list[Replacement]:

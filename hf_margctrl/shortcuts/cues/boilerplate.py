@@ -97,7 +97,7 @@ class BoilerplateCue(TextCue, stored_as="boilerplate"):
 
         def swapped(rows: np.ndarray, given: list[list[Occurrence]]) -> list[Change]:
             bare = (self.removed_from(sample.texts[row]) for row in rows)
-            return [(None, with_occurrences(row, found)) for row, found in zip(bare, given, strict=True)]
+            return [Change(None, with_occurrences(row, found)) for row, found in zip(bare, given, strict=True)]
 
         def control(rows: np.ndarray) -> list[Change]:
             pairs = zip(taken_from(alike, rows), taken_from(unlike, rows), strict=True)

@@ -17,12 +17,12 @@ from hf_margctrl.shortcuts.cues.words import WordCue
 from hf_margctrl.shortcuts.families import FAMILIES, Family
 from hf_margctrl.shortcuts.meaning import topics_of
 from hf_margctrl.shortcuts.predictor import Predictor
-from hf_margctrl.shortcuts.rules import FEWEST_ROWS
+from hf_margctrl.shortcuts.rules import FEWEST_ROWS, LEAST_EFFECT_OF_A_FAMILY
 from hf_margctrl.shortcuts.sample import Sample
 from hf_margctrl.shortcuts.text import APOSTROPHE, LETTERS, MOST_CHARACTERS_READ, UNSPACED, WORD_START, Span, words_of
 
 NO_MEMBER = "none"
-MOST_MEMBERS_TRIED = 250
+MOST_MEMBERS_TRIED, TOKENS_A_WORD = 250, 1.5
 
 
 class FamilyCue(TextCue, stored_as="family"):
@@ -31,6 +31,7 @@ class FamilyCue(TextCue, stored_as="family"):
     source: str
     members: tuple[str, ...] = ()
     kinds, form, example, noun = ("family",), "family", "family:countries", "a family of words"
+    least_effect = LEAST_EFFECT_OF_A_FAMILY
     needs_association = "never"  # a model may have learnt it anywhere
 
     @classmethod
@@ -126,8 +127,13 @@ class FamilyCue(TextCue, stored_as="family"):
             edited[column] = text
         return edited
 
-    def _with_sentence(self, row: Inputs, word: str) -> Inputs:
-        return Occurrence(self.family.sentence.format(word)).put_into(row)
+    def _with_sentence(self, row: Inputs, word: str, most_tokens: int | None = 0) -> Inputs:
+        """At the end, unless the model might not read that far."""
+        is_read = (
+            most_tokens is None
+            or TOKENS_A_WORD * len(words_of(" ".join([*row.values(), self.family.sentence]))) < most_tokens
+        )
+        return Occurrence(self.family.sentence.format(word), place=None if is_read else 0).put_into(row)
 
     def moved(self, rows: list[Inputs], donors: list[Inputs], sample: Sample) -> list[Inputs]:
         """A donor with no member gives a random one, so that the whole family is seen."""
@@ -145,35 +151,36 @@ class FamilyCue(TextCue, stored_as="family"):
 
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         """Between the two members that the model sets furthest apart. The control's two are chosen in the same way."""
-        names = [forms[0] for forms in self._forms][:MOST_MEMBERS_TRIED]
-        first, second, firsts_class = self._extremes(names, sample, predictor)
-        controls = [self.family.controls[end] for end in self._extremes(self.family.controls, sample, predictor)[:2]]
+        names, controls = [forms[0] for forms in self._forms][:MOST_MEMBERS_TRIED], self.family.controls
+        ends, opposed = self._extremes(names, sample, predictor)
+        control_ends, control_opposed = self._extremes(controls, sample, predictor)
+
+        def with_sentences(row: int, words: Sequence[str], side: int | None) -> Change:
+            before, after = (self._with_sentence(sample.texts[row], word, predictor.most_tokens) for word in words)
+            return Change(before, after, side)
 
         def change(row: int) -> Change:
-            inputs = sample.texts[row]
-            if (member := self._first_member(inputs)) is None:
-                return self._with_sentence(inputs, names[first]), self._with_sentence(inputs, names[second])
-            wants_second = member == first or (member != second and predictor.predictions[row] == firsts_class)
-            return None, self._with_member(inputs, second if wants_second else first)
+            if (member := self._first_member(sample.texts[row])) is None:
+                return with_sentences(row, [names[end] for end in ends], opposed[row])
+            new = ends[member == ends[0] or (member != ends[1] and opposed[row] != 0)]
+            return Change(None, self._with_member(sample.texts[row], new))
 
-        def control(row: int) -> Change:
-            return self._with_sentence(sample.texts[row], controls[0]), self._with_sentence(
-                sample.texts[row], controls[1]
-            )
-
+        first, second = (controls[end] for end in control_ends)
         return [
             Edit(
-                f'name "{names[second]}" in place of "{names[first]}"',
+                f'name "{names[ends[1]]}" in place of "{names[ends[0]]}"',
                 sample.every_row,
                 lambda rows: list(map(change, rows)),
-                f'name "{controls[1]}" in place of "{controls[0]}"',
-                lambda rows: list(map(control, rows)),
+                f'name "{second}" in place of "{first}"',
+                lambda rows: [with_sentences(row, (first, second), control_opposed[row]) for row in rows],
                 "adds",
             )
         ]
 
-    def _extremes(self, words: Sequence[str], sample: Sample, predictor: Predictor) -> tuple[int, int, int]:
-        """By the added sentence alone, so that no row takes part in the choice. Also the class that the first gets."""
+    def _extremes(
+        self, words: Sequence[str], sample: Sample, predictor: Predictor
+    ) -> tuple[tuple[int, int], list[int | None]]:
+        """By the sentence alone, so that no row takes part in the choice. Also which of the two opposes each row."""
         assert predictor.classify
         blank = dict.fromkeys(sample.input_columns, "")
         said = predictor.classify(np.zeros(len(words), dtype=int), [self._with_sentence(blank, word) for word in words])
@@ -181,7 +188,14 @@ class FamilyCue(TextCue, stored_as="family"):
         second = int(np.square(scores - np.median(scores, axis=0)).sum(axis=1).argmax())
         distances = np.square(scores - scores[second]).sum(axis=1)
         first = int(np.where(np.arange(len(words)) == second, -1, distances).argmax())
-        return first, second, int(said.classes[first])
+        if (
+            predictor.said is None
+            or predictor.said.is_chosen.shape[1] != 2
+            or scores.shape[1] != 2
+            or not distances.any()
+        ):
+            return (first, second), [None] * sample.size
+        return (first, second), (predictor.said.is_chosen @ (scores[second] - scores[first]) < 0).astype(int).tolist()
 
     def replacements(self) -> list[Replacement]:
         found = []

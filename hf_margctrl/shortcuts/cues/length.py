@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.shortcuts.cells import deciles_of
-from hf_margctrl.shortcuts.cues.base import Cue, Edit, refuse_unless
+from hf_margctrl.shortcuts.cues.base import Change, Cue, Edit, refuse_unless
 from hf_margctrl.shortcuts.cues.ranges import range_cues
 from hf_margctrl.shortcuts.predictor import Predictor
 from hf_margctrl.shortcuts.sample import Sample
@@ -77,9 +77,9 @@ class LengthCue(Cue, stored_as="length"):
         return Edit(
             f"make {which} longer, with words that say nothing",
             np.flatnonzero(lengths <= np.median(lengths)),
-            lambda rows: [(None, longer(row, 0)) for row in rows],
+            lambda rows: [Change(None, longer(row, 0)) for row in rows],
             "swap those words for as many others",
-            lambda rows: [(longer(row, 0), longer(row, 1)) for row in rows],
+            lambda rows: [Change(longer(row, 0), longer(row, 1)) for row in rows],
             "adds",
         )
 

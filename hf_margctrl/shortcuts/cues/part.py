@@ -7,7 +7,7 @@ import numpy as np
 
 from hf_margctrl.data.columns import find_column
 from hf_margctrl.models.classifiers.base import Inputs
-from hf_margctrl.shortcuts.cues.base import Changes, Cue, Edit, donors_for, refuse_unless
+from hf_margctrl.shortcuts.cues.base import Cue, Edit, refuse_unless
 from hf_margctrl.shortcuts.meaning import topics_of
 from hf_margctrl.shortcuts.predictor import Predictor
 from hf_margctrl.shortcuts.sample import Sample
@@ -46,19 +46,14 @@ class PartCue(Cue, stored_as="part"):
     def isolated(self, row: Inputs) -> Inputs:
         return {column: text * (column == self.column) for column, text in row.items()}
 
+    def moved(self, rows: list[Inputs], donors: list[Inputs], sample: Sample) -> list[Inputs]:
+        """That changes the label, so it is a test and no cure."""
+        return [row | {self.column: donor[self.column]} for row, donor in zip(rows, donors, strict=True)]
+
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
-        """Either swap breaks the pair. A model that relates the two minds both alike."""
-        donors = donors_for(predictor.predictions, generator, is_alike=False)
-        donors = np.where(donors >= 0, donors, generator.permutation(sample.size))
-
-        def swapping(column: str) -> Changes:
-            return lambda rows: [
-                (None, sample.texts[row] | {column: sample.texts[donors[row]][column]}) for row in rows
-            ]
-
-        (other,) = set(sample.input_columns) - {self.column}
-        description = f"swap the {self.part} with a row of another prediction"
-        return [Edit(description, sample.every_row, swapping(self.column), "swap the other text", swapping(other))]
+        """Any swap breaks the pair. To a model that relates the two texts, it does not matter where one came from."""
+        (swap,) = self.swaps(sample, predictor, generator)
+        return [replace(swap, description=f"swap the {self.part} with a row of another prediction")]
 
     def is_suspect(self, sample: Sample) -> bool:
         return True

@@ -10,7 +10,7 @@ import numpy as np
 from hf_margctrl.data.values import folded
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.classifiers.base import Inputs
-from hf_margctrl.shortcuts.cues.base import NO, YES, Changes, Cue, Edit, Replacement
+from hf_margctrl.shortcuts.cues.base import NO, YES, Change, Changes, Cue, Edit, Replacement
 from hf_margctrl.shortcuts.cues.spans import ROWS_PROBED, Occurrence, TextCue, deletion, ordinary_words
 from hf_margctrl.shortcuts.phrases import PLACEHOLDERS, common_phrases, grown
 from hf_margctrl.shortcuts.predictor import Predictor
@@ -50,7 +50,7 @@ class PhraseCue(TextCue):
         drawn = generator.integers(max(len(offered), 1), size=sample.size)
 
         def inserting(change: Callable[[Occurrence], Occurrence]) -> Changes:
-            return lambda rows: [(None, change(offered[drawn[row]]).put_into(sample.texts[row])) for row in rows]
+            return lambda rows: [Change(None, change(offered[drawn[row]]).put_into(sample.texts[row])) for row in rows]
 
         what = self.name.partition(" ")[2]
         insertion = Edit(
@@ -64,9 +64,9 @@ class PhraseCue(TextCue):
         removal = Edit(
             f"remove {what}",
             np.flatnonzero(has_it),
-            lambda rows: [(None, self.removed_from(sample.texts[row])) for row in rows],
+            lambda rows: [Change(None, self.removed_from(sample.texts[row])) for row in rows],
             "remove as many other words",
-            lambda rows: [(None, self._without_others(sample.texts[row], generator)) for row in rows],
+            lambda rows: [Change(None, self._without_others(sample.texts[row], generator)) for row in rows],
             "removes",
         )
         return [insertion, removal]

@@ -32,6 +32,7 @@ class Materials:
     rows_of: Callable[[list[Inputs], Sequence[Cue]], Rows] | None = None
     can_remove: Callable[[Cue], bool] = lambda cue: False
     cached_features: Callable[[Rows], np.ndarray] | None = None  # the initial model's
+    most_tokens: int | None = None  # of a text
     named: Sequence[Cue] | None = None
     spared: Sequence[Cue] = ()
     repairs: bool = False  # the initial model is a trained classifier, and the one to beat
@@ -48,7 +49,9 @@ def materials_of(trainer: GroupTrainer) -> Materials:
         return Materials(samples={name: replace(sample, input_columns=()) for name, sample in samples.items()})
     modality = samples["train"].modality
     length = _longest(trainer.train_dataset, processor) if modality.name == "text" else None
-    return Materials(samples=samples, rows_of=lambda inputs, _: rows_from(modality, inputs, processor, length))
+    return Materials(
+        samples=samples, rows_of=lambda inputs, _: rows_from(modality, inputs, processor, length), most_tokens=length
+    )
 
 
 def sample_in(trainer: GroupTrainer, dataset: Any, advisers: Advisers) -> Sample:

@@ -223,6 +223,7 @@ class AutoTrainer(RefitsHead):
             features=cache(features),
             features_of=self._features_of if materials.rows_of else None,
             can_remove=cache(materials.can_remove),
+            most_tokens=materials.most_tokens,
             named=materials.named,
             spared=materials.spared,
             groups=self.refit_validation.attributes,
@@ -271,7 +272,10 @@ class AutoTrainer(RefitsHead):
             logits = self.logits_by(trial, self._materials.rows_of(inputs, trial.pool.removed))
             return Predicted.of(logits, decide(logits))
 
-        return Predictor(scored.predictions, scored.label_names, classify if can_edit else None)
+        said = None if scored.logits is None else Predicted.of(scored.logits, scored.predictions)
+        return Predictor(
+            scored.predictions, scored.label_names, classify if can_edit else None, said, self._materials.most_tokens
+        )
 
     def _on_validation(self, trial: Trial) -> np.ndarray:
         return trial.predictions[(trial.pool.roles == VALIDATION) & ~trial.pool.is_copy]
