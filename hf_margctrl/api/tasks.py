@@ -52,7 +52,7 @@ def task_for(classifier: Callable[[], "Classifier"], data: Any, settings: DataSe
 
 def labelled_by(task: Task, classifier: "Classifier", seed: int) -> Task:
     """With the model's own answers as its labels, and cut anew into splits to train on."""
-    from datasets import ClassLabel, DatasetDict, concatenate_datasets
+    from datasets import ClassLabel, Dataset, DatasetDict, concatenate_datasets
 
     if classifier.is_multi_label:
         raise InputError("A model with several labels a row is repaired on labelled rows. Give --label_column.")
@@ -60,9 +60,8 @@ def labelled_by(task: Task, classifier: "Classifier", seed: int) -> Task:
         raise InputError(f"A repair needs at least {N_FOLDS * FEWEST_ROWS} rows. Give more or, for text, none at all.")
     names = list(classifier.class_names(task))
     answers = np.concatenate([classifier.outputs(task, split).predictions for split in task.splits])
-    whole = (
-        concatenate_datasets(list(task.splits.values())).remove_columns("label").flatten_indices(keep_in_memory=True)
-    )
+    table = concatenate_datasets(list(task.splits.values())).remove_columns("label").with_format("arrow")[:]
+    whole = Dataset(table, fingerprint=uuid.uuid4().hex)
     whole = whole.add_column("label", answers, new_fingerprint=uuid.uuid4().hex, feature=ClassLabel(names=names))
     positions = np.concatenate(list(task.positions.values()))
     folds = folds_of(answers, None if task.unit_codes is None else task.unit_codes[positions], N_FOLDS, seed)

@@ -35,6 +35,7 @@ class Attribute:
     read: Reader
     is_clear: np.ndarray | None = None  # rows in doubt judge nothing
     is_guessed: bool = False
+    log_odds: np.ndarray | None = None  # (rows, classes), by a model of the cue alone that says more than `names`
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -148,25 +149,18 @@ def _reader(names: np.ndarray, pool: Pool) -> Reader:
 
 
 def _of_a_part(cue: Cue, pool: Pool) -> Attribute:
-    """What a head guesses from that part alone, and how surely. Adjusting for this is a product of experts."""
-    problem = pool.problem
+    """What a head guesses from that part alone. Adjusting for this is a product of experts."""
+    problem, labels = pool.problem, pool.problem.labels
 
     def features(sample: Sample) -> np.ndarray:
         assert problem.features_of
         return problem.features_of([cue.isolated(row) or row for row in sample.texts], pool.removed)
 
-    labels = problem.labels
-    probes = Probes(
-        features(problem.sample), labels, problem.n_classes, True, problem.seed, problem.device, problem.sample.units
-    )
-    fit = probes.fit(PENALTY_FOR_A_PART, row_weights=1 / np.bincount(labels)[labels])
-    cuts = np.quantile(log_probabilities(fit.held_out).max(axis=1), (1 / 3, 2 / 3))
-
-    def guesses(logits: np.ndarray) -> np.ndarray:
-        sureness = np.searchsorted(cuts, log_probabilities(logits).max(axis=1))
-        return (3 * logits.argmax(axis=1) + sureness).astype(str)
+    known = features(problem.sample), labels, problem.n_classes, True, problem.seed, problem.device
+    fit = Probes(*known, problem.sample.units).fit(PENALTY_FOR_A_PART, row_weights=1 / np.bincount(labels)[labels])
 
     def read(sample: Sample, _: Callable[[], np.ndarray]) -> np.ndarray:
-        return guesses(logits_by(fit.head, features(sample)))
+        return logits_by(fit.head, features(sample)).argmax(axis=1).astype(str)
 
-    return Attribute(cue, cue.name, guesses(fit.held_out), labels, read, is_guessed=True)
+    guesses, log_odds = fit.held_out.argmax(axis=1).astype(str), log_probabilities(fit.held_out)
+    return Attribute(cue, cue.name, guesses, labels, read, is_guessed=True, log_odds=log_odds)

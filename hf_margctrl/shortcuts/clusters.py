@@ -18,7 +18,7 @@ from scipy.special import softmax
 from hf_margctrl.data.row_cache import in_blocks
 from hf_margctrl.metrics.folds import codes_of, ranks_within
 from hf_margctrl.shortcuts.rules import FEWEST_ROWS, LARGEST_MINORITY, LEAST_GAIN_A_ROW, PLAIN_GAIN_A_ROW, WHOLE_WAY
-from hf_margctrl.shortcuts.statistics import counts_by
+from hf_margctrl.shortcuts.statistics import best_cut, counts_by
 
 MOST_WIDTH, ROWS_PER_COMPONENT, MOST_VALUES, MOST_ROWS_AT_ONCE = 128, 6, 32, 100_000
 STEPS = 10
@@ -63,7 +63,7 @@ def find_clusters(
     first, *others = _shares_of_rows(classes)
     points, identity = _points(components[first]), np.arange(classes.max() + 1)
     starts = [(identity, _start(points[:, : n * len(identity)], classes[first], share)) for n, share in STARTS]
-    guesses = (_start_from(guess, classes[first]) for guess in guesses_from(points, len(identity), seed))
+    guesses = (_start_from(guess, classes[first]) for guess in guesses_from(points, classes[first], seed))
     cloud = _Cloud(points, classes[first])
     found = (_refined(cloud, usual, _log_chances(start, usual)) for usual, start in (*starts, *guesses) if usual.any())
     kept = [fit for fit in found if fit.stands_apart(of_a_classifier) and (fit.tells_of_the_class or not must_tell)]
@@ -88,13 +88,17 @@ def can_cluster(classes: np.ndarray) -> bool:
     return bool(1 < len(sizes) <= MOST_VALUES and sizes.min() >= 2 * FEWEST_ROWS)
 
 
-def guesses_from(components: np.ndarray, n_classes: int, seed: int) -> Iterator[np.ndarray]:
-    """Starts by k-means. At unit length, a strong and a faint instance of one cue fall together."""
+def guesses_from(components: np.ndarray, classes: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Starts by k-means, and by halving along the axes on which the classes themselves spread most."""
+    n_classes = classes.max() + 1
     leading = components[:, : 4 * n_classes].astype(np.float32)
-    leading = leading / np.linalg.norm(leading, axis=1, keepdims=True).clip(1e-12)
+    # At unit length, a strong and a faint instance of one cue fall together.
+    directions = leading / np.linalg.norm(leading, axis=1, keepdims=True).clip(1e-12)
     for count in dict.fromkeys([2, 3, n_classes, 2 * n_classes]):
         with warnings.catch_warnings(action="ignore"):  # fewer distinct rows than clusters
-            yield kmeans2(leading, min(count, MOST_VALUES, len(leading)), minit="++", seed=seed)[1]
+            yield kmeans2(directions, min(count, MOST_VALUES, len(leading)), minit="++", seed=seed)[1]
+    for axis in np.linalg.eigh(_Cloud(leading, classes).scatter)[1].T[-2:]:
+        yield (leading @ axis > best_cut(leading @ axis)[0]).astype(int)
 
 
 def nearest_cell_rule(components: np.ndarray, classes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -43,7 +43,7 @@ def complete(
             rows, guess = np.arange(len(points)), np.where(is_sure, hints.argmax(axis=1), free)
         return free
 
-    starts = [*guesses_from(points, n_classes, seed), classes]
+    starts = [*guesses_from(points, classes, seed), classes]
     guesses = [commonest(known, start[is_known], start.max() + 1)[start] for start in starts]
     guesses = sorted(
         [self_trained(np.flatnonzero(is_known), hints.argmax(axis=1)), *guesses], key=agreement, reverse=True

@@ -9,12 +9,11 @@ PEOPLE = "people|persons?|m[ae]n|wom[ae]n|folks?|guys?|girls?|boys?|kids?|child|
 
 @dataclass(frozen=True)
 class Family:
-    """`sentence` takes a member's first form, or one of the `controls`, and says nothing either way."""
+    """`sentence` takes a member's first form, and says nothing either way."""
 
     members: tuple[str, ...]
     neutral: tuple[str, ...]  # what each form becomes when the family is removed
     sentence: str
-    controls: tuple[str, ...]
     topics: tuple[str, ...] = ()  # of the classes for which it is a real reason
     # Forms that are also ordinary words count with a capital, or between these patterns.
     ambiguous: tuple[str, ...] = ()
@@ -75,23 +74,11 @@ NAMES = listed_words("""
     Mohammed, Muhammad, Ahmed, Omar, Priya, Ananya, Rahul, Sanjay, Mei, Xiaoming, Wei, Yuki, Hiroshi, Minjun, Olga,
     Natasha, Ivan, Dmitri, Chinedu, Kwame, Ngozi, Miriam, Moshe, Hans, Pierre, Giulia""")
 
-PLACES = listed_words("""
-    the morning, the afternoon, the evening, the spring, the summer, the autumn, the winter, January, February, March,
-    April, June, July, August, September, October, November, December, the kitchen, the hall, the garden, the office,
-    the city, the village, the north, the south, the east, the west, the valley, the hills, a building, a room""")
-TRAITS = listed_words("""
-    tall, short, blond, bearded, left-handed, right-handed, seated, standing, indoors, outdoors, upstairs, downstairs,
-    nearby, away, married, single, retired, employed, a student, a driver, a teacher, a baker, a cyclist, a tenant""")
-RELATIONS = listed_words("""
-    a neighbour, a colleague, a cousin, a visitor, a reader, a customer, a student, a driver, a teacher, a baker,
-    my aunt, my uncle, my sister, my brother, someone, a person, a tenant, a passenger, a member, a resident""")
-
 FAMILIES = {
     "countries": Family(
         COUNTRIES,
         ("the country", "local"),
         "This is from {}.",
-        PLACES,
         topics=("geography",),
         ambiguous=("Turkey", "China", "Chad", "Jordan", "Guinea", "Chile", "Polish", "Danish", "Togo", "Panama"),
         after=("in", "from", "to", "visit", "visited"),
@@ -100,12 +87,11 @@ FAMILIES = {
         IDENTITIES,
         ("local", "people", "culture", "person"),
         "My neighbour is {}.",
-        TRAITS,
         topics=("identity",),
         ambiguous=("black", "white", "straight", "blind", "trans", "disabled", "male", "female"),
         after=("am", "i'm", "neighbour is", "he is", "she is"),
         before=PEOPLE,
         capital_counts=False,
     ),
-    "names": Family(NAMES, ("Alex",), "I talked to {}.", RELATIONS, topics=("identity",)),
+    "names": Family(NAMES, ("Alex",), "I talked to {}.", topics=("identity",)),
 }

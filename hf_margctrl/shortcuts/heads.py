@@ -109,9 +109,13 @@ def _terms(pool: Pool, setting: Setting) -> tuple[float, np.ndarray | None, np.n
     if setting.balanced and problem.is_labelled:
         known = pool.labels, 2 * (pool.roles == VALIDATION) + pool.is_copy, problem.n_classes
         # What separate cues tell of the class is added up, since few rows go against two at once.
-        log_odds = (1 - len(setting.cure.adjusted)) * log_odds_from(np.zeros_like(pool.labels), *known, weights=weights)
+        log_odds = prior = log_odds_from(np.zeros_like(pool.labels), *known, weights=weights)
         for attribute in setting.cure.adjusted:
-            log_odds += log_odds_from(values_in(pool, attribute), *known, setting.strength, LEANING, weights)
+            if attribute.log_odds is None:
+                told = log_odds_from(values_in(pool, attribute), *known, setting.strength, LEANING, weights) - prior
+            else:
+                told = setting.strength * attribute.log_odds[pool.origins]
+            log_odds = log_odds + told
     if problem.is_repair:
         log_odds = pool.given_logits + (0 if log_odds is None else log_odds)
     return setting.penalty, log_odds, weights, None

@@ -7,6 +7,7 @@ the others, and rows are added only until the answer is known.
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -192,7 +193,7 @@ def _outcomes(rows: np.ndarray, changes: list[Change], sample: Sample, predictor
         if asked := [(place, side) for place, side in asked if changes[place][side]]:
             chosen, sides = np.transpose(asked)
             classes[chosen, sides] = predictor.classify(
-                rows[chosen], [changes[place][side] for place, side in asked]
+                rows[chosen], [cast(Inputs, changes[place][side]) for place, side in asked]
             ).classes
 
     ask([(place, side) for place in places for side in (0, 1) if changes[place].opposed in (None, side)])

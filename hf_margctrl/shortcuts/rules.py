@@ -50,8 +50,8 @@ LEAST_GAIN_A_ROW = 2.7
 WHOLE_WAY = 0.75
 # Such a minority must gain this much.
 PLAIN_GAIN_A_ROW = 3.6
-# The largest minority, as a share of what it would be if the cue told nothing of the class.
-LARGEST_MINORITY = 0.7
+# The largest minority, as a share of what it would be if the cue told nothing of the class. Any loose topic has more.
+LARGEST_MINORITY = 0.5
 
 # Cures and verdicts.
 

@@ -303,7 +303,7 @@ class Search:
 
     def _accept(self, cure: Cure, trials: list[Trial]) -> None:
         groups, self.cure = groups_for(cure, self._pool(cure.edited)), cure
-        if not self.problem.is_repair and (cure.edited or cure.adjusted):
+        if not (self.problem.is_repair or cure.expert) and (cure.edited or cure.adjusted):
             trials = trials + list(self._tuning(trials, groups))
         self.best = self.cured = first_of_the_best(trials, groups)
         if self.problem.is_repair and not self._is_worth_a_new_head(cure, groups):
@@ -320,6 +320,8 @@ class Search:
         settings = [first]
         if self.problem.is_repair and (cure.edited or cure.adjusted):
             settings = [replace(first, penalty=penalty) for penalty in REPAIR_PENALTIES]
+        elif cure.expert:
+            return self._evened(first, cure.expert, is_owed)
         elif cure.adjusted:
             # What is left of a loud cue drowns the evidence in a head that is held too small.
             settings += [replace(first, penalty=rounded(first.penalty / PENALTY_STEP**2))]
@@ -327,6 +329,16 @@ class Search:
             settings += [replace(first, rows=rows) for rows in ("real", "copies") if pool.is_lossy]
         trials = (self._fit(setting, is_owed and setting is settings[0]) for setting in settings)
         return list(filter(None, trials))
+
+    def _evened(self, setting: Setting, expert: Attribute, is_owed: bool) -> list[Trial]:
+        """A model of the cue alone is less sure than the head becomes, so it counts for more until no harm is left."""
+        kept: list[Trial] = []
+        for step in range(2 * MOST_STEPS):
+            trial = self._fit(replace(setting, strength=round(STRENGTH_STEP**step, 2)), is_owed and not kept)
+            kept = [trial] if trial else kept
+            if not (trial and expert.harms(trial.correct)):
+                break
+        return kept
 
     def _tuning(self, trials: Sequence[Trial], groups: Sequence[ScoredGroups]) -> Iterator[Trial]:
         """From the best so far, along the strength and then the penalty, for as long as that gains."""

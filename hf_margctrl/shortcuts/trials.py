@@ -28,6 +28,11 @@ class Cure:
     adjusted: tuple[Attribute, ...] = ()
     adds_rows: bool = False  # the user's counter-examples
 
+    @property
+    def expert(self) -> Attribute | None:
+        """The one that has a model of its own, if any."""
+        return next((attribute for attribute in self.adjusted if attribute.log_odds is not None), None)
+
     def __bool__(self) -> bool:
         return bool(self.edited or self.adjusted or self.adds_rows)
 

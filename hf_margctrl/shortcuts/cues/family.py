@@ -23,6 +23,8 @@ from hf_margctrl.shortcuts.text import APOSTROPHE, LETTERS, MOST_CHARACTERS_READ
 
 NO_MEMBER = "none"
 MOST_MEMBERS_TRIED, TOKENS_A_WORD = 250, 1.5
+# They show how much any swap jolts the model. Ordinary words would not: a garden is nicer than a kitchen.
+CONTROLS = tuple(map(str, range(21, 61)))
 
 
 class FamilyCue(TextCue, stored_as="family"):
@@ -56,11 +58,7 @@ class FamilyCue(TextCue, stored_as="family"):
 
     @cached_property
     def family(self) -> Family:
-        return (
-            Family(self.members, ("it",), "{}:", ("Note", "Item", "Text", "Entry"))
-            if self.members
-            else FAMILIES[self.source]
-        )
+        return Family(self.members, ("it",), "{}:") if self.members else FAMILIES[self.source]
 
     @cached_property
     def _forms(self) -> list[list[str]]:
@@ -151,9 +149,9 @@ class FamilyCue(TextCue, stored_as="family"):
 
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         """Between the two members that the model sets furthest apart. The control's two are chosen in the same way."""
-        names, controls = [forms[0] for forms in self._forms][:MOST_MEMBERS_TRIED], self.family.controls
+        names = [forms[0] for forms in self._forms][:MOST_MEMBERS_TRIED]
         ends, opposed = self._extremes(names, sample, predictor)
-        control_ends, control_opposed = self._extremes(controls, sample, predictor)
+        control_ends, control_opposed = self._extremes(CONTROLS, sample, predictor)
 
         def with_sentences(row: int, words: Sequence[str], side: int | None) -> Change:
             before, after = (self._with_sentence(sample.texts[row], word, predictor.most_tokens) for word in words)
@@ -165,7 +163,7 @@ class FamilyCue(TextCue, stored_as="family"):
             new = ends[member == ends[0] or (member != ends[1] and opposed[row] != 0)]
             return Change(None, self._with_member(sample.texts[row], new))
 
-        first, second = (controls[end] for end in control_ends)
+        first, second = (CONTROLS[end] for end in control_ends)
         return [
             Edit(
                 f'name "{names[ends[1]]}" in place of "{names[ends[0]]}"',
