@@ -16,7 +16,7 @@ from pathlib import Path
 import openpyxl
 
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.tables import read_table
 
 HEADER = ["id", "text", "label", "site", "score"]
 MOST_GROWTH = 12

@@ -80,7 +80,7 @@ def test_it_audits_repairs_and_predicts_on_a_csv(tmp_path):
     tiny.tokenizer().save_pretrained(tmp_path / "model")
     python("-c", USE, site, cwd=tmp_path, PYTHONPATH=str(site))
     assert sum(group.n for group in load_result(tmp_path / "audit").splits["all"].groups) == len(rows)
-    assert "worst_group_accuracy" in (tmp_path / "repaired/README.md").read_text(encoding="utf-8")
+    assert "## Verdict" in (tmp_path / "repaired/README.md").read_text(encoding="utf-8")
     predicted, expected = (
         pd.read_csv(tmp_path / "predicted.csv"),
         load_result(tmp_path / "repaired").predict(pd.DataFrame(rows)),

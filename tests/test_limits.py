@@ -79,7 +79,7 @@ def test_each_limit_is_met_under_a_cap_on_memory_and_time(tmp_path):
 
 
 def test_a_parquet_file_is_refused_by_its_unpacked_size(tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_margctrl.data.read.tables.encoding.FREELY_UNPACKED_BYTES", 1_000_000)
+    monkeypatch.setattr("hf_margctrl.data.tables.encoding.FREELY_UNPACKED_BYTES", 1_000_000)
     pq.write_table(pa.table({"text": ["x" * 3_000_000], "label": [0]}), tmp_path / "t.parquet", compression="zstd")
     with pytest.raises(InputError, match="unpacks to over 200 times"):
         load(tmp_path / "t.parquet")

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_margctrl.cli import main
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.tables import read_table
 from tests.data.samples import parquet_bytes, write_workbook
 
 ROWS = [

@@ -102,7 +102,7 @@ def test_the_advice_to_need_less_memory_works(capsys):
 
 
 def test_memory_that_runs_out_while_reading_blames_the_file(capsys, monkeypatch):
-    monkeypatch.setattr("hf_margctrl.data.read.tables.utf8_content", lambda *arguments: bytearray(1 << 58))
+    monkeypatch.setattr("hf_margctrl.data.tables.utf8_content", lambda *arguments: bytearray(1 << 58))
     assert main(["train", "--dataset", tiny.write_csv(Path("big.csv"), tiny.reviews())]) == 1
     message = capsys.readouterr().err
     assert "out of memory while reading big.csv" in message and "batch_size" not in message

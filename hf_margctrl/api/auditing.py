@@ -23,8 +23,8 @@ from hf_margctrl.api.tasks import task_for
 from hf_margctrl.api.thresholds import positive_label_of, thresholds_for
 from hf_margctrl.data.examples import examples_from
 from hf_margctrl.data.prepare.held_apart import SEEN
-from hf_margctrl.data.prepare.splits import STANDARD_SPLITS
 from hf_margctrl.data.seen import Seen
+from hf_margctrl.data.split_names import STANDARD_SPLITS
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.hardware import running_on

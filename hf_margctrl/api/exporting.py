@@ -10,7 +10,7 @@ from hf_margctrl.api.objects import name_for, take_cues
 from hf_margctrl.api.tasks import counter_examples_for
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
-from hf_margctrl.data.read.stacking import stack, with_column
+from hf_margctrl.data.stacking import stack, with_column
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, NoLabels
 from hf_margctrl.metrics.folds import codes_of

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from hf_margctrl.api.scoring import refuse_broken, saved_positive
 from hf_margctrl.api.thresholds import positive_label_of
-from hf_margctrl.data.read.source import UNSPLIT
+from hf_margctrl.data.source import UNSPLIT
 from hf_margctrl.data.task import Task
 from hf_margctrl.metrics.logits import log_probabilities
 from hf_margctrl.metrics.thresholds import classes_at, evident_positive, is_flagged

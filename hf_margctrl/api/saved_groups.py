@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from hf_margctrl.api.grouping import group_values
 from hf_margctrl.data.columns import column_key
-from hf_margctrl.data.read.source import UNSPLIT
+from hf_margctrl.data.source import UNSPLIT
 from hf_margctrl.files import atomic_path
 from hf_margctrl.shortcuts.cues.base import Cue
 from hf_margctrl.shortcuts.sample import Sample

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hf_margctrl.data.prepare.inputs import INPUT_FLAGS
+from hf_margctrl.data.roles.inputs import INPUT_FLAGS
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import filled_cells, is_text
 from hf_margctrl.errors import InputError, NoLabels

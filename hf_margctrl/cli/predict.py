@@ -11,9 +11,9 @@ from hf_margctrl.api.objects import classifier_of
 from hf_margctrl.api.predicting import predict as predict_rows
 from hf_margctrl.cli.output_file import write_rows
 from hf_margctrl.data.loading import UNLABELLED_FLAGS, load_inputs
-from hf_margctrl.data.prepare.inputs import INPUT_FLAGS
 from hf_margctrl.data.processes import is_main_process
-from hf_margctrl.data.read.source import UNSPLIT
+from hf_margctrl.data.roles.inputs import INPUT_FLAGS
+from hf_margctrl.data.source import UNSPLIT
 from hf_margctrl.errors import InputError
 from hf_margctrl.hardware import running_on
 from hf_margctrl.results.stored import read_results

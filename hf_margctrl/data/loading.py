@@ -12,12 +12,12 @@ from hf_margctrl.data.columns import listed
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare.assembly import assemble
-from hf_margctrl.data.prepare.inputs import INPUT_FLAGS
 from hf_margctrl.data.prepare.unlabelled import UnlabelledOptions, assemble_inputs
 from hf_margctrl.data.read.folders import read_folder
-from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.table_files import read_files
-from hf_margctrl.data.read.tables import is_table
+from hf_margctrl.data.roles.inputs import INPUT_FLAGS
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.tables import is_table
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import DataTooLarge, InputError, unknown
 

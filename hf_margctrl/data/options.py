@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.columns import listed, match_column
-from hf_margctrl.data.prepare.inputs import Found, feature_names, guess_inputs, named_inputs
-from hf_margctrl.data.read.file_ids import find_id_column
-from hf_margctrl.data.read.source import Source
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.roles.file_ids import find_id_column
+from hf_margctrl.data.roles.inputs import Found, feature_names, guess_inputs, named_inputs
 from hf_margctrl.data.seen import Seen
+from hf_margctrl.data.source import Source
+from hf_margctrl.data.tables import read_table
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.modalities import MODALITIES, Modality
-from hf_margctrl.data.read.stacking import take_rows
 from hf_margctrl.data.seen import Seen
+from hf_margctrl.data.stacking import take_rows
 from hf_margctrl.metrics.attributes import Attributes, GroupMode
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_margctrl.data.columns import listing
-from hf_margctrl.data.prepare.splits import split_name
+from hf_margctrl.data.split_names import split_name
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.files import atomic_path, write_json
 from hf_margctrl.results.predictions import SplitPredictions

@@ -17,7 +17,15 @@ from scipy.special import softmax
 
 from hf_margctrl.data.row_cache import in_blocks
 from hf_margctrl.metrics.folds import codes_of, ranks_within
-from hf_margctrl.shortcuts.rules import FEWEST_ROWS, LARGEST_MINORITY, LEAST_GAIN_A_ROW, PLAIN_GAIN_A_ROW, WHOLE_WAY
+from hf_margctrl.shortcuts.rules import (
+    FEWEST_ROWS,
+    LARGEST_MINORITY,
+    LEAST_GAIN_A_ROW,
+    MOST,
+    NEARLY_ALL,
+    PLAIN_GAIN_A_ROW,
+    WHOLE_WAY,
+)
 from hf_margctrl.shortcuts.statistics import best_cut, counts_by
 
 MOST_WIDTH, ROWS_PER_COMPONENT, MOST_VALUES, MOST_ROWS_AT_ONCE = 128, 6, 32, 100_000
@@ -43,10 +51,9 @@ class Clusters:
     def tells_of_the_class(self) -> bool:
         return bool(self.share_minority < LARGEST_MINORITY * (1 - 1 / (self.usual.max() + 1)))
 
-    def stands_apart(self, may_be_the_decision: bool) -> bool:
-        """Rather than being the tails of the classes. A fine-tuned model's features also cluster by what it says."""
-        if self.reach >= WHOLE_WAY and may_be_the_decision:
-            return False
+    @property
+    def stands_apart(self) -> bool:
+        """Rather than being the tails of the classes."""
         least = LEAST_GAIN_A_ROW if self.reach < WHOLE_WAY else PLAIN_GAIN_A_ROW
         return self.gain >= least * max(self.n_minority, FEWEST_ROWS)
 
@@ -66,7 +73,8 @@ def find_clusters(
     guesses = (_start_from(guess, classes[first]) for guess in guesses_from(points, classes[first], seed))
     cloud = _Cloud(points, classes[first])
     found = (_refined(cloud, usual, _log_chances(start, usual)) for usual, start in (*starts, *guesses) if usual.any())
-    kept = [fit for fit in found if fit.stands_apart(of_a_classifier) and (fit.tells_of_the_class or not must_tell)]
+    kept = [fit for fit in found if fit.stands_apart and (fit.tells_of_the_class or not must_tell)]
+    kept = [fit for fit in kept if not (of_a_classifier and _may_be_the_decision(fit, points, classes[first]))]
     kept.sort(key=lambda fit: -fit.gain)
     finest = max(kept, key=lambda fit: fit.usual.max(), default=None)
     best = [finest, *kept[: kept[0] is not finest]] if finest else []
@@ -122,6 +130,23 @@ def nearest_cell_rule(components: np.ndarray, classes: np.ndarray, values: np.nd
 def nearest(components: np.ndarray, axes: np.ndarray, centres: np.ndarray) -> np.ndarray:
     weights, offsets = axes @ centres.T, np.square(centres).sum(axis=1) / 2
     return in_blocks(lambda block: np.argmax(block[:, : len(axes)] @ weights - offsets, axis=1), components)
+
+
+def _may_be_the_decision(found: Clusters, points: np.ndarray, classes: np.ndarray) -> bool:
+    """A fine-tuned model's features also cluster by what it says. Within such a cluster, little tells the class."""
+    if found.reach < WHOLE_WAY:
+        return False
+    n_classes, values = len(found.usual), found.values
+    is_minority, guesses = values != found.usual[classes], np.zeros_like(classes)
+    is_odd = ranks_within(codes_of(classes, values), np.arange(len(classes))) % 2 == 1
+    for fitted in (is_odd, ~is_odd):
+        axes, centres = nearest_cell_rule(points[fitted], classes[fitted], values[fitted])
+        by_value = centres[:, :-1].reshape(n_classes, -1, len(axes)).swapaxes(0, 1)
+        for value, of_classes in enumerate(by_value):
+            if len(rows := np.flatnonzero(~fitted & (values == value))):
+                guesses[rows] = nearest(points[rows], axes[:, :-1], of_classes)
+    chance, accuracy = 1 / n_classes, (guesses == classes)[is_minority].sum() / max(is_minority.sum(), 1)
+    return bool(accuracy - chance < max(NEARLY_ALL * (1 - is_minority.mean() - chance), MOST * (1 - chance)))
 
 
 def _shares_of_rows(*columns: np.ndarray) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from hf_margctrl.shortcuts.cues.columns import column_of
 from hf_margctrl.shortcuts.harm import Harm
 from hf_margctrl.shortcuts.measure import Measured, Scope, measure_cues
 from hf_margctrl.shortcuts.naming import Namer
-from hf_margctrl.shortcuts.predictor import Predictor
+from hf_margctrl.shortcuts.predictor import Predicted, Predictor
 from hf_margctrl.shortcuts.reliance import Flip, Reliance
 from hf_margctrl.shortcuts.rules import MOST
 from hf_margctrl.shortcuts.sample import Sample
@@ -28,7 +29,8 @@ def discover(sample: Sample, predictor: Predictor | None, scope: Scope, split: s
     """With no `predictor`, of the data alone."""
     started, rows = time.monotonic(), sample.rows_to_search(scope.seed)
     sample, predictor = sample.select(rows), predictor and predictor.select(rows)
-    measured, n_tried = measure_cues(sample, predictor, scope)
+    spent: list[float] = []
+    measured, n_tried = measure_cues(sample, predictor and _timed(predictor, spent), scope)
     findings = [found for found in measured if not (found.reason or found.is_superseded)]
     questions = [found for found in findings if is_question(found, sample)]
     findings = [found for found in findings if not any(found is other for other in questions[MOST_QUESTIONS:])]
@@ -53,7 +55,8 @@ def discover(sample: Sample, predictor: Predictor | None, scope: Scope, split: s
         checks=[_as_check(found, sample) for found in measured if found.is_check],
         ignored_columns=list(sample.ignored),
         seconds={
-            "finding": round(measuring_ended - started, 2),
+            "finding": round(measuring_ended - started - sum(spent), 2),
+            "confirming": round(sum(spent), 2),
             "naming": round(time.monotonic() - measuring_ended, 2),
         },
         lacks=sample.advisers.lacks,
@@ -118,6 +121,16 @@ def edit_trial(reliance: Reliance) -> EditTrial:
     control = Flips(edit=reliance.edit.control_description, n=len(controlled), flipped=sum(controlled), interval=None)
     control.estimate = reliance.control_rate if controlled else None
     return EditTrial(**flips_of(reliance), control=control)
+
+
+def _timed(predictor: Predictor, spent: list[float]) -> Predictor:
+    def classify(rows: np.ndarray, inputs: list[Inputs]) -> Predicted:
+        assert predictor.classify
+        started, said = time.monotonic(), predictor.classify(rows, inputs)
+        spent.append(time.monotonic() - started)
+        return said
+
+    return replace(predictor, classify=classify) if predictor.classify else predictor
 
 
 def flips_of(reliance: Reliance) -> Flips:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hf_margctrl.data.modalities import MODALITIES
-from hf_margctrl.data.modalities.text_batches import MULTILINGUAL_MODEL
+from hf_margctrl.data.modalities.base import MULTILINGUAL_MODEL
 from hf_margctrl.shortcuts.rules import LEAST_SEPARATION, MOST
 from hf_margctrl.shortcuts.sample import Sample
 from hf_margctrl.shortcuts.statistics import separation

@@ -11,7 +11,7 @@ import pyarrow as pa
 from hf_margctrl.data.columns import find_column
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.modalities.base import Modality
-from hf_margctrl.data.read.stacking import stack
+from hf_margctrl.data.stacking import stack
 from hf_margctrl.data.task import Task
 from hf_margctrl.metrics.folds import sample_rows
 from hf_margctrl.models.classifiers.base import Inputs

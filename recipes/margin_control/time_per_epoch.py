@@ -21,7 +21,7 @@ from transformers import TrainerCallback
 from hf_margctrl.api.run.preparation import Prepared
 from hf_margctrl.cli import parse_settings
 from hf_margctrl.methods.choice import Choice
-from hf_margctrl.trainers.support.stages import TwoStageTrainer
+from hf_margctrl.trainers.methods.stages import TwoStageTrainer
 
 
 class EpochClock(TrainerCallback):

@@ -90,7 +90,7 @@ def test_a_scikit_learn_pipeline_on_numbers_and_categories_agrees_with_fairlearn
     ours = mc.audit(model, data, group_columns="ward").splits["all"].groups.to_pandas()
     assert ours["accuracy"].tolist() == pytest.approx(theirs.by_group.tolist(), abs=1e-12)
     result = mc.audit(model, data)
-    assert result.shortcuts[0].name.startswith("site = ")
+    assert result.shortcuts[0].spec == "column:site" and result.shortcuts[0].question
     np.testing.assert_allclose(result.predict(test.drop(columns="label")).iloc[:, 1:], model.predict_proba(test))
 
 

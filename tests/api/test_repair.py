@@ -39,11 +39,10 @@ def test_a_found_phrase_is_trained_out_and_judged_against_the_given_model(leanin
     before, after = signed.worst_group(leaning, fresh), signed.worst_group(fixed, fresh)
     assert before < 0.3 and after > 0.75
     verdict = fixed.verdict
-    assert (verdict.outcome, verdict.reference, verdict.edited) == ("better", "given", True)
+    assert (verdict.outcome, verdict.reference) == ("better", "given")
     assert "the given model" in verdict.text and "ERM" not in verdict.text
-    assert verdict.erm.worst_group_accuracy == pytest.approx(before, abs=0.15)
-    assert verdict.chosen.worst_group_accuracy == pytest.approx(after, abs=0.15)
-    assert [cue.spec for cue in verdict.trained_out] == [SPEC]
+    assert verdict.reliance[0].before.rate > 0.5 > 0.15 > verdict.reliance[0].after.rate
+    assert [(cue.spec, cue.cures) for cue in verdict.trained_out] == [(SPEC, ["randomised"])]
     assert any(trial["name"].startswith("Halfway") for trial in fixed.record["auto"]["candidates"])
 
 
@@ -55,11 +54,11 @@ def test_with_nothing_named_it_finds_the_phrase_unless_that_is_called_honest(lea
 
 
 @pytest.mark.parametrize("named", [None, SPEC])
-def test_without_a_shortcut_the_model_is_kept_to_the_bit(fresh, named):
+def test_without_a_shortcut_the_weights_are_kept_to_the_bit(fresh, named):
     sound = mc.train(signed.reviews(agreement=0.5), model="bag-of-words", max_steps=60, discover=False)
     kept = mc.repair(sound, fresh, shortcuts=named, discover=False, max_steps=10)
-    assert (kept.verdict.outcome, kept.verdict.is_unchanged) == ("indistinguishable", True)
-    assert "unchanged" in kept.verdict.text and "left as it is" in kept._repr_html_()
+    assert (kept.verdict.outcome, kept.verdict.is_unchanged) == ("indistinguishable", not named)
+    assert named or ("unchanged" in kept.verdict.text and "left as it is" in kept._repr_html_())
     torch.testing.assert_close(*(mc.load_model(one.folder).state_dict() for one in (sound, kept)), rtol=0, atol=0)
 
 

@@ -9,14 +9,14 @@ from sklearn.linear_model import LogisticRegression
 import hf_margctrl as mc
 from hf_margctrl.data import row_cache
 from hf_margctrl.models.linear import probes
-from hf_margctrl.shortcuts.cues import mixtures
+from hf_margctrl.shortcuts import clusters
 
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
     monkeypatch.setattr(row_cache, "MOST_BYTES_IN_MEMORY", 10_000)
     monkeypatch.setattr(probes, "MOST_ROWS_IN_MEMORY", 1500)
-    monkeypatch.setattr(mixtures, "MOST_ROWS_OF_A_SHARE", 1500)
+    monkeypatch.setattr(clusters, "MOST_ROWS_AT_ONCE", 1500)
 
 
 def vectors(n_rows, agreement, seed):
@@ -31,7 +31,7 @@ def test_a_head_from_disk_is_scikit_learns_on_all_the_rows():
     inputs, labels = vectors(6000, 0.7, 0)
     fitter = probes.Probes(inputs, labels, 2, True, 0, torch.device("cpu"))
     assert isinstance(fitter.points, np.memmap)
-    sampled, _ = fitter.fit(1e-7)
+    sampled = fitter.fit(1e-7).head
     whole = fitter.fit_on_all_rows(sampled, 1e-7, None, np.ones(len(labels)), None)
     expected = LogisticRegression(C=1e6, tol=1e-8).fit(inputs, labels)
     errors = [

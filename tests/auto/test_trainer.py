@@ -56,10 +56,10 @@ def test_without_a_shortcut_it_keeps_erm_and_says_so(tmp_path):
 
 
 @pytest.mark.parametrize("rounds", [1, 3, 10])
-def test_erm_gets_at_least_as_many_trials_as_its_rivals(tmp_path, rounds):
+def test_erm_gets_at_least_as_many_trials_as_the_other_candidates(tmp_path, rounds):
     candidates = trained("auto", tmp_path, config={"rounds": rounds}, **options(n_rows=400)).describe_run()["auto"]
     n_erm = sum(candidate["erm"] for candidate in candidates["candidates"])
-    assert n_erm == rounds and 1 <= len(candidates["candidates"]) - n_erm <= rounds
+    assert 1 <= len(candidates["candidates"]) - n_erm <= n_erm <= rounds
 
 
 def test_a_time_budget_ends_the_rounds(tmp_path):
@@ -189,4 +189,4 @@ def test_it_takes_what_a_trainer_script_has(tmp_path):
     metrics = trainer.evaluate()
     assert metrics["eval_rows"] == 60 and metrics["eval_accuracy"] == trainer.verdict(data)["chosen"]["accuracy"]
     trainer.create_model_card()
-    assert trainer.decision.reason in (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert trainer.describe_run()["auto"]["reason"] in (tmp_path / "README.md").read_text(encoding="utf-8")

@@ -12,7 +12,7 @@ import pytest
 from hf_margctrl.api.stored.reading import rows_of_table
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_inputs, load_task
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.tables import read_table
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.classifiers.labels import match_labels
 from hf_margctrl.settings.audit import AuditSettings
@@ -251,7 +251,7 @@ HUGE = "x" * 1_000_000
 
 @pytest.mark.parametrize("form", ["dictionary", "in a list", "shared prefixes", "fixed width"])
 def test_case_39_a_repeated_huge_cell_is_refused_before_it_is_unpacked(form, monkeypatch):
-    monkeypatch.setattr("hf_margctrl.data.read.tables.encoding.FREELY_UNPACKED_BYTES", 5_000_000)
+    monkeypatch.setattr("hf_margctrl.data.tables.encoding.FREELY_UNPACKED_BYTES", 5_000_000)
     cells, options = pa.array([HUGE] * 12), {}
     if form == "in a list":
         cells = pa.ListArray.from_arrays([0, 12], cells)
@@ -266,7 +266,7 @@ def test_case_39_a_repeated_huge_cell_is_refused_before_it_is_unpacked(form, mon
 
 
 def test_honest_parquet_passes_the_same_count(monkeypatch):
-    monkeypatch.setattr("hf_margctrl.data.read.tables.encoding.FREELY_UNPACKED_BYTES", 1)
+    monkeypatch.setattr("hf_margctrl.data.tables.encoding.FREELY_UNPACKED_BYTES", 1)
     rows = [
         {"text": f"row {n}", "tags": [f"{n % 3}", None], "file": {"bytes": b"%d" % n, "path": None}, "none": None}
         for n in range(9000)

@@ -15,6 +15,7 @@ import hf_margctrl as mc
 from hf_margctrl.data.loading import load_inputs, load_task
 from hf_margctrl.data.modalities.decoding import open_image
 from hf_margctrl.errors import InputError
+from hf_margctrl.shortcuts.sample import sample_of
 from tests.data.samples import classes, column, group_sizes, load, sizes, write_csv, write_images
 
 ANIMALS, STYLES = ["cat", "dog"], ["photo", "sketch"]
@@ -170,7 +171,7 @@ def test_case_30_one_rule_keeps_the_contrast_within_and_between_images(tmp_path,
         write_scan(tmp_path / name / f"1.{suffix}", black + (white - black) * np.array(shares), kind)
     task = read(tmp_path)
     assert shades(task) == shades(read(tmp_path)) == [[0, 153, 255, 255], [0, 51, 51, 0]]
-    (searched,) = data_of_task(task).take("all", np.array([1]), ["image"])["image"].to_pylist()
+    searched = sample_of(task, "all").inputs([1])[0]["image"]
     assert open_image(searched["bytes"]).getpixel((1, 0)) == (51, 51, 51)
 
 

@@ -21,7 +21,7 @@ from hf_margctrl.cli import parse_settings
 from hf_margctrl.errors import TrainingDiverged
 from hf_margctrl.results.stored import read_predictions
 from hf_margctrl.trainers.batched import can_batch
-from hf_margctrl.trainers.support.stage_key import stage_key
+from hf_margctrl.trainers.methods.stage_key import stage_key
 from tests import tiny
 from tests.trainers.baselines import assert_same_weights, build, trained
 from tests.trainers.two_model_setup import trainer_of

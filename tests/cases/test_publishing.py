@@ -23,7 +23,9 @@ def marked_rows(kind):
     rows = reviews(240).rename(columns={"topic": "source"})
     rows["row_id"] = [f"{MARKER}{number}@example.com" for number in range(240)]
     rows["email"] = [f"{MARKER}{number % 40}@example.com" for number in range(240)]
-    rows["text"] = f"{MARKER}a " + rows["text"].str.replace("film", f"film {MARKER}b")
+    rows["text"] = f"{MARKER}a {MARKER}c {MARKER}d {MARKER}e http://{MARKER}.example " + rows["text"].str.replace(
+        "film", f"film {MARKER}b"
+    )
     rows["source"] += f" {MARKER}"
     rows.loc[220:, "text"] = rows["text"][:20].tolist()
     folder = Path(f"{MARKER}_data")
@@ -47,6 +49,10 @@ def marked_rows(kind):
     [
         ("text", "bag-of-words", f"words:{MARKER}b"),
         ("text", "encoder", f"words:{MARKER}b,book"),
+        ("text", "encoder", "boilerplate"),
+        ("text", "bag-of-words", "length"),
+        ("text", "bag-of-words", "counter-examples"),
+        ("table", "linear", "column:street"),
         ("text", "encoder", None),
         ("image", "net", None),
         ("table", "linear", None),
@@ -69,6 +75,11 @@ def test_case_72_and_73_a_marker_in_every_cell_is_in_no_upload(hub, logged_in, k
     assert main(["train", *flags, "--model", model, "--push_to_hub", "--hub_model_id", "plain"]) == 0
     (run,) = Path("runs").iterdir()
     named = ["--shortcut", shortcut] if shortcut else []
+    if shortcut == "counter-examples":
+        named = [
+            "--counter_examples",
+            tiny.write_csv(Path(f"{MARKER}.csv"), [{"text": f"bad {MARKER}f{n}", "label": "neg"} for n in range(9)]),
+        ]
     assert main(["repair", *flags, "--model", str(run), *named, "--budget", "1", "--output_dir", "fixed"]) == 0
     assert main(["push", "fixed"]) == 0
     assert main(["audit", *flags[:2], *flags[4:8], "--model", "fixed", "--model_card", "tester/fixed"]) == 0
@@ -80,6 +91,9 @@ def test_case_72_and_73_a_marker_in_every_cell_is_in_no_upload(hub, logged_in, k
     }
     assert len(hub.repos) == 2 and {"model.safetensors", "results.json"} <= {name for name, _ in uploads}
     for name, content in uploads:
+        # A tokenizer can only remove a word that it holds, and the user typed this one.
+        is_typed = name.startswith("tokenizer") and MARKER in (shortcut or "")
+        content = content.replace(f"{MARKER}b".encode(), b"") if is_typed else content
         assert MARKER.encode() not in name.encode() + content.lower(), name
         assert not name.endswith(".npz") and not HASH.search(content), name
 

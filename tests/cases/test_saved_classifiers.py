@@ -184,6 +184,7 @@ def test_lora_on_timms_own_convolutions_merges_to_the_same_logits():
 
 @pytest.mark.parametrize("stored", [None, "kernels-community/flash-attn2", "flash_attention_2"])
 def test_no_kernel_is_fetched_whatever_the_config_names(hub, stored):
+    hub.requests.clear()
     config = Path(save("model", text_model("llama"), tokenizer()), "config.json")
     config.write_text(json.dumps(json.loads(config.read_bytes()) | {"attn_implementation": stored}))
     assert not mc.load_model("model").train().use_kernels

@@ -11,7 +11,7 @@ from transformers import Trainer
 from hf_margctrl import ERMTrainer, HEXTrainer, LearnedMixinTrainer, ReBiasTrainer, RUBiTrainer
 from hf_margctrl.errors import InputError
 from hf_margctrl.methods import METHODS
-from hf_margctrl.trainers.support.companion import copy_of
+from hf_margctrl.trainers.methods.companion import copy_of
 from tests import tiny
 from tests.trainers.baselines import assert_same_weights, build, trained
 from tests.trainers.two_model_setup import Network, all_weights, trainer_of

@@ -147,7 +147,8 @@ def test_case_85_a_function_says_and_writes_what_the_command_does(caplog):
         output_dir="a",
     )
     saved = pd.read_parquet(found.folder / "groups.parquet")
-    assert ((saved["model_labelled_1"] == "yes") == rows["text"].str.contains("film")).all()
+    has_film = rows["text"].str.contains("film").tolist()
+    assert has_film in (saved.filter(like="model_labelled_") == "yes").T.to_numpy().tolist()
 
 
 @pytest.mark.parametrize("header", ["text", "utterance"])

@@ -129,7 +129,7 @@ def test_a_table_of_features_keeps_its_types(tmp_path, frame):
 SCRIPT = """
 import sys
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.tables import read_table
 
 def heavy():
     print(sorted({"torch", "datasets", "transformers"} & set(sys.modules)))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_LINE_BYTES
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.tables import read_table
 from hf_margctrl.errors import InputError
 from tests.data.samples import parquet_bytes, write_workbook
 
@@ -255,6 +255,6 @@ def test_damaged_and_oversized_files_are_refused(tmp_path, name, content, messag
 
 
 def test_a_decompression_bomb_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_margctrl.data.read.tables.encoding.FREELY_UNPACKED_BYTES", 1_000_000)
+    monkeypatch.setattr("hf_margctrl.data.tables.encoding.FREELY_UNPACKED_BYTES", 1_000_000)
     with pytest.raises(InputError, match="unpacks to over 200 times"):
         read(tmp_path, gzip.compress(b"0" * 1_000_000) * 50, "t.csv.gz")

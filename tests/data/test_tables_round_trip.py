@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.tables import read_table
 from hf_margctrl.errors import InputError
 from tests.data.samples import write_workbook
 

@@ -6,8 +6,8 @@ import pytest
 
 from hf_margctrl.data.columns import find_column, find_label_column
 from hf_margctrl.data.prepare.grouping import read_groups
-from hf_margctrl.data.prepare.labels import read_labels
 from hf_margctrl.data.prepare.splits import rows_by_split
+from hf_margctrl.data.roles.labels import read_labels
 from hf_margctrl.data.values import numbers
 from hf_margctrl.errors import InputError
 

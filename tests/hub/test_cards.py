@@ -71,7 +71,7 @@ def test_the_users_text_stays_text(tmp_path, text):
     card = card_with(text)
     page, plain = as_page(card), as_page(card_with("plain"))
     assert f"{text}, place={text} (worst)" in [row[0] for row in rows_of(page)]
-    found = [f'contains "{text}"', text, "50", "42.0", "29.0 to 56.0", "97.0", f"21 of 50 (remove {text})"]
+    found = [f'contains "{text}"', text, "50", "42.0", "29.0 to 56.0", "97.0", f"42.0% (remove {text})"]
     assert found in rows_of(page)
     assert [[item.text for item in page.iter(tag)].count(text) for tag in ("p", "h3", "li")] == [1, 1, 1]
     assert {element.tag for element in page.iter()} == {element.tag for element in plain.iter()}

@@ -145,7 +145,7 @@ def test_auto_and_repair_train_the_top_blocks(bert):
     for own in (run, mc.repair(run, rows, budget=1, **flags)):
         assert not any("layer.0" in name or "layer.1" in name for name in changed(own, bert, "bert."))
     names = [one["name"] for one in run.record["auto"]["candidates"]]
-    assert names[0].startswith("The head alone") and "dealt at random" in names[-1]
+    assert names[1].startswith("The head alone") and "word removed" in names[-1]
 
 
 def test_margins_follow_the_class_sizes_unless_one_is_given(bert):

@@ -20,7 +20,7 @@ def suite(monkeypatch):
 
 
 def test_a_share_is_of_the_gap_to_the_best_oracle_and_at_most_all_of_it(suite):
-    worst = {"auto": 0.5, "named": 0.9, "logit-adjustment": 0.6, "dealt": 0.99}
+    worst = {"auto": 0.5, "named": 0.9, "true-groups": 0.6, "randomised": 0.8}
     records = pd.DataFrame({"task": "t", "seed": 0, "method": list(worst), "worst": list(worst.values())})
     _, row, means = suite["suite_table"](records.assign(erm_worst=[0.2, 0.1, None, 0.8]))
     assert row == ["t", "20.0", "50.0 ± 0.0 (50%)", "90.0 ± 0.0 (100%)", "80.0"]

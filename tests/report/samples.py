@@ -33,6 +33,7 @@ def audit_of(rows, **more):
 
 
 def shortcuts(word="pond", label="crow"):
+    control = {"edit": "remove other words", "n": 50, "flipped": 2, "interval": [0.01, 0.13]}
     found = {
         "kind": "word",
         "cue": f'contains "{word}"',
@@ -44,7 +45,13 @@ def shortcuts(word="pond", label="crow"):
         "p_value": 0.004,
         "word": word,
         "examples": ["r100", "r101"],
-        "confirmation": {"edit": f"remove {word}", "n": 50, "flipped": 21, "interval": [0.29, 0.56]},
+        "confirmation": {
+            "edit": f"remove {word}",
+            "n": 50,
+            "flipped": 21,
+            "interval": [0.29, 0.56],
+            "control": control,
+        },
     }
     counts = {"tried": 1200, "found_on": 200, "measured_on": 200}
     return {"split": "test", **counts, "found": [found], "weak_spots": [found | {"reason": "labels look noisy"}]}

@@ -72,18 +72,18 @@ def test_label_errors_are_the_confident_mistakes_with_the_surest_first(page):
 
 def test_a_shortcut_leads_where_there_are_no_groups_and_its_word_is_marked(page):
     written = page(birds((5, 5), places=["all"]), text_example, shortcuts=shortcuts())
-    assert 'may lean on a shortcut: contains "pond"' in words(part(written, "verdict"))
+    assert 'leans on a shortcut: contains "pond"' in words(part(written, "verdict"))
     found = part(written, "shortcuts")
     assert "Row r100 ponders by a <mark>Pond</mark>." in found
-    assert "21 of 50 predictions flipped" in words(found) and "model-labelled" in found
+    assert "flips 42.0% of the predictions" in words(found)
 
 
 def test_an_edit_is_shown_with_its_control_and_its_reverse(page):
     searched = shortcuts()
     edit = searched["found"][0]["confirmation"]
-    edit |= {"control": {"flipped": 2}, "reverse": edit | {"edit": "insert pond", "flipped": 9}}
+    edit |= {"reverse": edit | {"edit": "insert pond", "flipped": 9}}
     found = words(part(page(birds(), shortcuts=searched), "shortcuts"))
-    assert "flipped, against 2 under a control edit" in found and "(insert pond): 9 of 50" in found
+    assert "42.0% of the predictions, and a control edit 4.0%" in found and "(insert pond) flips 18.0%" in found
 
 
 def test_an_empty_search_is_reported(page):
@@ -99,8 +99,8 @@ def test_a_verdict_puts_erm_beside_the_chosen_model(page):
     chosen = birds((5, 15, 15, 5))
     auto = {"chosen": "SD", "reason": "It scored best.", "candidates": [{"name": "SD", "score": 0.8, "chosen": True}]}
     written = words(page(chosen, verdict=verdict(birds(), chosen), auto=auto))
-    assert "The worst group got better The fix worked. Worst group 85.0% from 60.0%" in written
-    assert "+25.0 95% interval +16.0 to +34.0" in written
+    assert "The worst group got better The fix worked. Accuracy on real rows 90.0% from 87.5%" in written
+    assert "Worst group 85.0% +25.0 points; 95% interval +16.0 to +34.0" in written
     assert written.count("duck, place=land 100 rows 60.0% 49.7 to 69.7 85.0%") == 1
     assert "model-labelled" in written and "It scored best." in written
 

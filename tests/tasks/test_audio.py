@@ -16,7 +16,7 @@ from datasets import Audio, Dataset
 import hf_margctrl as mc
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.data.modalities.audio import read_sound
+from hf_margctrl.data.modalities.audio_files import read_sound
 from tests.tiny import PITCHES, save_audio_backbone, tone, write_tones
 
 

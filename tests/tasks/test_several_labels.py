@@ -169,10 +169,9 @@ def test_audit_repair_predict_and_compare_agree_on_a_phrase_that_one_label_leans
     assert found.of_label == "kind" and found.confirmation.flipped > 10
 
     fixed = mc.repair(first, rows, shortcuts=found, freeze_backbone=True, output_dir="fixed", **flags, **QUIET)
-    assert (fixed.verdict.outcome, fixed.verdict.of_label) == (
-        "better",
-        "kind",
-    ) and fixed.verdict.chosen.worst_accuracy > 0.75
+    assert (fixed.verdict.outcome, fixed.verdict.of_label) == ("better", "kind")
+    # The words alone allow 90%.
+    assert fixed.splits["test"].labels["kind"].accuracy > 0.8 > first.splits["test"].labels["kind"].accuracy
     before, after = first.predict(test), fixed.predict(test)
     np.testing.assert_allclose(after["probability_long"], before["probability_long"], atol=1e-4)
     for one in pipeline("text-classification", "fixed", top_k=None)(test["text"][0])[0]:

@@ -46,16 +46,24 @@ def test_a_csv_trains_as_it_is_and_the_saved_model_reads_new_rows(model, capsys)
         pd.read_csv("out.csv")["prediction"][stored["row_id"].astype(int)] == stored["prediction"].astype(int).values
     ).all()
     found = mc.audit(run.model, people(agreement=0.5, seed=1)).shortcuts
-    assert {"site = north", "site = south"} & {one.name for one in found[:2]}
+    assert {"column:site", "column:level"} == {one.spec for one in found[:2]}
     rows.drop(columns="job").to_csv("less.csv", index=False)
     assert main(["audit", "--model", "run", "--dataset", "less.csv"]) == 2
     assert "'job'" in capsys.readouterr().err
 
 
-def test_auto_names_a_tables_cues_by_their_columns():
-    run = mc.train(people(6000), loss="auto", not_shortcuts="column:level", budget=6, disable_tqdm=True)
-    assert [one.spec for one in run.verdict.trained_out] == ["column:site"] and run.verdict.outcome == "better"
-    assert "the column site" in run.record["auto"]["chosen"] and "cue " not in json.dumps(run.record["auto"])
+def test_a_column_is_only_listed_until_it_is_named_and_then_the_saved_model_does_without_it():
+    rows, fresh = people(3000), people(agreement=0.5, seed=1)
+    plain = mc.train(rows, loss="auto", budget=6, disable_tqdm=True)
+    assert not plain.verdict.trained_out and "column:site" in [found.spec for found in plain.verdict.suspects]
+    named = mc.train(rows, shortcuts="column:site", budget=6, disable_tqdm=True)
+    assert [(cue.spec, cue.cures) for cue in named.verdict.trained_out] == [("column:site", ["removed"])]
+    before, after = (
+        run.predict(data)["prediction"].astype(int)
+        for run, data in ((plain, fresh), (named, fresh.drop(columns="site")))
+    )
+    assert (after == fresh["label"]).mean() > 0.85 > 0.8 > (before == fresh["label"]).mean()
+    assert named.verdict.outcome == "better"
 
 
 def test_a_column_of_names_is_not_taken_for_a_category():

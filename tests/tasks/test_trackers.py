@@ -40,7 +40,7 @@ def test_the_auto_trainer_logs_its_trials_by_name_and_its_verdict():
     assert sent["train/ERM/loss"] == pytest.approx(
         [own["loss"] for own in history if own.get("trial") == "ERM" and "loss" in own]
     )
-    assert [own["trial"] for own in history if own.get("chosen")] == [trainer.decision.chosen.name]
+    assert [own["trial"] for own in history if own.get("chosen")] == [trainer.describe_run()["auto"]["chosen"]]
     assert verdict.text[:20] in sent["test/verdict"] and any("eval/ERM/group_accuracy" in tag for tag in sent)
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from hf_margctrl import ERMTrainer
-from hf_margctrl.trainers.support.companion import Companion
+from hf_margctrl.trainers.methods.companion import Companion
 from tests import tiny
 from tests.trainers.baselines import assert_same_weights, build, shortcut, trained
 

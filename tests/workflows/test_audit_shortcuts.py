@@ -13,12 +13,9 @@ import torch
 from PIL import Image
 from scipy.stats import binomtest
 
-from hf_margctrl.api.run.scores import find_shortcuts
 from hf_margctrl.cli import main
 from hf_margctrl.data.loading import load_task
-from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.results.stored import read_predictions
-from hf_margctrl.shortcuts.advisers import Advisers
 from tests import tiny
 
 
@@ -40,9 +37,7 @@ def train(*flags, folder="model"):
 def train_as_advised(printed, *flags):
     advice = shlex.split(printed.partition("hf-margctrl train ")[2].splitlines()[0])
     results = train(*advice, *flags, "--max_steps", 1, folder="fixed")
-    assert results["method"] == "auto" and any(
-        "the shortcut" in trial["name"] for trial in results["auto"]["candidates"]
-    )
+    assert results["method"] == "auto" and results["auto"]["shortcut_proven"]
     return results
 
 
@@ -119,7 +114,7 @@ def test_a_numeric_column_is_binned_while_ids_and_model_outputs_are_left_out(cap
     assert float(found["cue"].split()[-1]) == pytest.approx(30, abs=3)
     interval = binomtest(round(found["accuracy"] * found["n"]), found["n"]).proportion_ci(method="wilson")
     assert found["interval"] == pytest.approx(list(interval)) and found["confirmation"] is None
-    assert shortcuts["found_on"] + shortcuts["measured_on"] == 1200
+    assert shortcuts["found_on"] == 1200
     assert found["cue"] in capsys.readouterr().out
     assert audit("--predictions", "rows.csv", "--ignore_columns", "Age")["found"] == []
 
@@ -180,12 +175,10 @@ def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypat
     torch.testing.assert_close(audited.logits[rows], trained.logits.copy(), atol=1e-3, rtol=1e-3)
 
 
-def test_the_columns_behind_a_benchmarks_hidden_groups_are_not_searched_and_a_run_is_never_failed():
-    task = load_task(dataset="linear", group_columns=["none"])
-    inputs = np.array(task.splits["test"]["inputs"][:])
-    scored = (inputs[:, 0] > 0).astype(int), np.stack([0 * inputs[:, 0], inputs[:, 0]], axis=1)
-    entry = find_shortcuts(Network(None, None), task, {"test": HeldOut(*scored, inputs[:, :5])}, [], Advisers())
-    assert entry["ignored_columns"] and "failed" not in entry
-    assert all(found["kind"] == "slice" for found in entry["found"] + entry["weak_spots"])
-    broken = find_shortcuts(Network(None, None), task, {"test": HeldOut(*scored, inputs * np.nan)}, [], Advisers())
-    assert broken["found"] == [] and broken["failed"]
+def test_the_columns_behind_a_benchmarks_hidden_groups_are_not_searched_and_a_run_is_never_failed(monkeypatch):
+    flags = ["--group_columns", "none", "--max_steps", 2]
+    search = tiny.train(Path("hidden"), *flags)["shortcuts"]
+    assert search["ignored_columns"] and "failed" not in search
+    assert all(found["kind"] == "slice" for found in search["found"] + search["weak_spots"])
+    monkeypatch.setattr("hf_margctrl.api.run.scores.discover", lambda *_: 1 / 0)
+    assert tiny.train(Path("broken"), *flags)["shortcuts"]["failed"] == "ZeroDivisionError"

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from hf_margctrl.data.examples import ExampleOf
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.modalities.base import Example
-from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, guess_inputs, input_columns
-from hf_margctrl.data.prepare.labels import named_indices
-from hf_margctrl.data.read.file_ids import paths_of_ids
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.stacking import stack, with_column
+from hf_margctrl.data.roles.file_ids import paths_of_ids
+from hf_margctrl.data.roles.inputs import ROWS_SAMPLED, guess_inputs, input_columns
+from hf_margctrl.data.roles.labels import named_indices
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.stacking import stack, with_column
 from hf_margctrl.data.task import InputKind
 from hf_margctrl.data.values import NUMBER, TRUTH, Categories, Column
 from hf_margctrl.errors import InputError

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from hf_margctrl.data.columns import column_key, find_column, guess_column, listing, match_column
 from hf_margctrl.data.limits import MOST_CLASSES
-from hf_margctrl.data.prepare.label_columns import with_parts_joined
-from hf_margctrl.data.prepare.one_label import unwrapped
 from hf_margctrl.data.prepare.several_labels import names_in_cells
-from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.roles.label_columns import with_parts_joined
+from hf_margctrl.data.roles.one_label import unwrapped
+from hf_margctrl.data.stacking import with_column
 from hf_margctrl.data.values import (
     MISSING,
     NUMBER,

@@ -25,17 +25,18 @@ from hf_margctrl.data.columns import find_column, listed, match_column
 from hf_margctrl.data.hashes import combined, hashes_of_texts
 from hf_margctrl.data.prepare.copies import FEWEST_INPUTS
 from hf_margctrl.data.prepare.grouping import read_groups
-from hf_margctrl.data.prepare.inputs import named_inputs
-from hf_margctrl.data.prepare.label_columns import with_label_columns
 from hf_margctrl.data.prepare.labelling import labels_of
 from hf_margctrl.data.prepare.reviews import read_review, refuse_one_accepted_class
 from hf_margctrl.data.prepare.several_labels import LabelMatrix
-from hf_margctrl.data.prepare.splits import find_split_column, rows_by_split
+from hf_margctrl.data.prepare.splits import rows_by_split
 from hf_margctrl.data.prepare.summary import quoted, summary
 from hf_margctrl.data.prepare.units import NONE, UNIT_NAME, evident_units, joined_units, read_units, split_by_column
-from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.table_files import class_names_in
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.roles.inputs import named_inputs
+from hf_margctrl.data.roles.label_columns import with_label_columns
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.split_names import find_split_column
+from hf_margctrl.data.tables import read_table
 from hf_margctrl.data.values import MISSING, Categories, as_text
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.cells import cells_of

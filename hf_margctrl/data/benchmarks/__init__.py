@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.modalities import MODALITIES
-from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.source import Source
 
 DEFAULT_BENCHMARK = "linear"
 IMAGE_MODEL = "timm/resnet50.a1_in1k"

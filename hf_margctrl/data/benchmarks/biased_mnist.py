@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.modalities.bitmaps import as_bitmaps
 from hf_margctrl.data.modalities.decoding import open_image
-from hf_margctrl.data.read.source import Source
 from hf_margctrl.data.row_cache import cached_rows, content_key
+from hf_margctrl.data.source import Source
 from hf_margctrl.errors import InputError
 
 HUB_ID = "ylecun/mnist"

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.benchmarks.shared import Request, with_columns
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.stacking import with_column
-from hf_margctrl.data.read.tables import read_table
-from hf_margctrl.data.read.tables.delimited import read_delimited
-from hf_margctrl.data.read.tables.encoding import utf8_content
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.stacking import with_column
+from hf_margctrl.data.tables import read_table
+from hf_margctrl.data.tables.delimited import read_delimited
+from hf_margctrl.data.tables.encoding import utf8_content
 from hf_margctrl.data.values import numbers
 from hf_margctrl.errors import InputError
 

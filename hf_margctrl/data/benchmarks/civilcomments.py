@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.benchmarks.shared import Request, read_columns
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.stacking import with_column
 from hf_margctrl.data.values import MISSING, numbers
 
 HUB_ID = "pietrolesci/civilcomments-wilds"

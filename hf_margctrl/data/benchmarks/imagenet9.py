@@ -14,8 +14,8 @@ from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.benchmarks.textures import texture_clusters
 from hf_margctrl.data.modalities.image import IMAGE_SUFFIXES
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
-from hf_margctrl.data.read.source import Source
-from hf_margctrl.data.read.stacking import take_rows
+from hf_margctrl.data.source import Source
+from hf_margctrl.data.stacking import take_rows
 from hf_margctrl.errors import InputError
 
 HUB_ID, HARD_HUB_ID = "ILSVRC/imagenet-1k", "barkermrl/imagenet-a"

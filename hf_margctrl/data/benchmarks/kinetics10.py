@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from hf_margctrl.data.benchmarks.shared import Request
 from hf_margctrl.data.modalities.video_files import VIDEO_SUFFIXES
-from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.source import Source
 from hf_margctrl.errors import InputError
 
 CLASSES = (

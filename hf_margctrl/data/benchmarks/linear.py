@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.benchmarks.shared import Request
-from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.source import Source
 from hf_margctrl.errors import InputError
 
 MOST_VALUES = 100_000_000

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_margctrl.data.benchmarks.shared import Request, read_columns
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.stacking import stack
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.stacking import stack
 from hf_margctrl.data.values import Column, numbers, to_numpy
 from hf_margctrl.errors import InputError
 

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from hf_margctrl.data.columns import listing, match_column
-from hf_margctrl.data.read.source import Source
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.source import Source
+from hf_margctrl.data.tables import read_table
 from hf_margctrl.errors import InputError, unknown
 
 

@@ -1,7 +1,7 @@
 """Waterbirds (Sagawa et al., 2020): birds pasted on backgrounds that mostly match their kind."""
 
 from hf_margctrl.data.benchmarks.shared import Request, read_columns
-from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.source import UNSPLIT, Source
 
 HUB_ID = "grodino/waterbirds"
 

@@ -4,11 +4,11 @@ import io
 import math
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hf_margctrl.data.modalities.audio_files import File, read_sound, seconds_of
 from hf_margctrl.data.modalities.base import Example
 from hf_margctrl.data.modalities.paths import names_files
 from hf_margctrl.data.modalities.stored_files import StoredFiles, contents_and_paths
@@ -25,8 +25,6 @@ STREAMED = 0x7FFF0000
 EXAMPLE_SECONDS, USUAL_RATE = 10, 16_000
 # A new head reads the mean of all layers, since the last is often tuned to another task. Masking fails on short clips.
 FOR_A_NEW_HEAD = {"use_weighted_layer_sum": True, "layerdrop": 0.0, "encoder_layerdrop": 0.0, "mask_time_prob": 0.0}
-
-File = Mapping[str, Any]  # its `bytes` or its `path`
 
 
 class Sounds(StoredFiles):
@@ -112,30 +110,6 @@ class Sounds(StoredFiles):
             config.max_source_positions = config.max_source_positions * seconds // processor.chunk_length
             processor.chunk_length, processor.n_samples = seconds, seconds * processor.sampling_rate
             processor.nb_max_frames = processor.n_samples // processor.hop_length
-
-
-def content_of(file: File) -> bytes:
-    return file["bytes"] or Path(file["path"]).read_bytes()
-
-
-def seconds_of(file: File) -> float:
-    import soundfile
-
-    return float(soundfile.info(io.BytesIO(content_of(file))).duration)
-
-
-def read_sound(file: File, rate: int, most_seconds: int) -> np.ndarray:
-    import soundfile
-    import soxr
-
-    try:
-        with soundfile.SoundFile(io.BytesIO(content_of(file))) as sound:
-            wave = sound.read(min(most_seconds * sound.samplerate, sound.frames), "float32", always_2d=True).mean(
-                axis=1
-            )
-            return wave if sound.samplerate == rate else soxr.resample(wave, sound.samplerate, rate)
-    except (OSError, TypeError, soundfile.LibsndfileError) as error:
-        raise InputError(f"Cannot read the sound {file['path']} ({error}). Replace or remove it.") from error
 
 
 def _is_sound(content: bytes) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hf_margctrl.data.batches import Inputs, Tensors
-from hf_margctrl.data.modalities.audio import File, content_of, read_sound, seconds_of
+from hf_margctrl.data.modalities.audio_files import File, content_of, read_sound, seconds_of
 from hf_margctrl.data.row_cache import content_key
 
 FEWEST_SECONDS = 0.1  # a shorter clip would not fill the first convolutions

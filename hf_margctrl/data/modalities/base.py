@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.hashes import hashes_of_texts
-from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.source import Source
 from hf_margctrl.data.values import Column
 from hf_margctrl.methods.declaration import Regime
 from hf_margctrl.settings.data import DataSettings
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Columns = dict[str, Column]
 Folders = Sequence[tuple[int, Path]]  # how many rows, in turn, have their relative paths start at each folder
+
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 @dataclass(frozen=True, kw_only=True)

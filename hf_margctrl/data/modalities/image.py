@@ -11,9 +11,9 @@ import pyarrow as pa
 from hf_margctrl.data.modalities.base import Columns, Example
 from hf_margctrl.data.modalities.decoding import has_deep_pixels, has_transparency, image_fault, open_image
 from hf_margctrl.data.modalities.deep_pixels import PixelRange
+from hf_margctrl.data.modalities.pixel_range import measured_range
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE, StoredFiles
-from hf_margctrl.data.prepare.pixel_range import measured_range
-from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.stacking import with_column
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import DataSettings
 

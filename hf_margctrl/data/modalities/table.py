@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from hf_margctrl.data.columns import ID_NAME
 from hf_margctrl.data.modalities.base import Columns, Folders, Modality
 from hf_margctrl.data.modalities.table_encoding import DATE, WRITTEN_NUMBER, TableEncoding
-from hf_margctrl.data.read.source import Source
-from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.source import Source
+from hf_margctrl.data.stacking import with_column
 from hf_margctrl.data.values import Column, filled_cells, is_text, numbers
 from hf_margctrl.errors import InputError
 

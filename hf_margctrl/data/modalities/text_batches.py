@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from hf_margctrl.data.batches import Inputs, Tensors
+from hf_margctrl.data.modalities.base import MULTILINGUAL_MODEL
 from hf_margctrl.data.row_cache import content_key
 from hf_margctrl.errors import InputError
 
@@ -16,7 +17,6 @@ TOKENISED_AT_ONCE = 2048
 PADDING = "hf_margctrl_padding"  # the attribute under which a tokenizer carries its model's `Padding`
 
 MOST_UNKNOWN = {True: 0.5, False: 0.9}  # of the words, for the default model and for one that was chosen
-MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 @dataclass(frozen=True)

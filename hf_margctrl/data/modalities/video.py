@@ -12,8 +12,8 @@ from hf_margctrl.data.columns import only_input
 from hf_margctrl.data.modalities.base import Columns, Folders, Modality
 from hf_margctrl.data.modalities.paths import PATH_COLUMNS, absolute_paths, names_files
 from hf_margctrl.data.modalities.video_files import VIDEO_SUFFIXES
-from hf_margctrl.data.read.source import Source
-from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.source import Source
+from hf_margctrl.data.stacking import with_column
 from hf_margctrl.data.values import Column, as_text, is_blank
 
 

@@ -20,28 +20,21 @@ from hf_margctrl.data.prepare import checks
 from hf_margctrl.data.prepare.copies import repeats_are_copies, row_hashes
 from hf_margctrl.data.prepare.grouping import read_groups, refuse_partly_missing
 from hf_margctrl.data.prepare.held_apart import together_in, unfit_to_score, with_seen_rows_apart
-from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED
-from hf_margctrl.data.prepare.label_columns import with_label_columns
 from hf_margctrl.data.prepare.labelling import labels_of
-from hf_margctrl.data.prepare.labels import named_indices
 from hf_margctrl.data.prepare.reviews import Review, read_review, refuse_one_accepted_class
 from hf_margctrl.data.prepare.several_labels import LabelMatrix
-from hf_margctrl.data.prepare.splits import (
-    STANDARD_SPLITS,
-    Splits,
-    Together,
-    complete_splits,
-    find_split_column,
-    rows_by_split,
-    with_training_split,
-)
+from hf_margctrl.data.prepare.splits import Splits, Together, complete_splits, rows_by_split, with_training_split
 from hf_margctrl.data.prepare.summary import quoted, summary
 from hf_margctrl.data.prepare.units import split_by_column
-from hf_margctrl.data.read.file_ids import paths_of_ids
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.stacking import stack, with_column
-from hf_margctrl.data.read.tables.layout import refuse_long_cells
+from hf_margctrl.data.roles.file_ids import paths_of_ids
+from hf_margctrl.data.roles.inputs import ROWS_SAMPLED
+from hf_margctrl.data.roles.label_columns import with_label_columns
+from hf_margctrl.data.roles.labels import named_indices
 from hf_margctrl.data.seen import Seen
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.split_names import STANDARD_SPLITS, find_split_column
+from hf_margctrl.data.stacking import stack, with_column
+from hf_margctrl.data.tables.layout import refuse_long_cells
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_blank
 from hf_margctrl.errors import InputError

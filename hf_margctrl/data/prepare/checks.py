@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import column_key, listing
 from hf_margctrl.data.limits import MOST_GROUPS
-from hf_margctrl.data.prepare.no_label import doubtful_markers
-from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits
+from hf_margctrl.data.prepare.splits import Splits
+from hf_margctrl.data.roles.no_label import doubtful_markers
+from hf_margctrl.data.split_names import STANDARD_SPLITS
 from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING_AMONG_NUMBERS, Column, is_text, to_numpy, value_codes
 from hf_margctrl.errors import InputError

@@ -8,7 +8,8 @@ import numpy as np
 from hf_margctrl.data.columns import column_key
 from hf_margctrl.data.hashes import combined, hashes_of_cells
 from hf_margctrl.data.modalities.base import Columns
-from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits
+from hf_margctrl.data.prepare.splits import Splits
+from hf_margctrl.data.split_names import STANDARD_SPLITS
 from hf_margctrl.data.task import Task
 
 FEWEST_INPUTS = 10  # under it, the inputs are categories, which every split must have

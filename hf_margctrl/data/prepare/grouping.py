@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import find_column, listing
 from hf_margctrl.data.limits import MOST_GROUP_VALUES
-from hf_margctrl.data.read.source import UNSPLIT
+from hf_margctrl.data.source import UNSPLIT
 from hf_margctrl.data.values import MISSING, Categories, Column, categories, holds_lists, is_blank, is_text, numbers
 from hf_margctrl.errors import InputError
 

@@ -5,10 +5,11 @@ import pyarrow as pa
 
 from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare.copies import repeated_elsewhere
-from hf_margctrl.data.prepare.splits import STANDARD_SPLITS, Splits, Together
+from hf_margctrl.data.prepare.splits import Splits, Together
 from hf_margctrl.data.prepare.summary import quoted
 from hf_margctrl.data.prepare.units import evident_units, joined_units, n_crossing, read_units, refuse_crossing
 from hf_margctrl.data.seen import SELECTED_ON, UNSEEN
+from hf_margctrl.data.split_names import STANDARD_SPLITS
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 

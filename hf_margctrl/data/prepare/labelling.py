@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.columns import listed, listing
-from hf_margctrl.data.prepare.labels import in_order, named_indices, read_labels, without_stated_markers
-from hf_margctrl.data.prepare.one_label import one_hot_classes, unwrapped
 from hf_margctrl.data.prepare.several_labels import LabelMatrix, read_label_matrix, refuse_several
-from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.roles.labels import in_order, named_indices, read_labels, without_stated_markers
+from hf_margctrl.data.roles.one_label import one_hot_classes, unwrapped
+from hf_margctrl.data.source import Source
 from hf_margctrl.data.values import Categories, emptied, holds_lists
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.cells import MISSING_CELL

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_CLASSES, MOST_LABELS
-from hf_margctrl.data.prepare.labels import in_order, named_indices, without_stated_markers
-from hf_margctrl.data.prepare.no_label import markers_among
-from hf_margctrl.data.prepare.one_label import holds_object, labels_in
+from hf_margctrl.data.roles.labels import in_order, named_indices, without_stated_markers
+from hf_margctrl.data.roles.no_label import markers_among
+from hf_margctrl.data.roles.one_label import holds_object, labels_in
 from hf_margctrl.data.values import (
     MISSING,
     NUMBER,

@@ -18,10 +18,10 @@ from hf_margctrl.data.prepare.assembly import (
     stacked,
     suit_modality,
 )
-from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, Found, feature_names, flag_of, guess_inputs
-from hf_margctrl.data.prepare.splits import split_name
-from hf_margctrl.data.read.file_ids import find_id_column
-from hf_margctrl.data.read.source import UNSPLIT, Source
+from hf_margctrl.data.roles.file_ids import find_id_column
+from hf_margctrl.data.roles.inputs import ROWS_SAMPLED, Found, feature_names, flag_of, guess_inputs
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.split_names import split_name
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from hf_margctrl.data.columns import column_key, listing, match_column
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.options import Options
-from hf_margctrl.data.prepare.label_columns import USUAL_NAMES, with_label_columns
-from hf_margctrl.data.prepare.splits import find_split_column, standard_split
-from hf_margctrl.data.read.file_ids import paths_of_ids
 from hf_margctrl.data.read.levels import LEVEL, read_levels
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.stacking import with_column
+from hf_margctrl.data.roles.file_ids import paths_of_ids
+from hf_margctrl.data.roles.label_columns import USUAL_NAMES, with_label_columns
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.split_names import find_split_column, standard_split
+from hf_margctrl.data.stacking import with_column
 from hf_margctrl.data.values import is_text, value_keys
 from hf_margctrl.errors import InputError, NoLabels
 

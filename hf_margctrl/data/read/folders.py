@@ -12,13 +12,13 @@ from hf_margctrl.data.columns import listing
 from hf_margctrl.data.modalities import MODALITIES, Modality
 from hf_margctrl.data.modalities.paths import is_hidden
 from hf_margctrl.data.options import Options
-from hf_margctrl.data.prepare.splits import split_in_name, split_name, standard_split
 from hf_margctrl.data.read.folder_labels import LAYOUTS, complete_from_paths, label_by_folder, label_column_of
 from hf_margctrl.data.read.label_tables import label_tables_in
 from hf_margctrl.data.read.levels import read_levels
-from hf_margctrl.data.read.source import UNSPLIT, Source
 from hf_margctrl.data.read.table_files import read_files
-from hf_margctrl.data.read.tables import is_table
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.split_names import split_in_name, split_name, standard_split
+from hf_margctrl.data.tables import is_table
 from hf_margctrl.errors import InputError
 
 METADATA_NAMES = ("metadata", "labels")

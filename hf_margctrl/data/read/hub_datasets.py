@@ -9,10 +9,10 @@ import datasets
 from huggingface_hub import HfApi, errors as hub_errors
 
 from hf_margctrl.compat import fingerprint_of
-from hf_margctrl.data.prepare.labels import named_indices
-from hf_margctrl.data.prepare.splits import with_standard_names
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.stacking import BULKY_CELL_BYTES, with_column
+from hf_margctrl.data.roles.labels import named_indices
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.split_names import with_standard_names
+from hf_margctrl.data.stacking import BULKY_CELL_BYTES, with_column
 from hf_margctrl.errors import InputError, hub_reason
 
 TIMEOUT_SECONDS = 10

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 from hf_margctrl.data.columns import ID_NAME, listing, match_column
 from hf_margctrl.data.modalities.paths import is_hidden
 from hf_margctrl.data.options import Options
-from hf_margctrl.data.prepare.label_columns import with_label_columns
-from hf_margctrl.data.prepare.splits import split_in_name
-from hf_margctrl.data.read.file_ids import FOLDER_OF_TABLES, Files, naming_columns
-from hf_margctrl.data.read.source import UNSPLIT
-from hf_margctrl.data.read.tables import is_table
+from hf_margctrl.data.roles.file_ids import FOLDER_OF_TABLES, Files, naming_columns
+from hf_margctrl.data.roles.label_columns import with_label_columns
+from hf_margctrl.data.source import UNSPLIT
+from hf_margctrl.data.split_names import split_in_name
+from hf_margctrl.data.tables import is_table
 from hf_margctrl.data.values import is_text
 from hf_margctrl.errors import InputError
 

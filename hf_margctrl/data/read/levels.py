@@ -8,7 +8,7 @@ from itertools import combinations, zip_longest
 
 from hf_margctrl.data.columns import column_key, listing
 from hf_margctrl.data.options import Options
-from hf_margctrl.data.prepare.splits import standard_split
+from hf_margctrl.data.split_names import standard_split
 from hf_margctrl.errors import InputError
 
 # Such names divide files into lots, and are nobody's classes.

@@ -14,9 +14,9 @@ from hf_margctrl.data.modalities import Modality
 from hf_margctrl.data.modalities.decoding import upright_rgb
 from hf_margctrl.data.modalities.deep_pixels import is_deep_grey
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
-from hf_margctrl.data.prepare.splits import with_standard_names
-from hf_margctrl.data.read.source import UNSPLIT, Source
-from hf_margctrl.data.read.tables.layout import column_names
+from hf_margctrl.data.source import UNSPLIT, Source
+from hf_margctrl.data.split_names import with_standard_names
+from hf_margctrl.data.tables.layout import column_names
 from hf_margctrl.errors import InputError
 
 LARGEST_STRING_COLUMN = 2**31 - 1

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from hf_margctrl.data.columns import are_nameless, listing
 from hf_margctrl.data.options import Options
-from hf_margctrl.data.read.source import Source
-from hf_margctrl.data.read.stacking import stack
-from hf_margctrl.data.read.tables import table_suffix
-from hf_margctrl.data.read.tables.layout import count_usual_names
-from hf_margctrl.data.read.tables.parquet import refuse_parquet_bomb
+from hf_margctrl.data.source import Source
+from hf_margctrl.data.stacking import stack
+from hf_margctrl.data.tables import table_suffix
+from hf_margctrl.data.tables.layout import count_usual_names
+from hf_margctrl.data.tables.parquet import refuse_parquet_bomb
 from hf_margctrl.errors import InputError
 
 LARGEST_PARQUET_IN_MEMORY = 200_000_000

@@ -10,7 +10,7 @@ from itertools import permutations
 import numpy as np
 
 from hf_margctrl.data.columns import listing
-from hf_margctrl.data.prepare.no_label import doubtful_markers
+from hf_margctrl.data.roles.no_label import doubtful_markers
 from hf_margctrl.data.values import TRUTH, value_keys
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.cells import cell_classes

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hf_margctrl.data.columns import find_column
-from hf_margctrl.data.read.tables import is_table
+from hf_margctrl.data.tables import is_table
 from hf_margctrl.data.values import ALWAYS_MISSING, folded, tidy
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.shortcuts.cells import categories_in, deciles_of, numbers_in

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hf_margctrl.data.modalities.text_batches import MULTILINGUAL_MODEL
+from hf_margctrl.data.modalities.base import MULTILINGUAL_MODEL
 from hf_margctrl.errors import InputError
 from hf_margctrl.settings.data import NO_MODEL
 from hf_margctrl.shortcuts.cues.base import NO, YES, ChoiceCue, Cue, refuse_unless

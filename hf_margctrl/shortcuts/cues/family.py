@@ -1,13 +1,14 @@
 """Words that should be interchangeable: countries, identities, names, or the user's own list."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from hf_margctrl.data.read.tables.encoding import utf8_content
+from hf_margctrl.data.tables.encoding import utf8_content
 from hf_margctrl.data.values import folded, tidy
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.models.classifiers.base import Inputs
@@ -101,10 +102,11 @@ class FamilyCue(TextCue, stored_as="family"):
     def _place_of(self, written: str) -> tuple[int, int]:
         return self._places.get(" ".join(words_of(written)), (0, 0))
 
+    def _members_in(self, row: Inputs) -> Iterator[int]:
+        return (self._place_of(text[start:end])[0] for text in row.values() for start, end in self.spans(text))
+
     def _first_member(self, row: Inputs) -> int | None:
-        return next(
-            (self._place_of(text[start:end])[0] for text in row.values() for start, end in self.spans(text)), None
-        )
+        return next(self._members_in(row), None)
 
     def values(self, sample: Sample) -> np.ndarray:
         return sample.derived(_members, self)
@@ -222,6 +224,7 @@ class FamilyCue(TextCue, stored_as="family"):
 
 
 def _members(sample: Sample, cue: FamilyCue) -> np.ndarray:
-    return np.array(
-        [NO_MEMBER if member is None else cue._forms[member][0] for member in map(cue._first_member, sample.texts)]
-    )
+    """Of several in a row, the one that most rows have, which says most of what the row is about."""
+    held = [list(cue._members_in(row)) for row in sample.texts]
+    counts = Counter(member for members in held for member in set(members))
+    return np.array([cue._forms[max(members, key=counts.__getitem__)][0] if members else NO_MEMBER for members in held])

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hf_margctrl.data.columns import find_column
-from hf_margctrl.data.read.tables import read_table
+from hf_margctrl.data.tables import read_table
 from hf_margctrl.data.values import ALWAYS_MISSING, as_text, folded, tidy, value_keys
 from hf_margctrl.errors import InputError
 from hf_margctrl.shortcuts.cues.base import UNKNOWN, ChoiceCue, Cue

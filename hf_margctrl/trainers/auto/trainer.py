@@ -36,7 +36,7 @@ from hf_margctrl.shortcuts.verdict import Case, Contender, verdict_on
 from hf_margctrl.trainers.auto.materials import COUNTER_EXAMPLES, Materials, materials_of, sample_in
 from hf_margctrl.trainers.auto.whole_models import Weights, train_whole_models, weights_of
 from hf_margctrl.trainers.methods.last_layer import RefitsHead
-from hf_margctrl.trainers.support.stages import agreed
+from hf_margctrl.trainers.methods.stages import agreed
 from hf_margctrl.trainers.support.trackers import Trackers
 
 logger = logging.getLogger(__name__)

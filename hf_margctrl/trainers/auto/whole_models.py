@@ -25,9 +25,9 @@ from hf_margctrl.shortcuts.trials import Trial
 from hf_margctrl.shortcuts.verdict import CUE_COLUMN
 from hf_margctrl.trainers.auto.materials import Materials
 from hf_margctrl.trainers.base import GroupTrainer
-from hf_margctrl.trainers.support.companion import copy_of, optimiser_like
+from hf_margctrl.trainers.methods.companion import copy_of, optimiser_like
+from hf_margctrl.trainers.methods.stages import show_and_save_like, stored_or_trained
 from hf_margctrl.trainers.support.selection import changing_tensors
-from hf_margctrl.trainers.support.stages import show_and_save_like, stored_or_trained
 from hf_margctrl.trainers.support.trackers import PassesLogsOn, is_tracker
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.losses.contrastive import block_contrastive_loss
 from hf_margctrl.models.heads import find_head, logits_of, trains_features
 from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
+from hf_margctrl.trainers.methods.stages import TwoStageTrainer
 from hf_margctrl.trainers.support.features import training_pass
 from hf_margctrl.trainers.support.sampling import EpochSampler, SamplingPlan, data_seed
-from hf_margctrl.trainers.support.stages import TwoStageTrainer
 
 logger = logging.getLogger(__name__)
 

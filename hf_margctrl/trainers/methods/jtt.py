@@ -3,8 +3,8 @@
 import numpy as np
 
 from hf_margctrl.trainers.base import GroupTrainer
+from hf_margctrl.trainers.methods.stages import TwoStageTrainer
 from hf_margctrl.trainers.support.sampling import SamplingPlan
-from hf_margctrl.trainers.support.stages import TwoStageTrainer
 
 
 class JTTTrainer(TwoStageTrainer):

@@ -6,7 +6,7 @@ from hf_margctrl.losses.lff import generalised_cross_entropy, relative_difficult
 from hf_margctrl.losses.margin import log_loss, margins_of
 from hf_margctrl.models.heads import logits_of
 from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
-from hf_margctrl.trainers.support.companion import Companion, copy_of_initial_model
+from hf_margctrl.trainers.methods.companion import Companion, copy_of_initial_model
 
 
 class LfFTrainer(GroupTrainer):

@@ -11,8 +11,8 @@ from hf_margctrl.losses.hsic import FEWEST_ROWS, gaussian_kernel, hsic_weights
 from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.models.heads import trains_features
 from hf_margctrl.trainers.base import Batch, Loss, batch_loss
+from hf_margctrl.trainers.methods.companion import Companion
 from hf_margctrl.trainers.methods.two_models import TwoModelTrainer
-from hf_margctrl.trainers.support.companion import Companion
 
 
 class ReBiasTrainer(TwoModelTrainer):

@@ -17,11 +17,11 @@ from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.models.biased import WithFeatures, build_biased_model, n_classes_of, resolve_biased_model
 from hf_margctrl.models.heads import logits_of
 from hf_margctrl.trainers.base import Batch, GroupTrainer
+from hf_margctrl.trainers.methods.companion import Companion
 from hf_margctrl.trainers.methods.margin import ERMTrainer
-from hf_margctrl.trainers.support.companion import Companion
+from hf_margctrl.trainers.methods.stages import stage_trainer
 from hf_margctrl.trainers.support.features import training_pass, uncompiled
 from hf_margctrl.trainers.support.monitor import Monitor
-from hf_margctrl.trainers.support.stages import stage_trainer
 
 BiasedModels: TypeAlias = str | nn.Module | Sequence[str | nn.Module]
 

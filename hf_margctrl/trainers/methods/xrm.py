@@ -14,11 +14,11 @@ from hf_margctrl.metrics.groups import Groups
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import find_head, logits_of
 from hf_margctrl.trainers.base import Batch, Loss, batch_loss
+from hf_margctrl.trainers.methods.companion import Companion, copy_of
 from hf_margctrl.trainers.methods.group_dro import WeighsGroups
 from hf_margctrl.trainers.methods.margin import ERMTrainer
-from hf_margctrl.trainers.support.companion import Companion, copy_of
+from hf_margctrl.trainers.methods.stages import StageResult, TwoStageTrainer
 from hf_margctrl.trainers.support.sampling import SamplingPlan, data_generator, reweighted, shuffled_ranks, subsample
-from hf_margctrl.trainers.support.stages import StageResult, TwoStageTrainer
 
 logger = logging.getLogger(__name__)
 

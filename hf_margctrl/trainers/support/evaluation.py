@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from transformers import Trainer
 
 from hf_margctrl.data.batches import ROW, Rows, Tensors
 from hf_margctrl.metrics.cells import cells_of, margins_of_cells
@@ -17,12 +18,9 @@ from hf_margctrl.results.predictions import SplitPredictions, as_cells
 from hf_margctrl.trainers.support.features import uncompiled
 from hf_margctrl.trainers.support.trackers import group_accuracies, is_tracked
 
-if TYPE_CHECKING:
-    from hf_margctrl.trainers.base import GroupTrainer
-
 
 class Evaluator:
-    def __init__(self, trainer: "GroupTrainer") -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         self.rows: Rows | None = None  # while `Trainer`'s evaluation loop runs over them
 

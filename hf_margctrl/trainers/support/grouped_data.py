@@ -2,11 +2,12 @@
 
 import logging
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xxhash
 from accelerate.utils import gather_object
+from transformers import Trainer
 from transformers.trainer_utils import has_length
 
 from hf_margctrl.data.batches import Rows
@@ -25,16 +26,13 @@ from hf_margctrl.trainers.support.user_data import (
     label_names_of,
 )
 
-if TYPE_CHECKING:
-    from hf_margctrl.trainers.base import GroupTrainer
-
 logger = logging.getLogger(__name__)
 
 BALANCES = ("none", "class", "group")
 
 
 class GroupedData:
-    def __init__(self, trainer: "GroupTrainer") -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         # By the id of a dataset, which is kept too so that its id is not reused.
         self._rows: dict[int, tuple[Any, Rows]] = {}

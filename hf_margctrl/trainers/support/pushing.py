@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from transformers import Trainer
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.adapters import base_of
@@ -20,9 +22,6 @@ from hf_margctrl.report.hub.upload import Destination, try_repository, upload
 from hf_margctrl.results.stored import CARD_FILE, RESULTS_FILE, write_results
 from hf_margctrl.results.written import note_written, set_aside_users_files
 from hf_margctrl.trainers.support.checkpoints import MANIFEST_FILE, TRAINER_STATE_FILE
-
-if TYPE_CHECKING:
-    from hf_margctrl.trainers.base import GroupTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ class Snapshot:
 
 
 class HubPusher:
-    def __init__(self, trainer: "GroupTrainer") -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         self.destination: Destination | None = None
         self._uploader: ThreadPoolExecutor | None = None

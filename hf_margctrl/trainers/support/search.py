@@ -2,19 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from transformers import set_seed
+from transformers import Trainer, set_seed
 
 from hf_margctrl.errors import InputError, TrainingDiverged
 from hf_margctrl.losses.configured import ConfiguredLoss
 
-if TYPE_CHECKING:
-    from hf_margctrl.trainers.base import GroupTrainer
-
 
 class TrialSetup:
-    def __init__(self, trainer: "GroupTrainer") -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
         self._space: Callable[[Any], Mapping[str, Any]] | None = None
 

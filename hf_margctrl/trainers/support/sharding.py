@@ -1,19 +1,17 @@
 """Refusing, before any training, a method that FSDP or DeepSpeed would break."""
 
 import logging
-from typing import TYPE_CHECKING
+
+from transformers import Trainer
 
 from hf_margctrl.errors import InputError
-
-if TYPE_CHECKING:
-    from hf_margctrl.trainers.base import GroupTrainer
 
 logger = logging.getLogger(__name__)
 
 WHOLE_MODELS = "Use one whole model in each process (`accelerate launch --multi_gpu`)"
 
 
-def check_sharding(trainer: "GroupTrainer") -> None:
+def check_sharding(trainer: Trainer) -> None:
     sharder, title = trainer.sharder, trainer.method.title
     if sharder is None:
         if trainer.args.fsdp and trainer.args.device.type == "cpu":

@@ -14,9 +14,9 @@ import pyarrow as pa
 from hf_margctrl.data.columns import ID_NAME, listing, only_input
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.modalities.paths import PATH_COLUMNS, absolute_paths, is_hidden
-from hf_margctrl.data.prepare.inputs import ROWS_SAMPLED, Found, flag_of
-from hf_margctrl.data.prepare.splits import standard_split
-from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.roles.inputs import ROWS_SAMPLED, Found, flag_of
+from hf_margctrl.data.source import Source
+from hf_margctrl.data.split_names import standard_split
 from hf_margctrl.data.values import NUMBER, Column, is_text, tidy
 from hf_margctrl.errors import InputError
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.limits import MOST_CLASSES
-from hf_margctrl.data.prepare.no_label import markers_among
+from hf_margctrl.data.roles.no_label import markers_among
 from hf_margctrl.data.values import MISSING, NUMBER, Categories, Column, categories, emptied, numbers, tidy, value_keys
 from hf_margctrl.errors import InputError
 

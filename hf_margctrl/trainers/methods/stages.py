@@ -23,10 +23,10 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.files import atomic_path
 from hf_margctrl.report.progress import ProgressBar
 from hf_margctrl.trainers.base import GroupTrainer
+from hf_margctrl.trainers.methods.companion import SCHEDULES_THAT_NEED_A_METRIC, copy_of, optimiser_like
 from hf_margctrl.trainers.methods.margin import ERMTrainer
+from hf_margctrl.trainers.methods.stage_key import stage_key
 from hf_margctrl.trainers.support.checkpoints import METHOD_STATE_FILE, SaveByTheClock, checkpoints_in
-from hf_margctrl.trainers.support.companion import SCHEDULES_THAT_NEED_A_METRIC, copy_of, optimiser_like
-from hf_margctrl.trainers.support.stage_key import stage_key
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hf_margctrl.data.read.tables.encoding import most_unpacked_bytes, refuse_bomb
-from hf_margctrl.data.read.tables.layout import column_names
+from hf_margctrl.data.tables.encoding import most_unpacked_bytes, refuse_bomb
+from hf_margctrl.data.tables.layout import column_names
 from hf_margctrl.errors import InputError
 
 BATCH_ROWS = 65_536

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from hf_margctrl.data.limits import MOST_EXPANSION
-from hf_margctrl.data.prepare.splits import standard_split
-from hf_margctrl.data.read.tables.layout import BATCH_ROWS, column_names, refuse_too_wide
+from hf_margctrl.data.split_names import standard_split
+from hf_margctrl.data.tables.layout import BATCH_ROWS, column_names, refuse_too_wide
 from hf_margctrl.errors import InputError
 
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)

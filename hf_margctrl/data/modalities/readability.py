@@ -5,20 +5,17 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import pyarrow.compute as pc
 import xxhash
 from tqdm.auto import tqdm
 
-from hf_margctrl.data.read.source import Source
+from hf_margctrl.data.source import Source
 from hf_margctrl.data.values import Column, is_blank
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import atomic_path, cache_folder
-
-if TYPE_CHECKING:
-    from hf_margctrl.data.modalities.stored_files import StoredFiles
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +24,16 @@ MOST_THREADS = 16
 MOST_FAULTS_SHOWN = 50
 
 
+class FileKind(Protocol):
+    name: str
+    flag: str
+    noun: str
+
+    def fault(self, content: bytes) -> str | None: ...
+
+
 def check_files(
-    files: Column, rows: np.ndarray, source: Source, kind: "StoredFiles", *, skip: bool | None
+    files: Column, rows: np.ndarray, source: Source, kind: FileKind, *, skip: bool | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """A hash of each file's content, and which of `rows` are unreadable. Unless `skip`, those are refused.
 
@@ -83,7 +88,7 @@ def _file_key(path: str) -> int:
     return _hash(f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}")
 
 
-def _hash_or_fault(file: str | bytes, kind: "StoredFiles") -> int | str:
+def _hash_or_fault(file: str | bytes, kind: FileKind) -> int | str:
     if isinstance(file, str):
         try:
             if not Path(file).is_file():
@@ -110,7 +115,7 @@ def _remember(path: Path, hashes: dict[int, int]) -> None:
         logger.warning("Cannot write to %s (%s), so the files will be checked again.", path.parent, error)
 
 
-def _report(faults: list[str], n_files: int, list_file: Path, kind: "StoredFiles", skip: bool | None) -> None:
+def _report(faults: list[str], n_files: int, list_file: Path, kind: FileKind, skip: bool | None) -> None:
     lines = [f"{len(faults):,} of {n_files:,} {kind.noun}s cannot be read:", *faults[:MOST_FAULTS_SHOWN]]
     if len(faults) > MOST_FAULTS_SHOWN:
         try:

@@ -14,8 +14,8 @@ import pyarrow as pa
 from openpyxl.utils.escape import unescape
 
 from hf_margctrl.data.columns import listing, match_column
-from hf_margctrl.data.read.tables import layout
-from hf_margctrl.data.read.tables.encoding import refuse_bomb
+from hf_margctrl.data.tables import layout
+from hf_margctrl.data.tables.encoding import refuse_bomb
 from hf_margctrl.errors import InputError, unknown
 
 

@@ -9,7 +9,7 @@ import xxhash
 
 from hf_margctrl.data.modalities.decoding import deep_extremes
 from hf_margctrl.data.modalities.deep_pixels import PixelRange, range_for
-from hf_margctrl.data.prepare.readability import BATCH_ROWS, MOST_THREADS
+from hf_margctrl.data.modalities.readability import BATCH_ROWS, MOST_THREADS
 from hf_margctrl.data.values import Column
 from hf_margctrl.files import cache_folder, write_json
 

@@ -17,8 +17,8 @@ from hf_margctrl.data.columns import (
     match_column,
 )
 from hf_margctrl.data.modalities.paths import PATH_COLUMNS
-from hf_margctrl.data.prepare.one_label import label_of_parts, one_hot_classes
-from hf_margctrl.data.prepare.splits import standard_split
+from hf_margctrl.data.roles.one_label import label_of_parts, one_hot_classes
+from hf_margctrl.data.split_names import standard_split
 from hf_margctrl.data.values import Column, holds_lists, is_text, numbers
 from hf_margctrl.errors import InputError
 

@@ -15,8 +15,8 @@ import pyarrow.csv
 
 from hf_margctrl.data.columns import TEXT_COLUMNS, are_nameless, match_column
 from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_LINE_BYTES
-from hf_margctrl.data.read.tables import layout
-from hf_margctrl.data.read.tables.headerless import is_data
+from hf_margctrl.data.tables import layout
+from hf_margctrl.data.tables.headerless import is_data
 from hf_margctrl.errors import InputError
 
 DELIMITERS = (",", ";", "\t", "|")

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hf_margctrl.data.columns import LABEL_COLUMNS, are_nameless, column_key
 from hf_margctrl.data.limits import MOST_CELL_BYTES, MOST_COLUMNS
-from hf_margctrl.data.read.tables.headerless import is_data
+from hf_margctrl.data.tables.headerless import is_data
 from hf_margctrl.data.values import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, NUMBER, TRUTH, is_text
 from hf_margctrl.errors import InputError
 

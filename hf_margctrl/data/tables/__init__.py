@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from hf_margctrl.data.read.tables.delimited import read_delimited
-from hf_margctrl.data.read.tables.encoding import utf8_content
-from hf_margctrl.data.read.tables.layout import refuse_long_cells
-from hf_margctrl.data.read.tables.parquet import read_parquet
-from hf_margctrl.data.read.tables.records import read_records
+from hf_margctrl.data.tables.delimited import read_delimited
+from hf_margctrl.data.tables.encoding import utf8_content
+from hf_margctrl.data.tables.layout import refuse_long_cells
+from hf_margctrl.data.tables.parquet import read_parquet
+from hf_margctrl.data.tables.records import read_records
 from hf_margctrl.errors import DataTooLarge, InputError
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -64,7 +64,7 @@ def _read(
         if suffix == ".parquet":
             return read_parquet(path)
         if suffix in (".xlsx", ".xlsm") or signature == b"PK\x03\x04":
-            from hf_margctrl.data.read.tables.workbook import read_workbook
+            from hf_margctrl.data.tables.workbook import read_workbook
 
             return read_workbook(file, path, sheet, header_row)
         content = utf8_content(file, path, encoding)
