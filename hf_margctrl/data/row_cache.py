@@ -9,9 +9,11 @@ import hashlib
 import json
 import logging
 import math
+import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -121,10 +123,34 @@ def cached_rows(
 def n_missing(kind: str, recipe: Any, keys: Iterable[bytes]) -> int:
     """Without checking the shards that have the others."""
     wanted = set(keys)
-    for key_file in folder_for(kind, recipe).glob("[!.]*.keys"):
+    for key_file in _key_files_with(wanted, folder_for(kind, recipe)):
         with suppress(FileNotFoundError):
             wanted.difference_update(_keys_in(key_file.read_bytes()))
     return len(wanted)
+
+
+def _key_files_with(wanted: set[bytes], folder: Path, left_out: Collection[str] = ()) -> list[Path]:
+    """An audit asks for a few rows at a time, so each file is read once, and the starts of its keys are kept."""
+    known, listed = _key_starts(folder), [entry.name for entry in os.scandir(folder)] if folder.is_dir() else []
+    names = sorted(name for name in listed if name.endswith(".keys") and name[0] != "." and name not in left_out)
+    for name in set(names) - known.keys():
+        known[name] = _starts_of(b"")
+        with suppress(FileNotFoundError):
+            known[name] = _starts_of((folder / name).read_bytes())
+    is_wanted = np.isin(
+        np.concatenate([_starts_of(b""), *(known[name] for name in names)]), _starts_of(b"".join(wanted))
+    )
+    ends = np.cumsum([len(known[name]) for name in names])
+    return [folder / names[number] for number in np.unique(np.searchsorted(ends, np.flatnonzero(is_wanted), "right"))]
+
+
+@lru_cache(maxsize=8)
+def _key_starts(folder: Path) -> dict[str, np.ndarray]:
+    return {}
+
+
+def _starts_of(joined: bytes) -> np.ndarray:
+    return np.frombuffer(joined, np.uint32, len(joined) // KEY_BYTES * 4)[::4].copy()
 
 
 def _keys_in(joined: bytes) -> Iterator[bytes]:
@@ -145,7 +171,7 @@ class _Shards:
     def __init__(self, folder: Path, wanted: set[bytes]) -> None:
         self._folder, self._wanted = folder, wanted
         self._places: dict[bytes, tuple[Path, int]] = {}
-        self._seen: set[Path] = set()
+        self._seen: set[str] = set()
         (folder / "claims").mkdir(parents=True, exist_ok=True)
         for draft in folder.glob("claims/*.draft"):
             with suppress(Timeout), FileLock(draft.with_suffix(""), blocking=False):
@@ -153,7 +179,7 @@ class _Shards:
 
     def look(self) -> dict[bytes, tuple[Path, int]]:
         """Take in the shards that are new. The same dict is returned each time."""
-        for key_file in sorted(set(self._folder.glob("[!.]*.keys")) - self._seen):
+        for key_file in _key_files_with(self._wanted, self._folder, self._seen):
             with suppress(FileNotFoundError):  # another process found it damaged
                 self._take_in(key_file)
         return self._places
@@ -180,7 +206,7 @@ class _Shards:
         useful = {key: (shard, offset) for offset, key in keys if key in self._wanted and key not in self._places}
         if not useful or (shard.exists() and _checksum(joined, shard) == shard.stem):
             self._places.update(useful)
-            self._seen.add(key_file)
+            self._seen.add(key_file.name)
         else:
             logger.warning("The cache file %s is damaged. Its rows will be computed again.", shard)
             key_file.unlink()
@@ -202,7 +228,8 @@ class _Shards:
             draft.unlink(missing_ok=True)
         with atomic_path(shard.with_suffix(".keys")) as temporary:
             temporary.write_bytes(joined)
-        self._seen.add(shard.with_suffix(".keys"))
+        self._seen.add(name := shard.with_suffix(".keys").name)
+        _key_starts(self._folder)[name] = _starts_of(joined)
         self._places.update({key: (shard, offset) for offset, key in enumerate(keys)})
 
 

@@ -13,7 +13,6 @@ from hf_margctrl.models.linear.probes import Probes
 from hf_margctrl.shortcuts.clusters import MOST_VALUES, find_clusters, nearest, nearest_cell_rule
 from hf_margctrl.shortcuts.completion import complete
 from hf_margctrl.shortcuts.cues.base import UNKNOWN, Cue
-from hf_margctrl.shortcuts.cues.columns import ColumnCue
 from hf_margctrl.shortcuts.cues.concept import ConceptCue
 from hf_margctrl.shortcuts.pool import Pool, logits_by
 from hf_margctrl.shortcuts.problem import VALIDATION
@@ -83,10 +82,10 @@ def attribute_of(cue: Cue, pool: Pool) -> Attribute | None:
         rows = np.sort(np.random.default_rng(0).permutation(sample.size)[:ROWS_FOR_A_CONCEPT])
         scores, values = np.zeros((sample.size, len(cue.choices))), np.full(sample.size, UNKNOWN, dtype=object)
         scores[rows], values[rows] = cue.scores(scored := sample.select(rows)), cue.values(scored)
-        return _completed(cue, cue.noun, values.astype(str), scores, pool)
+        return _completed(cue, cue.title, values.astype(str), scores, pool)
     if (known := cue.values(sample)) is None:
         return None
-    title = cue.name if isinstance(cue, ColumnCue) else cue.noun
+    title = cue.title
     if UNKNOWN in known:
         return _completed(cue, title, known, None, pool)
     return Attribute(
@@ -163,4 +162,4 @@ def _of_a_part(cue: Cue, pool: Pool) -> Attribute:
         return logits_by(fit.head, features(sample)).argmax(axis=1).astype(str)
 
     guesses, log_odds = fit.held_out.argmax(axis=1).astype(str), log_probabilities(fit.held_out)
-    return Attribute(cue, cue.name, guesses, labels, read, is_guessed=True, log_odds=log_odds)
+    return Attribute(cue, cue.title, guesses, labels, read, is_guessed=True, log_odds=log_odds)

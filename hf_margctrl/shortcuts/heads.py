@@ -11,7 +11,6 @@ from hf_margctrl.metrics.odds import log_odds_from
 from hf_margctrl.models.linear.probes import Fit
 from hf_margctrl.shortcuts.attributes import Attribute
 from hf_margctrl.shortcuts.cues.base import Cue
-from hf_margctrl.shortcuts.cues.columns import ColumnCue
 from hf_margctrl.shortcuts.cures import weights_with_added_rows
 from hf_margctrl.shortcuts.pool import Pool
 from hf_margctrl.shortcuts.problem import ADDED, VALIDATION
@@ -141,4 +140,4 @@ def _nearest_seen_classes(pool: Pool) -> np.ndarray:
 
 
 def _nouns(cues: Sequence[Cue]) -> str:
-    return " and ".join(dict.fromkeys(cue.name if isinstance(cue, ColumnCue) else cue.noun for cue in cues))
+    return " and ".join(dict.fromkeys(cue.title for cue in cues))

@@ -162,6 +162,11 @@ class Cue(Rule):
         return None
 
     @property
+    def title(self) -> str:
+        """What it is called where that may be published."""
+        return self.noun
+
+    @property
     def word(self) -> str | None:
         """What a report highlights."""
         return None

@@ -90,7 +90,8 @@ class BoilerplateCue(TextCue, stored_as="boilerplate"):
 
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         has_any = self.holds(sample)
-        unlike, alike = (donors_for(predictor.predictions, generator, side, has_any) for side in (False, True))
+        unlike = donors_for(predictor.predictions, generator, False, has_any)
+        alike = donors_for(predictor.predictions, generator, True)
 
         def taken_from(donors: np.ndarray, rows: np.ndarray) -> list[list[Occurrence]]:
             return [self.occurrences(sample.texts[donor]) if donor >= 0 else [] for donor in donors[rows]]

@@ -113,6 +113,10 @@ class ColumnCue(Cue, stored_as="column"):
     def spec(self) -> str:
         return f"column:{self.column}"
 
+    @property
+    def title(self) -> str:
+        return self.name
+
 
 def column_of(cue: Cue) -> str | None:
     """The column that a cue reads, if any."""

@@ -20,7 +20,16 @@ from hf_margctrl.shortcuts.meaning import topics_of
 from hf_margctrl.shortcuts.predictor import Predictor
 from hf_margctrl.shortcuts.rules import FEWEST_ROWS, LEAST_EFFECT_OF_A_FAMILY
 from hf_margctrl.shortcuts.sample import Sample
-from hf_margctrl.shortcuts.text import APOSTROPHE, LETTERS, MOST_CHARACTERS_READ, UNSPACED, WORD_START, Span, words_of
+from hf_margctrl.shortcuts.text import (
+    APOSTROPHE,
+    LETTERS,
+    MOST_CHARACTERS_READ,
+    UNSPACED,
+    WORD,
+    WORD_START,
+    Span,
+    words_of,
+)
 
 NO_MEMBER = "none"
 MOST_MEMBERS_TRIED, TOKENS_A_WORD = 250, 1.5
@@ -83,8 +92,8 @@ class FamilyCue(TextCue, stored_as="family"):
             )
             unclear += [rf"(?i:(?<=\b{word} ){body})" for word in family.after]
         start, end = (WORD_START, f"(?![^\\W{UNSPACED}])") if re.match(LETTERS, forms[0]) else ("", "")
-        any_case = f"(?i:{'|'.join(clear)})"
-        return f"{start}(?:{'|'.join([any_case, *unclear])}){end}"
+        any_case = [f"(?i:{'|'.join(clear)})"] * bool(clear)
+        return f"{start}(?:{'|'.join(any_case + unclear)}){end}"
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
@@ -92,12 +101,17 @@ class FamilyCue(TextCue, stored_as="family"):
 
     @cached_property
     def _first_words(self) -> set[str]:
-        return {form.split()[0] for form in self._places}
+        return {words_of(re.sub(APOSTROPHE, " ", form))[0] for form in self._places}
 
     def spans(self, text: str) -> list[Span]:
-        if self._first_words.isdisjoint(words_of(re.sub(APOSTROPHE, " ", text))):  # far quicker than the pattern
-            return []
-        return [match.span() for match in self._pattern.finditer(text[:MOST_CHARACTERS_READ])]
+        """The long pattern is tried only at the words with which a member starts."""
+        spaced, spans = re.sub(APOSTROPHE, " ", text[:MOST_CHARACTERS_READ]), list[Span]()
+        held = self._first_words.intersection(words_of(spaced))
+        for word in WORD.finditer(spaced) if held else ():
+            is_open = folded(word[0]) in held and not (spans and word.start() < spans[-1][1])
+            if is_open and (match := self._pattern.match(text, word.start())):
+                spans.append(match.span())
+        return spans
 
     def _place_of(self, written: str) -> tuple[int, int]:
         return self._places.get(" ".join(words_of(written)), (0, 0))
@@ -221,6 +235,10 @@ class FamilyCue(TextCue, stored_as="family"):
     @property
     def spec(self) -> str:
         return f"family:{self.source}"
+
+    @property
+    def title(self) -> str:
+        return self.noun if self.members else self.name
 
 
 def _members(sample: Sample, cue: FamilyCue) -> np.ndarray:

@@ -65,3 +65,7 @@ class PartCue(Cue, stored_as="part"):
     @property
     def spec(self) -> str:
         return f"part:{self.part}"
+
+    @property
+    def title(self) -> str:
+        return self.name
