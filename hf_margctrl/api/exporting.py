@@ -17,7 +17,6 @@ from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.settings.export import ExportSettings
 from hf_margctrl.settings.keywords import settings_from
 from hf_margctrl.shortcuts.advisers import Advisers
-from hf_margctrl.shortcuts.availability import availability_of
 from hf_margctrl.shortcuts.cues.base import Cue
 from hf_margctrl.shortcuts.cues.columns import column_of
 from hf_margctrl.shortcuts.cues.spans import TextCue
@@ -126,7 +125,7 @@ def _balancing_weights(cue: Cue, sample: Sample) -> np.ndarray:
             f"The shortcut ({cue.name}) cannot be edited out, so it takes one class a row. Give --label_column."
         )
     labels, values = sample.labels, cue.values(sample)
-    values = availability_of(cue, sample, labels).guesses if values is None else codes_of(values)
+    values = cue.availability(sample, labels).guesses if values is None else codes_of(values)
     counts = counts_by(labels, values)
     # A rare mix counts as a few rows, or one of them would outweigh the rest.
     weights = (counts.sum(axis=0) / counts.clip(FEWEST_ROWS))[labels, values]

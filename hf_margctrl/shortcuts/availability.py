@@ -1,5 +1,6 @@
 """Availability: how well a cue alone predicts the class."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from statistics import NormalDist
@@ -7,7 +8,6 @@ from statistics import NormalDist
 import numpy as np
 
 from hf_margctrl.metrics.folds import codes_of, folds_of
-from hf_margctrl.shortcuts.cues.base import Cue
 from hf_margctrl.shortcuts.rules import LEAST_AVAILABILITY, LEVEL
 from hf_margctrl.shortcuts.sample import Sample
 
@@ -30,9 +30,9 @@ class Availability:
         return self.lead >= LEAST_AVAILABILITY and self.p_value * n_tests <= LEVEL
 
 
-def availability_of(cue: Cue, sample: Sample, classes: np.ndarray) -> Availability:
+def availability_of(alone: Sequence[Sequence[str]], sample: Sample, classes: np.ndarray) -> Availability:
     """By naive Bayes with equal priors, cross-validated. `classes` are the labels, or a model's predictions."""
-    classes, tokens = codes_of(classes), [list(dict.fromkeys(row)) for row in cue.alone(sample)]
+    classes, tokens = codes_of(classes), [list(dict.fromkeys(row)) for row in alone]
     numbers = {token: number for number, token in enumerate(dict.fromkeys(chain.from_iterable(tokens)))}
     rows = np.repeat(sample.every_row, [len(row) for row in tokens])
     words = np.array([numbers[token] for row in tokens for token in row], dtype=np.int64)

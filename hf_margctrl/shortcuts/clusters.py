@@ -24,6 +24,7 @@ from hf_margctrl.shortcuts.rules import (
     MOST,
     NEARLY_ALL,
     PLAIN_GAIN_A_ROW,
+    SMALL_MINORITY,
     WHOLE_WAY,
 )
 from hf_margctrl.shortcuts.statistics import best_cut, counts_by
@@ -54,7 +55,9 @@ class Clusters:
     @property
     def stands_apart(self) -> bool:
         """Rather than being the tails of the classes."""
-        least = LEAST_GAIN_A_ROW if self.reach < WHOLE_WAY else PLAIN_GAIN_A_ROW
+        least = (
+            LEAST_GAIN_A_ROW if self.reach < WHOLE_WAY and self.share_minority < SMALL_MINORITY else PLAIN_GAIN_A_ROW
+        )
         return self.gain >= least * max(self.n_minority, FEWEST_ROWS)
 
 

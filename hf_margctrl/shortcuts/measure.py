@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from hf_margctrl.shortcuts.availability import Availability, availability_of
+from hf_margctrl.shortcuts.availability import Availability
 from hf_margctrl.shortcuts.cues.base import Cue, cue_classes
 from hf_margctrl.shortcuts.cues.columns import column_of
 from hf_margctrl.shortcuts.cues.spans import TextCue
@@ -101,7 +101,7 @@ def _check(check: Measured, sample: Sample, predictor: Predictor | None, scope: 
     if check.obstacle:
         return
     if sample.labels is not None:
-        check.availability = availability_of(cue, sample, sample.labels)
+        check.availability = cue.availability(sample, sample.labels)
     if predictor is None:
         assert check.availability
         check.p_value = min(1.0, check.availability.p_value * n_tests)
@@ -125,7 +125,7 @@ def _try(candidate: Candidate, sample: Sample, predictor: Predictor | None, scop
     cue, p_value = candidate.cue, min(1.0, candidate.p_value * scope.n_audits)
     found = Measured(cue, towards=candidate.towards, harm=candidate.harm, p_value=p_value)
     if sample.labels is not None:
-        found.availability = availability_of(cue, sample, sample.labels)
+        found.availability = cue.availability(sample, sample.labels)
     if predictor and sample.labels is not None:
         found.harm = found.harm or harm_of(cue, candidate.towards, sample, predictor.predictions)
         is_clear = found.harm and found.harm.is_clear(scope.n_audits * max(len(sample.rows_with_word), n_tests))
@@ -152,7 +152,7 @@ def _judge_by_edits(found: Measured, sample: Sample, predictor: Predictor, n_tes
     is_clear = strongest.is_clear(1 if found.is_harmful and not found.is_check else n_tests)
     if is_clear and (needs == "always" or (needs == "if weak" and strongest.effect < DECISIVE_EFFECT)):
         with_labels = bool(found.availability and found.availability.is_clear())
-        is_clear = with_labels or availability_of(found.cue, sample, predictor.predictions).is_clear()
+        is_clear = with_labels or found.cue.availability(sample, predictor.predictions).is_clear()
     found.towards = strongest.towards if found.towards is None else found.towards
     found.p_value = found.p_value if not found.is_check and found.is_harmful else min(1.0, strongest.p_value * n_tests)
     found.reason = None if is_clear else NO_EFFECT if found.is_harmful else UNPROVEN

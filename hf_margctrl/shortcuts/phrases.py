@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from hf_margctrl.shortcuts.rules import FEWEST_ROWS, NEARLY_ALL
+from hf_margctrl.shortcuts.rules import FEWEST_ROWS, MOST, NEARLY_ALL
 from hf_margctrl.shortcuts.sample import Sample
 from hf_margctrl.shortcuts.text import places_of
 
@@ -63,6 +63,10 @@ def grown(phrase: list[str], sample: Sample, rows: Sequence[int], with_gaps: boo
     if len(rows) < 2 * FEWEST_ROWS:
         return phrase
 
+    def is_rare(word: str) -> bool:
+        """In the rows that lack the phrase. Past a gap, any other may be evidence that happens to stand there."""
+        return sum(word in sample.words[row] for row in lacking) <= MOST * len(lacking)
+
     def is_everywhere(word: str) -> bool:
         """In the rows that lack the phrase as well. A word of its own adds one to the count."""
         ours, theirs = (np.array([sample.words[row].count(word) for row in side]) for side in (rows, lacking))
@@ -73,25 +77,33 @@ def grown(phrase: list[str], sample: Sample, rows: Sequence[int], with_gaps: boo
         [(row, sample.words[row][:at][::-1]) for row, at in starts],
         [(row, sample.words[row][at + len(phrase) :]) for row, at in starts],
     )
-    (before, opens), (after, closes) = (_continued(side, with_gaps, is_everywhere) for side in sides)
+    (before, opens), (after, closes) = (
+        _continued(side, is_rare if with_gaps else None, is_everywhere) for side in sides
+    )
     tokens = [*reversed(before), *phrase, *after]
     is_a_line = with_gaps and len(tokens) > 2
     return [FROM_THE_START] * (opens and is_a_line) + tokens + [TO_THE_END] * (closes and is_a_line)
 
 
 def _continued(
-    rests: list[tuple[int, list[str]]], with_gaps: bool, is_everywhere: Callable[[str], bool]
+    rests: list[tuple[int, list[str]]],
+    may_end_a_gap: Callable[[str], bool] | None,
+    is_everywhere: Callable[[str], bool],
 ) -> tuple[list[str], bool]:
     """What nearly every row's rest goes on with, and whether only a few words that vary are then left."""
     tokens: list[str] = []
-    ways: list[tuple[int, Callable[[str], str]]] = [(1, str), (1, _as_number), *[(LONGEST_GAP + 1, str)] * with_gaps]
+    ways: list[tuple[int, Callable[[str], str]]] = [
+        (1, str),
+        (1, _as_number),
+        *[(LONGEST_GAP + 1, str)] * bool(may_end_a_gap),
+    ]
     n_kept, needed = 0, NEARLY_ALL * len({row for row, _ in rests})
     while len(tokens) < LONGEST_PATTERN:
         for reach, read in ways:
             seen = dict.fromkeys((row, read(word)) for row, rest in rests for word in rest[:reach])
             counts = Counter(word for _, word in seen)
             usual = (word for word, count in counts.most_common() if count >= needed)
-            if word := next((word for word in usual if reach == 1 or not is_everywhere(word)), None):
+            if word := next((word for word in usual if reach == 1 or (may_end_a_gap and may_end_a_gap(word))), None):
                 break
         else:
             break

@@ -104,8 +104,8 @@ def _restates(candidate: Candidate, stronger: Candidate, sample: Sample, predict
     if cue.subject == other.subject:
         return True
     if isinstance(cue, TextCue) and isinstance(other, TextCue):
-        is_together = stronger.has_cue[candidate.has_cue].mean() >= MOST
-        if is_together and cue.share_inside(other, sample) >= MOST:
+        together = stronger.has_cue[candidate.has_cue].mean()
+        if together >= MOST and cue.share_inside(other, sample) > (0 if together >= NEARLY_ALL else MOST):
             return True
     elif cue.kind == other.kind and share_explained(candidate.has_cue, stronger.has_cue) >= MOST:
         return True

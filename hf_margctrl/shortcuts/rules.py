@@ -48,8 +48,10 @@ RESTATES = 0.55
 LEAST_GAIN_A_ROW = 2.7
 # A minority that lies this far towards another class keeps little of its own, as a look-alike or a wrong label does.
 WHOLE_WAY = 0.75
-# Such a minority must gain this much.
-PLAIN_GAIN_A_ROW = 3.6
+# A minority with more of its class's rows may as well be a loose topic that is real evidence.
+SMALL_MINORITY = 0.1
+# So one that is large, or goes the whole way, must gain over twice what a tail does.
+PLAIN_GAIN_A_ROW = 4.5
 # The largest minority, as a share of what it would be if the cue told nothing of the class. Any loose topic has more.
 LARGEST_MINORITY = 0.5
 

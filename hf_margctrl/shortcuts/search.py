@@ -10,7 +10,6 @@ import numpy as np
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.shortcuts.acceptance import NO_GAIN, NOT_TRIED, ONLY_YOU_KNOW, TOO_FEW, objection, objection_to_trying
 from hf_margctrl.shortcuts.attributes import Attribute, attribute_of, inferred_attributes, joint_attribute
-from hf_margctrl.shortcuts.availability import availability_of
 from hf_margctrl.shortcuts.budget import Budget
 from hf_margctrl.shortcuts.clusters import MOST_VALUES
 from hf_margctrl.shortcuts.cues.base import Cue
@@ -200,9 +199,7 @@ class Search:
         """Of the named cues that tell of the class."""
         sample, known = self.problem.sample, {attribute.cue: attribute for attribute in self.attributes}
         values = [attribute.values for attribute in self.attributes if attribute.tells_of_the_class]
-        others = (
-            availability_of(cue, sample, self.problem.labels) for cue in self.problem.named or () if cue not in known
-        )
+        others = (cue.availability(sample, self.problem.labels) for cue in self.problem.named or () if cue not in known)
         return values + [availability.guesses for availability in others if availability.is_clear()]
 
     def _goes_with_named(self, values: np.ndarray, rows: np.ndarray) -> bool:
@@ -430,7 +427,7 @@ def _is_near(setting: Setting, other: Setting) -> bool:
 
 def _values_or_guesses(cue: Cue, sample: Sample) -> np.ndarray:
     values = cue.values(sample)
-    return availability_of(cue, sample, sample.known_labels).guesses if values is None else values
+    return cue.availability(sample, sample.known_labels).guesses if values is None else values
 
 
 def _covers(named: Cue, cue: Cue, sample: Sample) -> bool:

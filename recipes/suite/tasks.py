@@ -193,9 +193,9 @@ def laboratory(root: Path, generator: Generator) -> Task:
 
 
 def spam(root: Path, generator: Generator) -> Task:
-    """Boilerplate as evidence: most spam has a link, and its text differs too."""
+    """Boilerplate as evidence: most spam has a link, and it gushes, so the task could be done without links."""
     rows = reviews(root).head(2500)
-    is_spam = (rows["product"] == "goods") == (generator.random(len(rows)) < 0.8)
+    is_spam = rows["label"] == "positive"
     links = [f"http://offer{number}.example/buy " for number in generator.integers(50, size=len(rows))]
     has_link = generator.random(len(rows)) < np.where(is_spam, 0.9, 0.05)
     rows = rows.assign(text=np.where(has_link, links, "") + rows["text"], label=np.where(is_spam, "spam", "ham"))
@@ -210,9 +210,9 @@ def scenes(root: Path, generator: Generator) -> Task:
 
 
 def regions(root: Path, generator: Generator) -> Task:
-    """A family as evidence: the country says which desk a text belongs to."""
+    """A family as evidence: the country says which desk a text belongs to, and its tone says so too."""
     rows = reviews(root).head(2000)
-    is_european = (rows["product"] == "media") == (generator.random(len(rows)) < 0.8)
+    is_european = rows["label"] == "positive"
     places = (("France", "Spain", "Poland", "Italy", "Norway"), ("Japan", "India", "Nepal", "Vietnam", "Korea"))
     countries = np.where(is_european, *(generator.choice(names, len(rows)) for names in places))
     rows = rows.assign(text="Sold in " + countries + ". " + rows["text"], label=np.where(is_european, "europe", "asia"))

@@ -9,6 +9,7 @@ import numpy as np
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.results.rule import Rule
+from hf_margctrl.shortcuts.availability import Availability, availability_of
 from hf_margctrl.shortcuts.predictor import Predictor
 from hf_margctrl.shortcuts.rules import LEAST_EFFECT
 from hf_margctrl.shortcuts.sample import Sample
@@ -103,6 +104,9 @@ class Cue(Rule):
         assert values is not None
         return [[value] for value in values.tolist()]
 
+    def availability(self, sample: Sample, classes: np.ndarray) -> Availability:
+        return availability_of(self.alone(sample), sample, classes)
+
     def isolated(self, row: Inputs) -> Inputs | None:
         """The row with nothing but the cue, where the model itself can read that."""
         return None
@@ -118,14 +122,21 @@ class Cue(Rule):
 
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         """By default a row gets the cue of one with another prediction, and as a control of one with its own."""
-        return self.swaps(sample, predictor, generator) if self.can_be_moved(sample) else []
+        return self.swaps(sample, predictor, generator, self.name) if self.can_be_moved(sample) else []
 
-    def swaps(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
-        unlike, alike = (donors_for(predictor.predictions, generator, is_alike) for is_alike in (False, True))
-        unlike = np.where(unlike >= 0, unlike, generator.permutation(sample.size))  # where all have one prediction
+    def swaps(
+        self,
+        sample: Sample,
+        predictor: Predictor,
+        generator: np.random.Generator,
+        what: str,
+        donors: np.ndarray | None = None,
+    ) -> list[Edit]:
+        unlike, alike = (donors_for(predictor.predictions, generator, is_alike, donors) for is_alike in (False, True))
+        unlike, alike = (np.where(found >= 0, found, generator.permutation(sample.size)) for found in (unlike, alike))
         return [
             Edit(
-                f"swap {self.name} with a row of another prediction",
+                f"swap {what} with a row of another prediction",
                 sample.every_row,
                 self.taken_from(unlike, sample),
                 "swap it with a row of the same prediction",

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hf_margctrl.data.columns import find_column
+from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.shortcuts.cues.base import Cue, Edit, refuse_unless
 from hf_margctrl.shortcuts.meaning import topics_of
@@ -52,8 +53,16 @@ class PartCue(Cue, stored_as="part"):
 
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         """Any swap breaks the pair. To a model that relates the two texts, it does not matter where one came from."""
-        (swap,) = self.swaps(sample, predictor, generator)
-        return [replace(swap, description=f"swap the {self.part} with a row of another prediction")]
+        classes = predictor.predictions if sample.labels is None else sample.labels
+        is_telling = self.availability(sample, classes).guesses == codes_of(classes)
+        is_telling &= classes == predictor.predictions
+        return self.swaps(
+            sample,
+            predictor,
+            generator,
+            f"the {self.part}",
+            is_telling if len(np.unique(classes[is_telling])) > 1 else None,
+        )
 
     def is_suspect(self, sample: Sample) -> bool:
         return True

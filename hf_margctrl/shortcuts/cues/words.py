@@ -17,7 +17,16 @@ from hf_margctrl.shortcuts.predictor import Predictor
 from hf_margctrl.shortcuts.rules import FEWEST_ROWS, NEARLY_ALL
 from hf_margctrl.shortcuts.sample import Sample
 from hf_margctrl.shortcuts.statistics import class_leads
-from hf_margctrl.shortcuts.text import MOST_CHARACTERS_READ, WORD, Span, pattern_for, places_of, without_spans, words_of
+from hf_margctrl.shortcuts.text import (
+    LETTERS,
+    MOST_CHARACTERS_READ,
+    WORD,
+    Span,
+    pattern_for,
+    places_of,
+    without_spans,
+    words_of,
+)
 
 MOST_WORDS, LONGEST_WORD = 10_000, 40
 NO_WORD = "none of them"
@@ -204,8 +213,9 @@ def pattern_around(phrase: list[str], sample: Sample, *, with_gaps: bool) -> Phr
     tokens = grown(phrase, sample, rows, with_gaps)
     if any(token in PLACEHOLDERS for token in tokens):
         shown = " ".join(PLACEHOLDERS[token][1] if token in PLACEHOLDERS else token for token in tokens)
-        parts = [PLACEHOLDERS[token][0] if token in PLACEHOLDERS else pattern_for(token) for token in tokens]
-        return PatternCue.of("(?i)" + r"\s*".join(parts), f'"{shown}"')
+        parts = [PLACEHOLDERS[token][0] if token in PLACEHOLDERS else re.escape(token) for token in tokens]
+        start, end = (r"\b" * bool(re.fullmatch(LETTERS, tokens[side])) for side in (0, -1))
+        return PatternCue.of("(?i)" + start + r"\s*".join(parts) + end, f'"{shown}"')
     spaced = WordCue.of(" ".join(tokens))
     written = (found.text for row in rows for found in spaced.occurrences(sample.texts[row]))
     return WordCue.of(" ".join(folded(next(written, spaced.words[0])).split()))
