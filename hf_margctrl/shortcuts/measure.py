@@ -51,6 +51,12 @@ class Measured:
             return self.reliance[0].least_effect
         return self.harm.least_gap if self.harm else self.availability.lead if self.availability else 0.0
 
+    @property
+    def is_beside_the_data(self) -> bool:
+        """A family that these labels have nothing to do with matters less than what the model learnt from them."""
+        is_in_the_data = not self.availability or self.availability.is_clear() or self.is_harmful
+        return self.cue.kind == "family" and not (self.is_named or is_in_the_data)
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -92,7 +98,7 @@ def measure_cues(sample: Sample, predictor: Predictor | None, scope: Scope) -> t
         elif _is_all_of(candidate.cue, wider, sample):
             measured.append(found := _try(candidate, sample, predictor, scope, n_tests))
             wider.is_superseded = found.reason is None
-    return sorted(measured, key=lambda found: -found.strength), n_tried + len(checks)
+    return sorted(measured, key=lambda found: (found.is_beside_the_data, -found.strength)), n_tried + len(checks)
 
 
 def _check(check: Measured, sample: Sample, predictor: Predictor | None, scope: Scope, n_tests: int) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from hf_margctrl.compat import length_given_to
+from hf_margctrl.data.batches import Rows
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.rows import rows_from, rows_of
 from hf_margctrl.data.task import Task
@@ -115,7 +116,7 @@ class Network:
         return match_labels(self.class_names(task), task.label_names, label_map, has_class_ids=task.has_class_ids)
 
     def outputs(self, task: Task, split: str, with_features: bool = False) -> Outputs:
-        model, rows, features = self.model, rows_of(task, split, self.processor, max_length=self.max_length), None
+        model, rows = self.model, rows_of(task, split, self.processor, max_length=self.max_length)
         try:
             with torch.inference_mode():
                 model(**rows.batch([0], next(model.parameters()).device))
@@ -126,15 +127,20 @@ class Network:
                 f"The model {self.name!r} cannot read these inputs ({str(error).splitlines()[0]}). Give it data of "
                 "the shape that it was trained on."
             ) from error
-        if head_reads_features(model, rows):
+        return self._outputs(rows, with_features)
+
+    def edited(self, task: Task, split: str, rows: np.ndarray, inputs: list[Inputs]) -> Outputs:
+        return Outputs(self._outputs(rows_from(task.modality, inputs, self.processor, self.max_length)).logits)
+
+    def _outputs(self, rows: Rows, with_features: bool = False) -> Outputs:
+        model, features = self.model, None
+        if "reads_features" not in vars(self):
+            vars(self)["reads_features"] = head_reads_features(model, rows)
+        if vars(self)["reads_features"]:
             features = features_if_cached(model, rows)
             features = predict_features(model, rows) if features is None and with_features else features
         logits = predict_logits(model, rows) if features is None else logits_from(model, features)
         return Outputs(per_class(logits), features)
-
-    def edited(self, task: Task, split: str, rows: np.ndarray, inputs: list[Inputs]) -> Outputs:
-        edited = rows_from(task.modality, inputs, self.processor, self.max_length)
-        return Outputs(per_class(predict_logits(self.model, edited)))
 
 
 def run_behind(name: str, revision: str | None) -> dict[str, Any]:

@@ -165,8 +165,11 @@ class FamilyCue(TextCue, stored_as="family"):
 
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         """Between the two members that the model sets furthest apart. The control's two are chosen in the same way."""
-        names = [forms[0] for forms in self._forms][:MOST_MEMBERS_TRIED]
-        ends, opposed = self._extremes(names, sample, predictor)
+        names = [forms[0] for forms in self._forms]
+        # A model may rightly mind the "great" of Great Britain.
+        tried = [member for member, name in enumerate(names) if self.members or " " not in name][:MOST_MEMBERS_TRIED]
+        extremes, opposed = self._extremes([names[member] for member in tried], sample, predictor)
+        ends = [tried[end] for end in extremes]
         control_ends, control_opposed = self._extremes(CONTROLS, sample, predictor)
 
         def with_sentences(row: int, words: Sequence[str], side: int | None) -> Change:
