@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_margctrl.data.columns import ID_NAME
 from hf_margctrl.errors import InputError
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
@@ -23,6 +24,7 @@ TRUTH = {"1": "1", "true": "1", "yes": "1", "y": "1", "0": "0", "false": "0", "n
 WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+|,0|,00)?")
 WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]0\d")  # as numpy.savetxt writes labels
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*")
 
 AMOUNT = (
     r"^(?P<sign>[-+(]?)(?P<before>(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}\b)?) ?(?P<amount>-?[\d.,](?:[\d.,' ]*\d)?)"
@@ -159,6 +161,14 @@ def as_text(column: Column, name: str) -> Column:
         return column.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         raise InputError(f"The column {name!r} must have one value a row, but it holds {column.type}.") from error
+
+
+def is_id(name: str, column: Column) -> bool:
+    """By its name, unless it has fractions, as a price index does."""
+    if not ID_NAME.search(name):
+        return False
+    cells = column.slice(0, 1000).to_pylist() if is_text(column) or pa.types.is_floating(column.type) else []
+    return not any(FRACTION.fullmatch(str(cell).strip()) for cell in cells)
 
 
 def emptied(column: Column, rows: np.ndarray) -> Column:

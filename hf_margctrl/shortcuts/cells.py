@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import ID_NAME
-from hf_margctrl.data.values import Column, as_text, folded, holds_lists, numbers, to_numpy
+from hf_margctrl.data.values import Column, as_text, folded, holds_lists, is_id, numbers, to_numpy
 from hf_margctrl.errors import InputError
 from hf_margctrl.shortcuts.sample import Sample
 
@@ -31,7 +30,7 @@ class CategoryCells:
 
 def numbers_in(sample: Sample, name: str) -> np.ndarray | None:
     """With NaN for empty cells. None for a column of ids or of anything else, and where a split lacks it."""
-    if ID_NAME.search(name) or (column := sample.derived(_column, name)) is None:
+    if (column := sample.derived(_column, name)) is None or is_id(name, column):
         return None
     try:
         numbers(column.slice(0, CELLS_PROBED), name)  # most columns fail here, at no cost

@@ -197,7 +197,9 @@ def _wider_finding(cue: Cue, checks: Sequence[Measured], sample: Sample) -> Meas
     """The check that has this cue as a part: a header's word, a family's member, a column's value."""
     for check in checks:
         if cue.subject == check.cue.subject or (
-            column_of(cue) and column_of(cue) == column_of(check.cue) and (check.is_named or not check.reason)
+            column_of(cue)
+            and column_of(cue) == column_of(check.cue)
+            and (check.is_named or check.reliance or not check.reason)
         ):
             return check
         are_texts = isinstance(cue, TextCue) and isinstance(check.cue, TextCue)

@@ -7,7 +7,8 @@ class-balanced accuracy on challenge rows, which expose the shortcut and which o
 `--rows research`, which is 40% of them, and score `--rows final` once.
 
 ERM and the oracle are `auto` with nothing to remove, so they get the same rows, budget and threshold rule. The oracle
-trains on the bodies alone, without the leaking column, or with all the extra rows. `--audits` ranks what is found.
+trains on the bodies alone, without the leaking column, or with all the extra rows. `--audits` ranks what is found,
+and `--export` fits scikit-learn on the newsgroups, as they are and as exported.
 """
 
 import argparse
@@ -19,6 +20,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.pipeline import make_pipeline
 from tasks import DINO, MINILM, cut_into_parts, waterbirds
 
 import hf_margctrl as mc
@@ -140,6 +145,18 @@ def print_audits(root: Path, names: list[str], seeds: list[int]) -> None:
             print(f"{name}, seed {seed}, {title}:", [shortcut.spec for shortcut in found.shortcuts[:3]], flush=True)
 
 
+def print_export(root: Path, part: str) -> None:
+    task = make_task("newsgroups", root, 0)
+    rows, challenge = (
+        task.split("train", "validation"),
+        cut_into_parts(task.split("challenge"), ["label"]).query("part == @part"),
+    )
+    for title, fitted in (("as they are", rows), ("exported", mc.export(rows, shortcuts=task.named))):
+        model = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=10))
+        model.fit(fitted["text"], fitted["label"], logisticregression__sample_weight=fitted.get("weight"))
+        print(f"{title}: {100 * balanced_accuracy_score(challenge['label'], model.predict(challenge['text'])):.1f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data_root", type=Path, default=Path("data"))
@@ -149,7 +166,10 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--audits", action="store_true")
+    parser.add_argument("--export", action="store_true")
     options = parser.parse_args()
+    if options.export:
+        return print_export(options.data_root, options.rows)
     if options.audits:
         return print_audits(options.data_root, options.tasks or [*TASKS, "halueval"], options.seeds)
     options.output_dir.mkdir(parents=True, exist_ok=True)

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import ID_NAME
 from hf_margctrl.data.modalities.base import Columns, Folders, Modality
 from hf_margctrl.data.modalities.table_encoding import DATE, WRITTEN_NUMBER, TableEncoding
 from hf_margctrl.data.source import Source
 from hf_margctrl.data.stacking import with_column
-from hf_margctrl.data.values import Column, filled_cells, is_text, numbers
+from hf_margctrl.data.values import Column, filled_cells, is_id, is_text, numbers
 from hf_margctrl.errors import InputError
 
 
@@ -25,7 +24,7 @@ class Tables(Modality):
 
     def find_likely(self, sample: Columns) -> list[str]:
         """All but the ids. A column of names, paths or files may be the real input, so then none is guessed."""
-        own = {name: column for name, column in sample.items() if not ID_NAME.search(name)}
+        own = {name: column for name, column in sample.items() if not is_id(name, column)}
         return list(own) if len(own) > 1 and all(map(_is_feature, own.values())) else []
 
     def read(self, table: pa.Table, names: list[str], folders: Folders) -> tuple[Columns, np.ndarray]:

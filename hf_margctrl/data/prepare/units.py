@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from hf_margctrl.data.columns import ID_NAME, find_column, listing
+from hf_margctrl.data.columns import find_column, listing
 from hf_margctrl.data.prepare.splits import Splits
-from hf_margctrl.data.values import MISSING, Column, categories, is_blank, is_text, value_codes
+from hf_margctrl.data.values import MISSING, Column, categories, is_blank, is_id, is_text, value_codes
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.folds import codes_of
 
@@ -44,7 +44,7 @@ def evident_units(table: pa.Table, labels: np.ndarray, *, are_needed: bool) -> d
     """
     found = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        is_named = bool(UNIT_NAME.search(name) or ID_NAME.search(name))
+        is_named = bool(UNIT_NAME.search(name) or is_id(name, column))
         if not (
             is_text(column) or pa.types.is_integer(column.type) or (is_named and pa.types.is_floating(column.type))
         ):
