@@ -1,6 +1,6 @@
 """How often the intervals of rates, gaps and AUCs hold the true value: `python recipes/coverage_of_rates.py`.
 
-A row's score is its class's mean, plus its owner's effect, plus noise. It is flagged above zero.
+A row's score is its class's mean, plus its unit's effect, plus noise. It is flagged above zero.
 """
 
 import argparse
@@ -28,7 +28,7 @@ class Case:
     means: tuple[float, float]  # of its negatives' and its positives' scores
     spread: float = 1.0  # of its positives' scores
     rows_of_an_owner: int = 1
-    likeness: float = 0.0  # the share of the variance that an owner's rows have in common
+    likeness: float = 0.0  # the share of the variance that a unit's rows have in common
 
     def truth(self) -> dict[str, float]:
         (low, high), usual = self.means, norm.cdf(-1)

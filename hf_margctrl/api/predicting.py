@@ -25,7 +25,7 @@ PREDICTION = "prediction"
 def predict(classifier: Classifier, task: Task, settings: ThresholdSettings, index: Any = None) -> pd.DataFrame:
     names, probabilities, is_predicted = decisions(classifier, task, settings)
     frame = pd.DataFrame(probabilities, index, [PROBABILITY + name for name in names])
-    frame.insert(0, PREDICTION, [",".join(compress(names, own)) for own in is_predicted.tolist()])
+    frame.insert(0, PREDICTION, [",".join(compress(names, flags)) for flags in is_predicted.tolist()])
     return frame
 
 
@@ -37,7 +37,9 @@ def decisions(
     thresholds, outputs = thresholds_of(classifier, names, settings), classifier.outputs(task, UNSPLIT)
     refuse_broken(logits := outputs.logits, classifier.name)
     if classifier.is_multi_label:
-        flagged = [is_flagged(own, thresholds.get(name, 0.5)) for name, own in zip(names, logits.T, strict=True)]
+        flagged = [
+            is_flagged(of_class, thresholds.get(name, 0.5)) for name, of_class in zip(names, logits.T, strict=True)
+        ]
         return names, expit(logits.astype(float)), np.column_stack(flagged)
     classes = outputs.predictions
     for name, threshold in thresholds.items():

@@ -176,9 +176,9 @@ class Result:
         return f'<iframe title="Report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
     def __repr__(self) -> str:
-        parts = [f"{name}: worst {own.unit} {own.worst_accuracy:.1%}" for name, own in self.splits.items()]
+        parts = [f"{name}: worst {scores.unit} {scores.worst_accuracy:.1%}" for name, scores in self.splits.items()]
         parts += [f"verdict: {self.verdict.outcome}"] if self.verdict else []
-        parts += [f"shortcuts: {[one.name for one in self.shortcuts]}"] if self.record.shortcuts else []
+        parts += [f"shortcuts: {[found.name for found in self.shortcuts]}"] if self.record.shortcuts else []
         return f"<{type(self).__name__} {'; '.join(parts)}>"
 
 

@@ -33,7 +33,7 @@ def pipeline(
         task = load_inputs([inputs] if is_one else inputs, network.kind, preferred=network.input_names)
         names, probabilities, is_predicted = decisions(network, task, ThresholdSettings())
         answers = [
-            [{"label": names[own], "score": float(scores[own])} for own in said.nonzero()[0]]
+            [{"label": names[number], "score": float(scores[number])} for number in said.nonzero()[0]]
             for scores, said in zip(probabilities, is_predicted, strict=True)
         ]
         return answers[0] if is_one else answers

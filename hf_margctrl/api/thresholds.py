@@ -50,13 +50,15 @@ def thresholds_for(
         return dict.fromkeys(names, settings.threshold)
     chosen_on, thresholds = validation(), {}
     parts = (
-        {name: own for name, (_, own) in chosen_on.by_label().items()} if rows.is_multi_label else {names[0]: chosen_on}
+        {name: of_label for name, (_, of_label) in chosen_on.by_label().items()}
+        if rows.is_multi_label
+        else {names[0]: chosen_on}
     )
     for name in names:
-        own = parts.get(name)
-        if own is None or (scores := own.scores()) is None or (own.labels == own.positive).all():
+        part = parts.get(name)
+        if part is None or (scores := part.scores()) is None or (part.labels == part.positive).all():
             raise InputError(
                 f"--target_fpr needs validation rows that are not {name!r}. Add some, or give --threshold."
             )
-        thresholds[name] = threshold_for(scores[own.labels != own.positive], float(settings.target_fpr or 0))
+        thresholds[name] = threshold_for(scores[part.labels != part.positive], float(settings.target_fpr or 0))
     return thresholds

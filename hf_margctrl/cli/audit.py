@@ -40,7 +40,12 @@ def audit(settings: AuditSettings) -> None:
 def _show(result: api.AuditResult, settings: AuditSettings) -> None:
     record, data = result.record, result.record["dataset"]
     if pairs := record["label_map"]:
-        print(printable(f"Labels (model -> data): {listing([f'{model} -> {own}' for model, own in pairs.items()])}"))
+        print(
+            printable(
+                f"Labels (model -> data): "
+                f"{listing([f'{model} -> {data_class}' for model, data_class in pairs.items()])}"
+            )
+        )
     print_scores(record)
     if record.shortcuts:
         can_train = "train" in data["split_sizes"] or len(data["split_sizes"]) == 1

@@ -79,16 +79,18 @@ def _on_shared_rows(runs: list[StoredRun]) -> tuple[list[StoredRun], list[str]]:
         shared = shared.filter(pc.is_in(shared, run.rows.row_ids))
     cut = [replace(run, rows=run.rows.of_ids(shared, first.rows.label_names)) for run in runs]
     fewest = min(len(run.rows.labels) for run in runs)
-    for run, own in zip(runs, cut, strict=True):
+    for run, of_run in zip(runs, cut, strict=True):
         has_made_splits = "train" in (first.results.kind, run.results.kind)
         is_same_data = sorted(run.rows.label_names) == sorted(first.rows.label_names) and np.array_equal(
-            own.rows.labels, cut[0].rows.labels
+            of_run.rows.labels, cut[0].rows.labels
         )
         is_whole = run.rows.fingerprint() == first.rows.fingerprint()
         if not is_whole and not (
             not run.rows.is_multi_label and has_made_splits and is_same_data and len(shared) >= LEAST_SHARED * fewest
         ):
-            ours, theirs = (f"{one.name} ({one.split}, {len(one.rows.labels):,} rows)" for one in (first, run))
+            ours, theirs = (
+                f"{compared.name} ({compared.split}, {len(compared.rows.labels):,} rows)" for compared in (first, run)
+            )
             raise InputError(
                 f"{ours} and {theirs} did not score the same rows with the same labels. Give both runs the same data "
                 "and --split_seed, or score both models on one split with `hf-margctrl audit`."

@@ -109,8 +109,8 @@ class Rows(torch.utils.data.Dataset):
 
     def of_label(self, label: int) -> "Rows":
         """The rows whose cell for one of several labels is filled, with that as their class."""
-        own = self.select(np.flatnonzero(self.known_labels[:, label] != MISSING_CELL))
-        return replace(own, labels=own.known_labels[:, label], label_names=None)
+        filled = self.select(np.flatnonzero(self.known_labels[:, label] != MISSING_CELL))
+        return replace(filled, labels=filled.known_labels[:, label], label_names=None)
 
     def as_cells(self) -> "Rows":
         """With several labels a row, one entry for each filled cell. Otherwise the rows themselves."""

@@ -50,8 +50,8 @@ class Options(DataSettings):
             return found
         if source and source.kind:
             return source.kind, source.input_columns
-        if self.seen and all(own := [match_column(table.column_names, name) for name in self.seen.columns]):
-            return self.seen.kind, list(filter(None, own))
+        if self.seen and all(matched := [match_column(table.column_names, name) for name in self.seen.columns]):
+            return self.seen.kind, list(filter(None, matched))
         features = feature_names(table, roles)
         beside = None if self.inputs_optional else source  # a function that is audited reads the table, ids and all
         try:

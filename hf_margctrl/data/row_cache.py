@@ -198,7 +198,7 @@ class _Shards:
             self.look()
             progress.update(len(self._places) - n_known)
             if new := [number for number, key in enumerate(keys) if key not in self._places]:
-                self._write([keys[one] for one in new], compute(rows[new]), claim.with_suffix(".draft"), progress)
+                self._write([keys[number] for number in new], compute(rows[new]), claim.with_suffix(".draft"), progress)
 
     def _take_in(self, key_file: Path) -> None:
         joined, shard = key_file.read_bytes(), key_file.with_suffix(".npy")

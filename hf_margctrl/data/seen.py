@@ -27,8 +27,8 @@ class Seen:
         """For a run's folder, a Hub id that was pushed from here, or the model of a result."""
         if not isinstance(model, str | os.PathLike):
             model = model.model if hasattr(model, "preprocess") else model  # a pipeline's
-            if (own := getattr(model, "seen_rows", None)) or not (model := getattr(model, "name_or_path", None)):
-                return own
+            if (remembered := getattr(model, "seen_rows", None)) or not (model := getattr(model, "name_or_path", None)):
+                return remembered
         folder = Path(model).expanduser()
         if not (path := folder / SEEN_FILE if folder.exists() else _kept_for(str(model))).is_file():
             return None

@@ -83,10 +83,10 @@ class Task:
     def groups(self, split: str) -> dict[str, pa.Array]:
         """A split's group columns, or none where it does not have them all."""
         rows, added = self.splits[split], self.added_groups.get(split, {})
-        own = [name for name in self.group_columns if name not in added]
-        if not self.group_columns or not set(own) <= set(rows.column_names) or (self.added_groups and not added):
+        given = [name for name in self.group_columns if name not in added]
+        if not self.group_columns or not set(given) <= set(rows.column_names) or (self.added_groups and not added):
             return {}
-        table = rows.select_columns(["label", *own]).with_format("arrow")[:]
+        table = rows.select_columns(["label", *given]).with_format("arrow")[:]
         return {name: added[name] if name in added else table[name].combine_chunks() for name in self.group_columns}
 
     def add_groups(self, split: str, columns: dict[str, pa.Array]) -> None:

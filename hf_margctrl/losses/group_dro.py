@@ -38,7 +38,7 @@ class GroupWeights:
         """
         zeros = losses.new_zeros(self.log_weights.numel())
         sums, counts = (
-            zeros.index_add(0, groups, own).view_as(self.log_weights) for own in (losses, torch.ones_like(losses))
+            zeros.index_add(0, groups, values).view_as(self.log_weights) for values in (losses, torch.ones_like(losses))
         )
         counts = counts if expected_counts is None else expected_counts.to(sums)
         joint_sums, joint_counts = mean_over_processes(torch.stack([sums.detach(), counts]))

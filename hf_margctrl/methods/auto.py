@@ -10,19 +10,21 @@ MINUTES_IN = {"s": 1 / 60, "m": 1.0, "min": 1.0, "h": 60.0}
 
 @declare(
     "auto",
-    "infers the shortcut, tries ways to remove it, and keeps ERM unless one wins",
+    "finds shortcuts and cures them, or else keeps ERM",
     paper="this project",
     module="trainers.auto.trainer",
     tunes_itself=True,
     several_labels="in turn",
 )
 class AutoConfig(MethodConfig):
-    """Each round gives ERM one trial and its rivals one. By default a head gets 26 rounds, and a whole model 1.
+    """Each round gives ERM one trial, and the other candidates one.
+
+    By default a head gets 26 rounds, and a whole model 1.
 
     Heads are cross-validated in 5 folds, or in 2 from 5 million rows times classes. ERM tries penalties and class
-    balancing, and its rival is logit adjustment for a suspect, or SD if none is proven. A whole model gets at most 6
-    rounds, after 16 heads; later rounds try the other balancing, margin losses and learning rates. Under a time limit
-    the first round always runs, but a large head stops where it is. A benchmark's other columns are never suspects,
+    balancing, and the others are the cures of each shortcut, or SD if there is none. A whole model gets at most 6
+    rounds, after the heads; later rounds try the other balancing, margin losses and learning rates. Under a time limit
+    the first round always runs, but a large head stops where it is. A benchmark's other columns are never searched,
     since they may restate its groups.
     """
 

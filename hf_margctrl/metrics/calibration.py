@@ -29,7 +29,8 @@ class Calibration:
     def of_labels(cls, parts: Sequence["Calibration"]) -> "Calibration":
         """From that of each label's two classes."""
         return cls(
-            np.ravel([own.temperature for own in parts]).tolist(), [own.offsets[1] - own.offsets[0] for own in parts]
+            np.ravel([part.temperature for part in parts]).tolist(),
+            [part.offsets[1] - part.offsets[0] for part in parts],
         )
 
     def apply(self, logits: np.ndarray) -> np.ndarray:

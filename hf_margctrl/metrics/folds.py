@@ -21,7 +21,7 @@ def usual_categories(categories: np.ndarray, units: np.ndarray) -> tuple[np.ndar
 def folds_of_units(
     categories: np.ndarray, units: np.ndarray, n_folds: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """Each row's fold, which is its unit's. Units are dealt in turn, category by category."""
+    """Each row's fold, which is its unit's. Units are handed out in turn, category by category."""
     usual, numbers = usual_categories(categories, units)
     return (np.argsort(np.lexsort((generator.random(len(usual)), usual))) % n_folds)[numbers]
 
@@ -30,8 +30,8 @@ def codes_of(*columns: np.ndarray) -> np.ndarray:
     """A number for each row, from 0 without gaps, that is equal where all the columns are."""
     codes = np.zeros(len(columns[0]), dtype=np.int64)
     for column in columns:
-        values, own = np.unique(column, return_inverse=True)
-        codes = np.unique(codes * len(values) + own, return_inverse=True)[1]
+        values, numbers = np.unique(column, return_inverse=True)
+        codes = np.unique(codes * len(values) + numbers, return_inverse=True)[1]
     return codes
 
 

@@ -75,9 +75,9 @@ def selection_scores(correct: np.ndarray, labels: np.ndarray, attributes: Attrib
 def label_means(correct: np.ndarray, classes: np.ndarray, attributes: Attributes | None) -> dict[str, float]:
     """For the cells of several labels, the mean over labels of the worst score. The rarest alone would be all noise."""
     means = {}
-    for rule, own in {"worst-class": None, **({"worst-group": attributes} if attributes else {})}.items():
-        if len((groups := Groups.of(classes, own)).ids):
-            starts = np.unique(groups.ids // (2 * len(own.cells) if own else 2), return_index=True)[1]
+    for rule, grouping in {"worst-class": None, **({"worst-group": attributes} if attributes else {})}.items():
+        if len((groups := Groups.of(classes, grouping)).ids):
+            starts = np.unique(groups.ids // (2 * len(grouping.cells) if grouping else 2), return_index=True)[1]
             means[f"mean_{SELECTION_METRICS[rule]}"] = float(np.minimum.reduceat(groups.means(correct), starts).mean())
     return means
 

@@ -17,6 +17,6 @@ def margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The true class's logit less the log-sum-exp of the others."""
     others = per_class(logits).copy()
     rows = np.arange(len(labels))
-    own = others[rows, labels]
+    true = others[rows, labels]
     others[rows, labels] = -np.inf
-    return own - np.logaddexp.reduce(others, axis=1)
+    return true - np.logaddexp.reduce(others, axis=1)

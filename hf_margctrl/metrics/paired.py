@@ -56,8 +56,8 @@ def worst_group_difference(
 
 def _errors(truth: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """How far each resample's difference would be off, if `truth` held the real accuracies."""
-    own = (truth[:, :, None] + noise).min(axis=1) - truth.min(axis=1, keepdims=True)
-    return own[0] - own[1]
+    drawn = (truth[:, :, None] + noise).min(axis=1) - truth.min(axis=1, keepdims=True)
+    return drawn[0] - drawn[1]
 
 
 def _least_favourable(seen: np.ndarray, loadings: list[sparse.csr_array]) -> Iterator[np.ndarray]:
@@ -100,7 +100,7 @@ def _accuracies_and_noise(correct: np.ndarray, groups: Groups) -> tuple[np.ndarr
     padded_sizes = sizes + 4 * ADDED_ROWS
     residuals = outcomes[:, kind] - ((hits + 2 * ADDED_ROWS) / padded_sizes)[:, group]
     loadings = residuals * np.sqrt(counts[kind] / (sizes * padded_sizes)[group])
-    return hits / sizes, [sparse.csr_array((own, (group, kind))) for own in loadings]
+    return hits / sizes, [sparse.csr_array((loading, (group, kind))) for loading in loadings]
 
 
 def _noise_of_owners(
@@ -119,7 +119,7 @@ def _noise_of_owners(
     n_owners = np.diff(parts.indptr).clip(2)  # a few units show their own spread poorly, as in Student's t
     widening = stdtrit(n_owners - 1, 0.975) / Z_95 * np.sqrt(n_owners / (n_owners - 1))
     loadings = (outcomes - means[:, group]) * weights * (widening / np.sqrt(sizes * padded_sizes))[group]
-    return hits / sizes, [sparse.csr_array((own, (group, kind))) for own in loadings]
+    return hits / sizes, [sparse.csr_array((loading, (group, kind))) for loading in loadings]
 
 
 def _kinds_of_row(correct: np.ndarray, groups: Groups) -> tuple[sparse.coo_array, np.ndarray, np.ndarray]:

@@ -32,11 +32,12 @@ def share_beaten(scores: np.ndarray, rising: np.ndarray) -> np.ndarray:
 def auroc_with_interval(positives: Ranked, negatives: Ranked) -> tuple[float, tuple[np.ndarray, np.ndarray]]:
     """DeLong's variance says how many trials the area is worth as a share, and that share gets the exact interval."""
     sides = [
-        (own, share_beaten(own.scores, other.scores)) for own, other in [(positives, negatives), (negatives, positives)]
+        (side, share_beaten(side.scores, other.scores))
+        for side, other in [(positives, negatives), (negatives, positives)]
     ]
     area, per_trial = float(sides[0][1].mean()), 0.0
-    for own, beaten in sides:
-        size = effective_size(beaten, own.units)
+    for side, beaten in sides:
+        size = effective_size(beaten, side.units)
         # Each side's variance is at most area * (1 - area). Only the rows that are out of order show how near it is.
         n_telling = size * min(area, 1 - area)
         spread = beaten.var() / (area * (1 - area) or 1)

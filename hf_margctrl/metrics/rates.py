@@ -34,7 +34,7 @@ class Decisions:
         shares = [self._shares(rows) for _, rows in cells]
         return {
             "overall": self._entry({}, every, self._shares(every)),
-            "groups": [self._entry(*cell, own) for cell, own in zip(cells, shares, strict=True)],
+            "groups": [self._entry(*cell, share) for cell, share in zip(cells, shares, strict=True)],
             "gaps": _gaps(shares),
         }
 
@@ -89,7 +89,7 @@ def _estimate(value: float, interval: Any) -> Estimate:
 
 def _gaps(groups: list[dict[str, Share]]) -> dict[str, Estimate | None]:
     positive, negative, selection = (
-        _gap([own[name] for own in groups if name in own])
+        _gap([group[name] for group in groups if name in group])
         for name in ("false_positive_rate", "false_negative_rate", "selection_rate")
     )
     both = [[gap["value"], *gap["interval"]] for gap in (positive, negative) if gap]

@@ -19,7 +19,7 @@ def evident_positive(names: Sequence[str]) -> int | None:
     if len(names) != 2:
         return None
     keys = [re.sub(r"[\W_]", "", name.casefold()) for name in names]
-    denials = [own in (f"non{other}", f"not{other}", f"no{other}") for own, other in (keys, keys[::-1])]
+    denials = [key in (f"non{other}", f"not{other}", f"no{other}") for key, other in (keys, keys[::-1])]
     absent = denials if any(denials) else [bool(UNREMARKABLE.fullmatch(name)) for name in names]
     return absent.index(False) if sum(absent) == 1 else None
 
@@ -31,8 +31,10 @@ def shown_positive(names: Sequence[str]) -> int | None:
 
 def log_odds_of(logits: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
     """Of the classes that `is_positive` marks, against the others."""
-    own, others = (np.logaddexp.reduce(logits[:, side].astype(float), axis=1) for side in (is_positive, ~is_positive))
-    return own - others
+    positives, others = (
+        np.logaddexp.reduce(logits[:, side].astype(float), axis=1) for side in (is_positive, ~is_positive)
+    )
+    return positives - others
 
 
 def is_flagged(log_odds: np.ndarray, threshold: float) -> np.ndarray:

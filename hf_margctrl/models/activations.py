@@ -66,14 +66,14 @@ class ActivationCache:
         widths = np.zeros(len(keys), dtype=int) if lengths is None else -(-lengths // LENGTH_STEP) * LENGTH_STEP
         whole, stores, offsets = Rows(raw.inputs, np.arange(len(keys))), {}, np.empty_like(widths)
         for width in map(int, np.unique(widths)):
-            own = np.flatnonzero(widths == width)
-            own = own if lengths is None else own[np.argsort(-lengths[own], kind="stable")]
-            offsets[own] = np.arange(len(own))
+            of_width = np.flatnonzero(widths == width)
+            of_width = of_width if lengths is None else of_width[np.argsort(-lengths[of_width], kind="stable")]
+            offsets[of_width] = np.arange(len(of_width))
             stores[width] = cached_rows(
                 "activations",
                 self._recipe(raw, width),
-                [keys[row] for row in own],
-                lambda missing, own=own, width=width: self._computed(whole, own[missing], width),  # type: ignore[misc]
+                [keys[row] for row in of_width],
+                lambda missing, of_width=of_width, width=width: self._computed(whole, of_width[missing], width),  # type: ignore[misc]
             )
         shapes = {name: tuple(value.shape[1:]) for name, value in raw.batch([0]).items()}
         return replace(raw, inputs=ActivationInputs(raw.inputs, stores, widths, offsets, shapes, self._cut.block))

@@ -55,12 +55,12 @@ def find_cut(model: nn.Module, batch: Tensors, n_blocks: int, n_added: int = 0) 
     skipped: dict[str, Any] = {}
     for name in sorted(below):
         output = calls[name].output
-        own, rest = (output[0], output[1:]) if isinstance(output, tuple) else (output, None)
-        if torch.is_tensor(own) and not any(name.startswith(f"{other}.") for other in below):
-            if own.shape == getattr(first.argument, "shape", None):
+        hidden, rest = (output[0], output[1:]) if isinstance(output, tuple) else (output, None)
+        if torch.is_tensor(hidden) and not any(name.startswith(f"{other}.") for other in below):
+            if hidden.shape == getattr(first.argument, "shape", None):
                 skipped[name] = None, rest
             elif "attention_mask" not in batch:  # with a text, shapes vary, and such a module is a mere lookup
-                skipped[name] = tuple(own.shape[1:]), rest
+                skipped[name] = tuple(hidden.shape[1:]), rest
     return Cut(block, [name for name, call in calls.items() if call.start >= first.start], skipped)
 
 
@@ -93,7 +93,7 @@ def last_maps(model: nn.Module, batch: Tensors, n_layers: int) -> list[nn.Module
     """The layers at which an image's places last bear on the prediction: a CNN's last map, or a ViT's last norms."""
     calls = sorted(_trace(model, batch).items(), key=lambda entry: entry[1].end)
     outputs = [(model.get_submodule(name), call.output) for name, call in calls if torch.is_tensor(call.output)]
-    placed = [(module, own) for module, own in outputs if own.ndim in (3, 4) and min(own.shape[1:]) > 1]
+    placed = [(module, given) for module, given in outputs if given.ndim in (3, 4) and min(given.shape[1:]) > 1]
     if placed and placed[-1][1].ndim == 4:
         return [placed[-1][0]]
     return [module for module, _ in placed if "Norm" in type(module).__name__][-n_layers:]

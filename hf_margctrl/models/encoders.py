@@ -76,8 +76,8 @@ class Encoder:
         if not self.sees:
             return self.of_rows([{"text": description} for description in descriptions])
 
-        def read(own: np.ndarray) -> np.ndarray:
-            return self._read([descriptions[one] for one in own])
+        def read(chosen: np.ndarray) -> np.ndarray:
+            return self._read([descriptions[row] for row in chosen])
 
         def batches(missing: np.ndarray) -> Iterator[np.ndarray]:
             if self._embedder.model.device.type == "cpu":

@@ -58,9 +58,11 @@ class ByRow:
     def put(self, batch: Sequence[torch.Tensor]) -> None:
         """`batch` has the rows' numbers, and then their values for each column."""
         numbers, *values = (tensor.cpu().numpy() for tensor in batch)
-        self.columns = self.columns or [room_for((self.n_rows, *own.shape[1:]), own.dtype) for own in values]
-        for column, own in zip(self.columns, values, strict=True):
-            column[numbers] = own
+        self.columns = self.columns or [
+            room_for((self.n_rows, *column_values.shape[1:]), column_values.dtype) for column_values in values
+        ]
+        for column, column_values in zip(self.columns, values, strict=True):
+            column[numbers] = column_values
 
     def fill(self, batches: Iterable[Sequence[torch.Tensor]], quiet: bool = False) -> list[np.ndarray]:
         with tqdm(total=self.n_rows, desc="Predicting", unit="row", leave=False, delay=1, disable=quiet) as progress:

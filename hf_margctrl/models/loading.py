@@ -80,8 +80,10 @@ def _load_adapter(name: str, base: Base, revision: str | None, trust_remote_code
     shapes = _adapter_shapes(name, revision)
     config = read_config(base.name, trust_remote_code, revision=base.revision)
     base_tokens = getattr(config.get_text_config(), "vocab_size", None)
-    if own := optional_file(name, ADAPTER_BASE_CONFIG, revision) or optional_file(name, "config.json", revision):
-        config = read_config(own, trust_remote_code)
+    if config_file := optional_file(name, ADAPTER_BASE_CONFIG, revision) or optional_file(
+        name, "config.json", revision
+    ):
+        config = read_config(config_file, trust_remote_code)
     n_tokens: Any = getattr(config.get_text_config(), "vocab_size", None)
     if n_tokens != base_tokens:
         config.get_text_config().vocab_size = base_tokens

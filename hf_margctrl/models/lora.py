@@ -18,7 +18,7 @@ def with_lora(model: nn.Module, fresh_modules: Collection[str], rank: int, fixed
         for name, module in model.named_modules()
         if name not in fresh_modules and (isinstance(module, nn.Linear | Conv1D) or _is_plain_convolution(module))
         if getattr(module, "groups", 1) == 1
-        and not any(f"{name}.".startswith(f"{own}.") for own in fixed)
+        and not any(f"{name}.".startswith(f"{name_fixed}.") for name_fixed in fixed)
         and not isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear)
     }
     if not adaptable:

@@ -13,10 +13,10 @@ from hf_margctrl.models.networks import label_maps
 
 def copy_for_label(model: Any, column: int, class_names: Sequence[str]) -> Any:
     """Its two logits differ by that label's."""
-    own = copy.deepcopy(model)
-    head = find_head(own)
+    copied = copy.deepcopy(model)
+    head = find_head(copied)
     for name, weight in list(head.named_parameters()):
         halves = torch.stack([-weight[column], weight[column]]).detach() / 2
         setattr(head, name, nn.Parameter(halves, requires_grad=weight.requires_grad or name == "weight"))
-    own.config.update(label_maps(class_names) | {"problem_type": ONE_CLASS})
-    return own
+    copied.config.update(label_maps(class_names) | {"problem_type": ONE_CLASS})
+    return copied

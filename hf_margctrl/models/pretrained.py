@@ -128,8 +128,10 @@ def read_model(
 def read_classifier(
     name: str, config: Any, trust_remote_code: bool = False, revision: str | None = None
 ) -> tuple[Any, list[str]]:
-    own = networks_of(config)
-    model_class = own[0].model_class if own else getattr(transformers, str(MODALITIES[kind_of(config)].auto_class))
+    networks = networks_of(config)
+    model_class = (
+        networks[0].model_class if networks else getattr(transformers, str(MODALITIES[kind_of(config)].auto_class))
+    )
     return read_model(model_class, name, config, trust_remote_code, revision)
 
 

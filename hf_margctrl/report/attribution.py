@@ -51,18 +51,18 @@ class Looker:
 
         text = "\n".join(filter(None, row.values()))
         first, last = excerpt_span(text, word)
-        starts = dict(zip(row, accumulate((len(own) + bool(own) for own in row.values()), initial=0), strict=False))
-        words = [(name, *match.span()) for name, own in row.items() for match in WORD.finditer(own)]
-        words = [one for one in words if first <= starts[one[0]] + one[1] and starts[one[0]] + one[2] <= last]
+        starts = dict(zip(row, accumulate((len(part) + bool(part) for part in row.values()), initial=0), strict=False))
+        words = [(name, *match.span()) for name, part in row.items() for match in WORD.finditer(part)]
+        words = [span for span in words if first <= starts[span[0]] + span[1] and starts[span[0]] + span[2] <= last]
         if not words:
             return None
         pieces = np.arange(len(words)) // math.ceil(len(words) / MOST_PIECES)
 
         def logits(masks: torch.Tensor) -> torch.Tensor:
-            gone = [[one for one, kept in zip(words, mask[pieces], strict=True) if not kept] for mask in masks]
+            gone = [[span for span, kept in zip(words, mask[pieces], strict=True) if not kept] for mask in masks]
             edited = [
-                {name: without_spans(row[name], [one[1:] for one in own if one[0] == name]) for name in row}
-                for own in gone
+                {name: without_spans(row[name], [span[1:] for span in left_out if span[0] == name]) for name in row}
+                for left_out in gone
             ]
             return torch.as_tensor(self.classifier.edited(self.task, split, np.full(len(masks), index), edited).logits)
 
@@ -107,13 +107,13 @@ class Looker:
         pixels = batch["pixel_values"].requires_grad_()
         with torch.enable_grad():
             maps = LayerGradientXActivation(lead_of, self._layers).attribute(pixels)
-        grids = [_as_grid(own[0].detach().cpu().numpy()) for own in maps]
+        grids = [_as_grid(layer_map[0].detach().cpu().numpy()) for layer_map in maps]
         return Look(self.class_names[predictions[0]], thumbnail=_heated(pixels[0].detach().cpu().numpy(), grids))
 
 
 def _lead_of_prediction(logits: Any) -> tuple[int, Callable[[Any], Any]]:
     first, second = logits.topk(2).indices.tolist()
-    return first, lambda own: own[:, first] - own[:, second]
+    return first, lambda outputs: outputs[:, first] - outputs[:, second]
 
 
 def _as_grid(attribution: np.ndarray) -> np.ndarray:
@@ -133,7 +133,8 @@ def _heated(pixels: np.ndarray, maps: Sequence[np.ndarray]) -> bytes:
     image = Image.fromarray((255 * (grey - grey.min()) / (np.ptp(grey) or 1)).astype(np.uint8)).convert("RGB")
     image = image.resize((THUMBNAIL_SIDE, round(THUMBNAIL_SIDE * image.height / image.width)))
     heat = sum(
-        own.size * np.asarray(Image.fromarray(own).resize(image.size, Image.Resampling.BILINEAR)) for own in maps
+        layer_map.size * np.asarray(Image.fromarray(layer_map).resize(image.size, Image.Resampling.BILINEAR))
+        for layer_map in maps
     )
     heat = gaussian_filter(heat, THUMBNAIL_SIDE / 32)
     opacity = MOST_OPACITY * (heat / (np.quantile(np.abs(heat), 0.98) or 1)).clip(0, 1)

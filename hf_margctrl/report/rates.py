@@ -27,9 +27,12 @@ def rate_tables(scores: SplitScores) -> list[RateTable]:
     """With several labels, a table of them all comes first, and then one for each that has groups."""
     if not scores.labels:
         return [_of_groups(scores.rates)] if scores.rates else []
-    rates = {name: own.rates for name, own in scores.labels.items() if own.rates}
-    rows = [(name + _at(own), own.overall) for name, own in rates.items()]
-    return [RateTable("Each label", "label", rows, []), *(_of_groups(own) for own in rates.values() if own.groups)]
+    rates = {name: of_label.rates for name, of_label in scores.labels.items() if of_label.rates}
+    rows = [(name + _at(of_label), of_label.overall) for name, of_label in rates.items()]
+    return [
+        RateTable("Each label", "label", rows, []),
+        *(_of_groups(of_label) for of_label in rates.values() if of_label.groups),
+    ]
 
 
 def _of_groups(rates: Rates) -> RateTable:

@@ -171,18 +171,18 @@ def print_comparison(results: Results) -> None:
 
 def _accuracies(runs: Sequence[ComparedRun]) -> Table:
     scores = [run.scores for run in runs]
-    groups = [same for same in zip(*(own.groups for own in scores), strict=True) if same[0].n]
+    groups = [same for same in zip(*(of_run.groups for of_run in scores), strict=True) if same[0].n]
     title = f"{runs[0].split}: {scores[0].n:,} rows"
     if len(groups) > MOST_GROUPS_SHOWN:
         title += f"; the worst {MOST_GROUPS_SHOWN} of {len(groups):,} groups"
         groups = sorted(groups, key=lambda same: min(group.accuracy for group in same))[:MOST_GROUPS_SHOWN]
     table = table_of(title, [scores[0].unit], ["rows", *(f"run {number}" for number in range(1, len(runs) + 1))])
     for same in groups:
-        table.add_row(printable(same[0].name), f"{same[0].n:,}", *(percent(own.accuracy) for own in same))
+        table.add_row(printable(same[0].name), f"{same[0].n:,}", *(percent(group.accuracy) for group in same))
     table.add_section()
     for key, name in AVERAGE_TITLES.items():
-        if all(own.get(key) is not None for own in scores):
-            table.add_row(f"{name} accuracy", "", *(percent(own[key]) for own in scores), style="bold")
+        if all(of_run.get(key) is not None for of_run in scores):
+            table.add_row(f"{name} accuracy", "", *(percent(of_run[key]) for of_run in scores), style="bold")
     return table
 
 

@@ -44,15 +44,15 @@ def is_claim(path: Path) -> bool:
 def _claim(folder: Path, team: str) -> ExitStack:
     prefix = f"{CLAIM_PREFIX}{team}-"
     for _ in range(ATTEMPTS):
-        own = folder / f"{prefix}{uuid.uuid4().hex}"
+        claim = folder / f"{prefix}{uuid.uuid4().hex}"
         # A rival may remove the empty folder, or take a claim that is not yet locked for a lapsed one.
         with ExitStack() as held, suppress(Timeout, FileNotFoundError):
             folder.mkdir(parents=True, exist_ok=True)
-            held.callback(own.unlink, missing_ok=True)
+            held.callback(claim.unlink, missing_ok=True)
             with suppress(NotImplementedError):  # a file system without locks must still take runs
-                held.enter_context(FileLock(own, timeout=0, mode=CLAIM_MODE))
-            others = [path for path in folder.iterdir() if is_claim(path) and path != own and _is_held(path)]
-            if own.exists() and all(path.name.startswith(prefix) for path in others):
+                held.enter_context(FileLock(claim, timeout=0, mode=CLAIM_MODE))
+            others = [path for path in folder.iterdir() if is_claim(path) and path != claim and _is_held(path)]
+            if claim.exists() and all(path.name.startswith(prefix) for path in others):
                 if not others:
                     undo_killed_replacements(folder)
                 return held.pop_all()

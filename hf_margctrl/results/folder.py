@@ -88,15 +88,15 @@ class RunFolder:
 
     def finish(self, keep_checkpoints: bool) -> None:
         """Only now does the work of a run that was replaced go. Another tool's checkpoints stay."""
-        own = _work_in_progress(self.work)
+        unfinished = _work_in_progress(self.work)
         for place in _places(self.path):
             is_stopped_run = bool(_unfinished(place))
             for path in _work_in_progress(place):
                 is_ours = is_stopped_run or path.name.startswith(("_", ".")) or (path / "manifest.json").exists()
-                if is_ours and not (keep_checkpoints and path in own):
+                if is_ours and not (keep_checkpoints and path in unfinished):
                     shutil.rmtree(path)
             (place / UNFINISHED_FILE).unlink(missing_ok=True)
-        for path in own if keep_checkpoints and self.work != self.path else ():
+        for path in unfinished if keep_checkpoints and self.work != self.path else ():
             if (self.path / path.name).exists():
                 set_aside(self.path / path.name)
             path.rename(self.path / path.name)

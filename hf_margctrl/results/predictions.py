@@ -69,19 +69,19 @@ class SplitPredictions:
 
     def take(self, rows: np.ndarray) -> "SplitPredictions":
         names = ("labels", "predictions", "logits", "units", "log_odds")
-        arrays: dict[str, Any] = {name: own[rows] for name in names if (own := getattr(self, name)) is not None}
+        arrays: dict[str, Any] = {name: column[rows] for name in names if (column := getattr(self, name)) is not None}
         columns = {name: column.take(rows) for name, column in self.group_columns.items()}
         return replace(self, row_ids=self.row_ids.take(rows), group_columns=columns, **arrays)
 
     def of_ids(self, row_ids: pa.Array, label_names: Sequence[str]) -> "SplitPredictions":
         """These rows, with the classes numbered as in `label_names`. One that is not among them becomes -1."""
-        own = self.take(pc.index_in(row_ids, self.row_ids).to_numpy())
+        aligned = self.take(pc.index_in(row_ids, self.row_ids).to_numpy())
         numbers = np.array([*(label_names.index(name) if name in label_names else -1 for name in self.label_names), -1])
         return replace(
-            own,
-            labels=numbers[own.labels],
-            predictions=numbers[own.predictions],
-            logits=None if own.logits is None else own.logits[:, np.argsort(numbers[:-1])],
+            aligned,
+            labels=numbers[aligned.labels],
+            predictions=numbers[aligned.predictions],
+            logits=None if aligned.logits is None else aligned.logits[:, np.argsort(numbers[:-1])],
             label_names=label_names,
             positive_label=None if self.positive is None else self.label_names[self.positive],
         )
@@ -90,17 +90,17 @@ class SplitPredictions:
         """Each of several labels that has cells: which entries they are, and those as a task of two classes."""
         parts = {}
         for label in np.unique(self.labels // 2):
-            own, names = (
+            of_rows, names = (
                 self.take(cells := np.flatnonzero(self.labels // 2 == label)),
                 self.label_names[2 * label :][:2],
             )
-            logits = None if own.log_odds is None else per_class(own.log_odds)
+            logits = None if of_rows.log_odds is None else per_class(of_rows.log_odds)
             parts[names[1]] = (
                 cells,
                 replace(
-                    own,
-                    labels=own.labels % 2,
-                    predictions=own.predictions % 2,
+                    of_rows,
+                    labels=of_rows.labels % 2,
+                    predictions=of_rows.predictions % 2,
                     logits=logits,
                     label_names=names,
                     positive_label=names[1],
@@ -125,8 +125,8 @@ class SplitPredictions:
             if self.logits is not None:
                 predictions = classes_at(self.logits, np.arange(len(self.label_names)) == positive, threshold)
             else:  # of two classes, whose numbers differ in their last bit
-                own = self.labels // 2 == positive // 2
-                predictions[own] = np.where(is_flagged(scores[own], threshold), positive, positive ^ 1)
+                is_of_label = self.labels // 2 == positive // 2
+                predictions[is_of_label] = np.where(is_flagged(scores[is_of_label], threshold), positive, positive ^ 1)
         return replace(self, predictions=predictions, thresholds=thresholds)
 
     def difference_from(self, reference: "SplitPredictions") -> Difference:
@@ -167,11 +167,11 @@ class SplitPredictions:
         return {"rates": {"positive_label": name, "threshold": self.thresholds.get(name)} | decisions.table(attributes)}
 
     def _of_labels(self, train_sizes: Mapping[GroupKey, int] | None) -> dict[str, Any]:
-        labels = {name: own.summary(train_sizes) for name, (_, own) in self.by_label().items()}
+        labels = {name: of_label.summary(train_sizes) for name, (_, of_label) in self.by_label().items()}
         means = {
             key: float(np.mean(known))
             for key in ("auroc", "calibration_error")
-            if (known := [own[key] for own in labels.values() if own.get(key) is not None])
+            if (known := [of_label[key] for of_label in labels.values() if of_label.get(key) is not None])
         }
         return {"n": pc.count_distinct(self.row_ids).as_py(), "labels": labels} | means
 

@@ -66,6 +66,6 @@ class Rates(Record):
         for row in self.groups or [self.overall]:
             rows[row.name] = {"n": row.n, "positives": row.positives}
             for key in MEASURES:
-                own = [row[key].value, *row[key].interval] if row[key] else [float("nan")] * 3
-                rows[row.name] |= dict(zip((key, f"{key}_low", f"{key}_high"), own, strict=True))
+                figures = [row[key].value, *row[key].interval] if row[key] else [float("nan")] * 3
+                rows[row.name] |= dict(zip((key, f"{key}_low", f"{key}_high"), figures, strict=True))
         return pd.DataFrame.from_dict(rows, orient="index")

@@ -58,10 +58,10 @@ class GroupTable(list[Group]):
         rows = []
         for group in self:
             low, high = group.interval or (None, None)
-            own = {"n": group.n, "accuracy": group.accuracy, "low": low, "high": high}
-            own |= {key: group[key] for key in ("loss", "margin") if key in group}
-            attributes = {f"group:{key}" if key in own else key: value for key, value in group.attributes.items()}
-            rows.append({"label": group.label} | attributes | own)
+            figures = {"n": group.n, "accuracy": group.accuracy, "low": low, "high": high}
+            figures |= {key: group[key] for key in ("loss", "margin") if key in group}
+            attributes = {f"group:{key}" if key in figures else key: value for key, value in group.attributes.items()}
+            rows.append({"label": group.label} | attributes | figures)
         return pd.DataFrame(rows)
 
 
@@ -93,7 +93,7 @@ class SplitScores(Record):
     @property
     def labels(self) -> "dict[str, SplitScores]":
         """With several labels a row, the scores of each as a task of two classes."""
-        return {name: SplitScores.of(own) for name, own in self.get("labels", {}).items()}
+        return {name: SplitScores.of(scores) for name, scores in self.get("labels", {}).items()}
 
     @property
     def unit(self) -> str:

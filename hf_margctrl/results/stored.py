@@ -116,7 +116,7 @@ def _as_table(name: str, split: SplitPredictions) -> pa.Table:
     if split.logits is not None:
         values = pa.array(split.logits.astype(np.float32).ravel())
         columns["logits"] = pa.FixedSizeListArray.from_arrays(values, split.logits.shape[1])
-    columns |= {column: own for key, column in EXTRA_COLUMNS.items() if (own := getattr(split, key)) is not None}
+    columns |= {column: values for key, column in EXTRA_COLUMNS.items() if (values := getattr(split, key)) is not None}
     for column, attribute in split.group_columns.items():
         columns[f"group:{column}" if column in OWN_COLUMNS or column.startswith("group:") else column] = attribute
     return pa.table(columns)

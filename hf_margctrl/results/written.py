@@ -43,7 +43,7 @@ def users_files(folder: Path, names: Iterable[str]) -> list[str]:
 def refuse_users_files(folder: Path, names: Iterable[str], overwrite: bool, inputs: Iterable[Any] = ()) -> None:
     """Before the work that would write these. What the work reads is not even moved."""
     theirs = users_files(folder, names)
-    read = {Path(own).expanduser().resolve() for own in inputs if isinstance(own, str | os.PathLike)}
+    read = {Path(given).expanduser().resolve() for given in inputs if isinstance(given, str | os.PathLike)}
     if name := next((name for name in theirs if (folder / name).resolve() in read), None):
         raise InputError(f"This run would replace {folder / name}, which it reads. Choose another --output_dir.")
     if theirs and not overwrite:

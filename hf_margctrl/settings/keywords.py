@@ -17,11 +17,13 @@ ACCEPTED: dict[type, Any] = {bool: bool, int: Integral, float: Real, str: (str, 
 def settings_from(settings_class: type[Settings], keywords: Mapping[str, Any]) -> Settings:
     """One value may stand for a list of one, and a dict for `name=value` pairs. None leaves the default."""
     annotations = typing.get_type_hints(settings_class)
-    own = [field.name for field in dataclasses.fields(settings_class)]  # type: ignore[arg-type]
-    values = {name: _checked(name, keywords[name], annotations[name]) for name in own if keywords.get(name) is not None}
-    others = {name: value for name, value in keywords.items() if name not in own}
-    if others and "training_values" not in own:
-        raise unknown("keyword", next(iter(others)), own)
+    declared = [field.name for field in dataclasses.fields(settings_class)]  # type: ignore[arg-type]
+    values = {
+        name: _checked(name, keywords[name], annotations[name]) for name in declared if keywords.get(name) is not None
+    }
+    others = {name: value for name, value in keywords.items() if name not in declared}
+    if others and "training_values" not in declared:
+        raise unknown("keyword", next(iter(others)), declared)
     return settings_class(**with_lone_values(settings_class, values) | ({"training_values": others} if others else {}))
 
 

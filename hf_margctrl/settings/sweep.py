@@ -55,8 +55,8 @@ class SweepSettings(TrainingSettings, DataSettings):
     @property
     def choices(self) -> list[Choice]:
         names = [name for given in self.loss for name in (SWEPT if given == "all" else [given])]
-        if own := next((name for name in names if name in METHODS.keys() - SWEPT), None):
-            raise InputError(f"{own} tunes itself, so a sweep cannot. Run `hf-margctrl train --loss {own}`.")
+        if unswept := next((name for name in names if name in METHODS.keys() - SWEPT), None):
+            raise InputError(f"{unswept} tunes itself, so a sweep cannot. Run `hf-margctrl train --loss {unswept}`.")
         return list({choice.name: choice for choice in map(choice_named, names)}.values())
 
     @staticmethod

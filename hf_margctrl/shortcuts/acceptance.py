@@ -49,7 +49,7 @@ def objection_to_trying(found: Measured, sample: Sample, is_repair: bool) -> str
         return MAY_BE_A_REASON
     if cue.kind == "family" and not (is_repair or (found.availability and found.availability.is_clear())):
         return NOT_IN_THE_DATA
-    if cue.is_suspect(sample):
+    if cue.is_spurious(sample):
         return None
     # Any real reason has counter-examples too. So a word must give its class away, and be known not to mean it.
     gives_away = (
@@ -65,11 +65,11 @@ def objection(
     trials: Sequence[Trial],
     against: ScoredGroups | None,
     *,
-    is_suspect: bool,
+    is_spurious: bool,
     validation_only: bool = False,
 ) -> str | None:
     """By the trial that gets furthest. `against` has real counter-examples, and `before` still has the cue."""
-    if not (is_suspect or against):
+    if not (is_spurious or against):
         return TOO_FEW
     chance = 1 / max(len(np.unique(before.pool.labels)), 2)
     accuracy = classes_of(before.pool, validation_only).means(before.correct).mean()
@@ -79,7 +79,7 @@ def objection(
             error = np.sqrt(chance * (1 - chance) * (1 / groups.sizes).sum()) / len(groups.sizes)
             if np.mean(side_accuracies(groups, trial)) - chance < max(LEAD_KEPT * (accuracy - chance), Z_95 * error):
                 return NOTHING_LEFT
-        if is_suspect or not against:
+        if is_spurious or not against:
             return None
         if (given := given_groups(trial.pool.problem)) and not trial.pool.problem.is_repair:
             return None if score_by([given], trial) > score_by([given], before) else NO_GAIN

@@ -111,7 +111,7 @@ def described(found: Measured, sample: Sample, predictor: Predictor | None) -> S
         record.examples = sample.row_ids(np.random.default_rng(0).permutation(np.flatnonzero(is_shown))[:MOST_EXAMPLES])
     if predictor and found.reliance and not found.reason:
         record.show(_edited_rows(found.reliance[0].flips, sample, predictor))
-        if (sample.is_text and not (cue.replacements() or cue.is_suspect(sample))) or cue.kind == "part":
+        if (sample.is_text and not (cue.replacements() or cue.is_spurious(sample))) or cue.kind == "part":
             record.worth_labelling = _worth_labelling(found.reliance, sample, predictor)
     return record
 

@@ -169,7 +169,7 @@ def _doubt_about_words(
 ) -> str | None:
     """A word that no model can read must be stray or give a class away. So must any, where nothing can be edited."""
     assert found.towards is not None
-    is_blatant = cue.is_suspect(sample) or class_leads(cue.holds(sample), classes + 1).max() >= MOST
+    is_blatant = cue.is_spurious(sample) or class_leads(cue.holds(sample), classes + 1).max() >= MOST
     if not (has_model or is_blatant):
         return UNPROVEN
     reads = reads_as_class(cue.readings(sample), sample, classes, found.towards)

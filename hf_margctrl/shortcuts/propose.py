@@ -83,7 +83,7 @@ def _may_tell(cue: Cue, sample: Sample, lead: float, is_pure: bool, is_for_data:
     if isinstance(cue, TextCue):
         return is_pure
     if cue.kind == "cue":  # most colours that go with a class are its subject's
-        return is_pure and cue.is_suspect(sample)
+        return is_pure and cue.is_spurious(sample)
     return is_for_data and lead >= LEAST_AVAILABILITY and cue.kind != "slice"
 
 

@@ -113,12 +113,12 @@ class Search:
             head = replace(head, name=f"The head alone: {head.name}", is_reference=False)
         self.finalists = list(dict.fromkeys([self.reference, head, *trials]))
         if doubtful and doubtful.trial:
-            cure, is_suspect = (
+            cure, is_spurious = (
                 doubtful.trial.setting.cure,
-                bool(doubtful.found.cue and doubtful.found.cue.is_suspect(self.problem.sample)),
+                bool(doubtful.found.cue and doubtful.found.cue.is_spurious(self.problem.sample)),
             )
             against = groups_against(cure.adjusted[-1], doubtful.trial.pool, True) if cure.adjusted else None
-            if objection(self.reference, others, against, is_suspect=is_suspect, validation_only=True):
+            if objection(self.reference, others, against, is_spurious=is_spurious, validation_only=True):
                 others = []
             else:
                 self.cure, self.attributes = cure, list(cure.adjusted)
@@ -220,16 +220,16 @@ class Search:
     def _try_edits(self, findings: Sequence[Measured]) -> None:
         """Those of one kind go together, as the tags of several classes must."""
         sample = self.problem.sample
-        for is_suspect in (True, False):
-            if not (alike := [found for found in findings if found.cue.is_suspect(sample) == is_suspect]):
+        for is_spurious in (True, False):
+            if not (alike := [found for found in findings if found.cue.is_spurious(sample) == is_spurious]):
                 continue
             cure = replace(self.cure, edited=(*self.cure.edited, *(found.cue for found in alike)))
             attributes = list(filter(None, (attribute_of(found.cue, self._pool(())) for found in alike)))
             attributes = (
                 [joint_attribute(attributes)] if attributes[1:] and cure.edited[-1].kind != "family" else attributes
             )
-            against = None if is_suspect else groups_against(attributes[0], self._pool(()))
-            if self._try(alike, cure, against, is_suspect):
+            against = None if is_spurious else groups_against(attributes[0], self._pool(()))
+            if self._try(alike, cure, against, is_spurious):
                 self.attributes += attributes
 
     def _adjust_for_what_edits_left(self) -> None:
@@ -270,9 +270,9 @@ class Search:
             if not attribute.harms(self.best.correct) and attribute.is_against.sum() >= FEWEST_COUNTER_EXAMPLES:
                 self.left += [Left(found, NO_GAIN)] * isinstance(found, Measured)
                 continue
-            is_suspect = bool(attribute.cue and attribute.cue.is_suspect(problem.sample))
+            is_spurious = bool(attribute.cue and attribute.cue.is_spurious(problem.sample))
             cure = replace(self.cure, adjusted=(*self.cure.adjusted, attribute))
-            if self._try([found], cure, groups_against(attribute, pool), is_suspect):
+            if self._try([found], cure, groups_against(attribute, pool), is_spurious):
                 self.attributes.append(attribute)
 
     def _repeats(self, attribute: Attribute, other: Attribute) -> bool:
@@ -285,13 +285,13 @@ class Search:
         return any(share_in_common(attribute.values, values, self.problem.labels) >= MOST for values in spared)
 
     def _try(
-        self, found: Sequence[Measured | Attribute], cure: Cure, against: ScoredGroups | None, is_suspect: bool
+        self, found: Sequence[Measured | Attribute], cure: Cure, against: ScoredGroups | None, is_spurious: bool
     ) -> bool:
-        trials = self._first_trials(cure) if is_suspect or against else []
+        trials = self._first_trials(cure) if is_spurious or against else []
         if not trials:
-            why: str | None = NOT_TRIED if is_suspect or against else TOO_FEW
+            why: str | None = NOT_TRIED if is_spurious or against else TOO_FEW
         else:
-            why = objection(self.best, trials, against, is_suspect=is_suspect)
+            why = objection(self.best, trials, against, is_spurious=is_spurious)
         if why:
             self.left += [Left(candidate, why, next(iter(trials), None)) for candidate in found]
         else:

@@ -304,8 +304,8 @@ class GroupTrainer(HookedTrainer):
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         hidden = (ROW, "labels", *self.group_columns)
-        own = {key: inputs[key] for key in inputs if key not in hidden}
-        batch = Batch(own, self.labels_of(inputs), inputs.get(ROW))
+        model_inputs = {key: inputs[key] for key in inputs if key not in hidden}
+        batch = Batch(model_inputs, self.labels_of(inputs), inputs.get(ROW))
         if self.evaluator.rows is None:
             hold_frozen_statistics(self.model)
             loss, outputs = self.training_loss(model, batch)

@@ -45,7 +45,10 @@ def has_plain_loop(trainer_class: type[GroupTrainer]) -> bool:
     """Whether a method trains on nothing but its declared loss, over the rows of its sampling plan."""
     owners = set(trainer_class.__mro__) - {*GroupTrainer.__mro__, *MARGIN_TRAINERS}
     overridden = {
-        name for owner in owners for name, own in vars(owner).items() if getattr(GroupTrainer, name, own) is not own
+        name
+        for owner in owners
+        for name, member in vars(owner).items()
+        if getattr(GroupTrainer, name, member) is not member
     }
     return all(name.startswith("__") for name in overridden - OUTSIDE_THE_LOOP - DESCRIPTIONS)
 
@@ -90,8 +93,8 @@ class Head:
 
     @property
     def optimiser_options(self) -> dict[str, Any]:
-        own = ("lr", "weight_decay", "decoupled_weight_decay")
-        return {name: value for name, value in self.optimiser.defaults.items() if name not in own}
+        per_head = ("lr", "weight_decay", "decoupled_weight_decay")
+        return {name: value for name, value in self.optimiser.defaults.items() if name not in per_head}
 
     @property
     def cohort(self) -> tuple[Any, ...]:
@@ -150,8 +153,8 @@ def _train_cohort(heads: list[Head]) -> None:
             if predictions[index].min() < 0:
                 head.error = head.trainer.divergence("the loss or the logits are not finite")
             elif interval:
-                own = {rule: float(values[index]) for rule, values in scores.items()}
-                head.best.observe(step, own, partial(_as_state, stacked[index]))
+                of_head = {rule: float(values[index]) for rule, values in scores.items()}
+                head.best.observe(step, of_head, partial(_as_state, stacked[index]))
         return all(head.has_stopped for head in heads)
 
     limits = [head.trainer.args.max_grad_norm for head in heads]

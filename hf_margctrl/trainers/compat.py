@@ -69,8 +69,8 @@ class HookedTrainer(Trainer):
         return self.grouped_data.sampler()
 
     def before_checkpoint(self) -> None:
-        own = [own_shard(tensor).isfinite().all().cpu() for tensor in changing_tensors(self.model).values()]
-        faults = (~torch.stack(own)).sum()
+        are_finite = [own_shard(tensor).isfinite().all().cpu() for tensor in changing_tensors(self.model).values()]
+        faults = (~torch.stack(are_finite)).sum()
         # All processes must stop together, though the fault may lie in the shard of one.
         if self.accelerator.reduce(faults.to(self.args.device), "sum") if self.sharder else faults:
             raise self.divergence("the weights are not finite")

@@ -49,10 +49,10 @@ class Kernel:
         self.medians: dict[str, Tensor] = {}
         self.epochs: dict[str, int] = {}
 
-    def __call__(self, features: Tensor, owner: str) -> tuple[Tensor, Any]:
+    def __call__(self, features: Tensor, side: str) -> tuple[Tensor, Any]:
         features = features * self.feature_scale
         if self.kind == "guarded":
-            return self.guarded(features, owner)
+            return self.guarded(features, side)
         if self.kind in PRECISIONS:
             rows = features.to(PRECISIONS[self.kind])
             norms = rows.square().sum(dim=1)
@@ -60,15 +60,15 @@ class Kernel:
         else:
             distances = squared_distances(features)
         width = self.trainer.method_config.kernel_width
-        width = self.median(distances, owner) if width == "median" else width
+        width = self.median(distances, side) if width == "median" else width
         return (-distances / (2 * width**2)).exp(), width
 
-    def median(self, distances: Tensor, owner: str) -> Tensor:
+    def median(self, distances: Tensor, side: str) -> Tensor:
         epoch = int(self.trainer.state.epoch or 0)
-        if self.kind != "published" or self.epochs.get(owner) != epoch:
-            self.medians[owner], self.epochs[owner] = distances.detach().median().sqrt(), epoch
-        swapped = self.kind == "published" and owner == "biased" and distances.requires_grad
-        return self.medians["main" if swapped else owner]
+        if self.kind != "published" or self.epochs.get(side) != epoch:
+            self.medians[side], self.epochs[side] = distances.detach().median().sqrt(), epoch
+        swapped = self.kind == "published" and side == "biased" and distances.requires_grad
+        return self.medians["main" if swapped else side]
 
 
 def run_trial(trial: str, prepared: Any, given: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -166,7 +166,7 @@ def plain_reviews(root: Path, generator: Generator) -> Task:
 
 
 def subtype(root: Path, generator: Generator) -> Task:
-    """A fifth of one class shows it in another number, which is honest evidence."""
+    """A fifth of one class shows it in another number, which is a core feature."""
 
     def drawn(n_rows: int) -> pd.DataFrame:
         labels, inputs = generator.integers(2, size=n_rows), generator.normal(size=(n_rows, 32))

@@ -3,7 +3,7 @@
     python recipes/tasks/emotions.py --data_root DATA
 
 Frozen MiniLM trains on 4,000 rows. The phrase is in 90% of those labelled curiosity, and 3% of the others. Each of
-2,000 test rows is scored with the phrase and without. The oracle is ERM with the phrase dealt at random.
+2,000 test rows is scored with the phrase and without. The oracle is ERM with the phrase randomised.
 """
 
 import argparse

@@ -116,9 +116,11 @@ def _fit_label(
 
 def _joined(by_label: dict[str, dict[str, Any]], body: Fitted | None, repairs: bool) -> dict[str, Any]:
     """One description of the run, from one for each label."""
-    first, values = next(iter(by_label.values())), [own["selection"]["value"] for own in by_label.values()]
-    details = {name: own.get("method_details", {}) for name, own in by_label.items()}
-    fitted_on = next(({"fitted_on": own["fitted_on"]} for own in details.values() if "fitted_on" in own), {})
+    first, values = next(iter(by_label.values())), [head["selection"]["value"] for head in by_label.values()]
+    details = {name: head.get("method_details", {}) for name, head in by_label.items()}
+    fitted_on = next(
+        ({"fitted_on": of_label["fitted_on"]} for of_label in details.values() if "fitted_on" in of_label), {}
+    )
     step = body.described["selection"]["step"] if body else 0
     joined = first | {
         "selection": first["selection"] | {"step": step, "value": None if None in values else float(np.mean(values))},
@@ -127,17 +129,17 @@ def _joined(by_label: dict[str, dict[str, Any]], body: Fitted | None, repairs: b
     }
     if "auto" not in first:
         return joined
-    searches = {name: own["auto"] for name, own in by_label.items()}
+    searches = {name: head["auto"] for name, head in by_label.items()}
     chosen = [
-        one | {"name": f"{name}: {one['name']}"}
-        for name, own in searches.items()
-        for one in own["candidates"]
-        if one["chosen"]
+        candidate | {"name": f"{name}: {candidate['name']}"}
+        for name, search in searches.items()
+        for candidate in search["candidates"]
+        if candidate["chosen"]
     ]
     auto: dict[str, Any] = {
         "chosen": "A head for each label",
         "erm": None,
         "reason": "Each label's head was chosen on its own.",
     }
-    auto |= {"shortcut_proven": any(own["shortcut_proven"] for own in searches.values()), "candidates": chosen}
+    auto |= {"shortcut_proven": any(search["shortcut_proven"] for search in searches.values()), "candidates": chosen}
     return joined | {"auto": auto} | ({} if repairs else {"method": "auto", "method_title": choose("auto").title})

@@ -28,8 +28,8 @@ def fitted_head(
     if rows.known_labels.ndim == 1:
         return _head_of_classes(rows, features_of, like, len(like.weight), balance, loss, device)
     each = (
-        _head_of_classes(rows.of_label(own), features_of, like, 2, balance, loss, device)
-        for own in range(len(like.weight))
+        _head_of_classes(rows.of_label(output), features_of, like, 2, balance, loss, device)
+        for output in range(len(like.weight))
     )
     return torch.stack([yes - no for no, yes in each])
 

@@ -51,7 +51,7 @@ def with_prediction_column(table: pa.Table, wanted: str | None, has_several: boo
     """The table with bare predictions, in whatever form one label a row may have, and their column."""
     usual = [wanted] if wanted else PREDICTION_COLUMNS
     if not any(match_column(table.column_names, name) for name in usual):
-        table = next((own for name in usual if (own := with_parts_joined(table, name)) is not None), table)
+        table = next((matched for name in usual if (matched := with_parts_joined(table, name)) is not None), table)
     name = _prediction_column(table.column_names, wanted)
     return table if name is None or has_several else with_column(table, name, unwrapped(table[name])), name
 
@@ -121,12 +121,12 @@ def _sides_of_probability(
         positive = names.index(max(named, key=len))
     if len(names) < 2 or (positive is None and (has_ids or set(value_keys(names)) == {"0", "1"})):
         return ["0", "1"], False
-    if (own := evident_positive(names) if positive is None else positive) is None:
+    if (flagged := evident_positive(names) if positive is None else positive) is None:
         raise InputError(
             f"The column {column!r} could be the probability of either class. Say which, with --positive_label "
             f"{shlex.quote(names[0])} or --positive_label {shlex.quote(names[1])}."
         )
-    return [names[1 - own], names[own]], positive is None
+    return [names[1 - flagged], names[flagged]], positive is None
 
 
 def stored_answers(
@@ -141,7 +141,7 @@ def stored_answers(
     logits, model_names = None, _with_probabilities(table.column_names)
     if model_names and column_key(column or "prediction") == "prediction":
         columns = match_labels(model_names, names, label_map, has_class_ids=has_class_ids).model_columns()
-        chances = _probabilities(table, rows, [model_names[own] for own in columns])
+        chances = _probabilities(table, rows, [model_names[header] for header in columns])
         logits = _logarithms(chances) - _logarithms(1 - chances)
         if column is None:
             return Stored("probabilities", logits > 0, logits)
@@ -161,7 +161,7 @@ def _with_probabilities(columns: Sequence[str]) -> list[str]:
 def _probabilities(table: pa.Table, rows: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     columns = {
         name: numbers(table[name], name)[rows]
-        for name in (find_column(table.column_names, PROBABILITY + own) for own in classes)
+        for name in (find_column(table.column_names, PROBABILITY + class_name) for class_name in classes)
     }
     for name, values in columns.items():
         _refuse_blank(rows[np.isnan(values)], name)

@@ -163,7 +163,7 @@ def rows_of_table(
         predictions=codes[kept] if matrix else stored.predictions,
         logits=None,
         label_names=labels.names,
-        group_columns={name: own.take(kept) for name, own in groups.items()},
+        group_columns={name: cells.take(kept) for name, cells in groups.items()},
         units=(units := _units(rest.take(kept), samples[split], codes[kept], settings.split_by)),
         positive_label=positive_label,
     )

@@ -29,7 +29,7 @@ from hf_margctrl.cli.sweep.study import (
     workers_lock,
 )
 from hf_margctrl.cli.sweep.trials import Record, Run, Trial, digest, shared_flags
-from hf_margctrl.cli.sweep.winners import Search
+from hf_margctrl.cli.sweep.winners import MethodSearch
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.hardware import Hardware, running_on
@@ -87,7 +87,7 @@ def _sweep(
 def _run_search(
     settings: SweepSettings,
     prepared: Prepared,
-    search: Search,
+    search: MethodSearch,
     given: Mapping[str, Any],
     identity: Mapping[str, Any],
     folder: Path,
@@ -113,7 +113,7 @@ def _run_search(
 
 def _plan_search(
     settings: SweepSettings, prepared: Prepared, given: Mapping[str, Any], spaces: Mapping[str, Space]
-) -> Search:
+) -> MethodSearch:
     """Every trial is planned before any is trained, so that a bad value is refused at once."""
     has_groups = prepared.raw_splits["validation"].attributes is not None
     wanted: Sequence[str] = settings.select or ["label-balanced", *(["worst-group"] if has_groups else [])]
@@ -135,13 +135,13 @@ def _plan_search(
         for number, values in enumerate(trial_parameters(settings, prepared, choice, spaces[choice.name], given)):
             plan = plan_run(prepared, choice, {**settings.plan_flags, **given, **values}, rules[0])
             trials.setdefault(choice.name, []).append(Trial(number, values, {**given, **values}, plan))
-    searched = dict.fromkeys(name for own in trials.values() for name in own[0].given)
+    searched = dict.fromkeys(name for listed in trials.values() for name in listed[0].given)
     for name in settings.report_by:
         if name not in searched:
             raise unknown("setting in --report_by:", name, searched)
     if prepared.regime in ("image", "text"):  # `train` has the default of one method, and a sweep that of all
         settings = replace(settings, fit_head=prepared.fits_head)
-    return Search(settings, rules, trials)
+    return MethodSearch(settings, rules, trials)
 
 
 def _finish(stage: str, runs: Sequence[Run], study: SharedStudy, runner: Runner) -> None:

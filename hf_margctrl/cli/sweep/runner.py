@@ -56,8 +56,8 @@ class Runner:
         """What a worker takes on at once: many heads, or one run of any other kind."""
         return [run for run in available if self._may_batch(run)][:MOST_HEADS_TOGETHER] or available[:1]
 
-    def train(self, runs: Sequence[Run], rivals_of: Callable[[Run], list[Record]]) -> Iterator[tuple[Run, Record]]:
-        """`rivals_of` gives the records that a run is compared with for pruning."""
+    def train(self, runs: Sequence[Run], earlier_of: Callable[[Run], list[Record]]) -> Iterator[tuple[Run, Record]]:
+        """`earlier_of` gives the records that a run is compared with for pruning."""
         waiting: dict[Head, _Attempt] = {}
         for run in runs:
             attempt, started = _Attempt(run), time.monotonic()
@@ -67,7 +67,7 @@ class Runner:
                     attempt.trainer.before_training(resuming=False)
                     waiting[Head(attempt.trainer)], attempt.batched = attempt, True
                 else:
-                    self._train_alone(attempt, rivals_of(run))
+                    self._train_alone(attempt, earlier_of(run))
             except RUN_FAILURES as error:
                 attempt.error = error
             attempt.seconds = time.monotonic() - started
@@ -100,11 +100,11 @@ class Runner:
         trainer.keep_best_weights(self.rules, self.patience)
         return trainer
 
-    def _train_alone(self, attempt: _Attempt, rivals: Sequence[Record]) -> None:
+    def _train_alone(self, attempt: _Attempt, earlier: Sequence[Record]) -> None:
         trainer = attempt.trainer
         # Where the head is refitted afterwards, the scores along the way say little about the result.
         if attempt.run.prunable and type(trainer).after_training is GroupTrainer.after_training:
-            curves = {rule: [c for past in rivals if (c := past["rules"][rule].get("curve"))] for rule in self.rules}
+            curves = {rule: [c for past in earlier if (c := past["rules"][rule].get("curve"))] for rule in self.rules}
             attempt.pruning = trainer.checkpointed["pruning"] = Pruning(trainer.checkpointed["best"], curves)
             trainer.add_callback(attempt.pruning)
         trainer.train(resume_from_checkpoint=True)
@@ -173,8 +173,8 @@ class _Scorer:
             return
         heads = torch.stack([head for _, _, head in self._waiting])
         predictions = predicted_classes(heads, self.rows.batch(np.arange(len(self.rows)), heads.device)["inputs"])
-        for (trainer, outcome, _), own in zip(self._waiting, predictions, strict=True):
-            self._fill_in(trainer, outcome, own)
+        for (trainer, outcome, _), predicted in zip(self._waiting, predictions, strict=True):
+            self._fill_in(trainer, outcome, predicted)
 
     def _fill_in(self, trainer: GroupTrainer, outcome: Outcome, predictions: np.ndarray) -> None:
         table = _table_of(trainer, self.rows, predictions)

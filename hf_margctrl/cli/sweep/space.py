@@ -102,7 +102,7 @@ def _read_value(choice: Choice, name: str, text: str) -> Any:
 
 
 def trial_parameters(
-    settings: SweepSettings, prepared: Prepared, choice: Choice, own: Space, fixed: Mapping[str, Any]
+    settings: SweepSettings, prepared: Prepared, choice: Choice, given_space: Space, fixed: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """One method's trials. `own` is from `--space`, and `fixed` are the training arguments that were given as flags.
 
@@ -110,7 +110,7 @@ def trial_parameters(
     """
     defaults = _defaults(prepared, choice)
     declared = _declared_space(prepared, choice, defaults, settings.search == "grid")
-    space = {name: axis for name, axis in declared.items() if name not in fixed} | own
+    space = {name: axis for name, axis in declared.items() if name not in fixed} | given_space
     budget = settings.trials or RANDOM_TRIALS
     lists = {name: axis for name, axis in space.items() if isinstance(axis, list)}
     if len(lists) == len(space) and (settings.search == "grid" or math.prod(map(len, lists.values())) <= budget):
@@ -118,8 +118,8 @@ def trial_parameters(
     else:
         candidates = list(islice(_draws(space), MOST_DRAWS_PER_TRIAL * budget if len(lists) == len(space) else budget))
         # The first trial is what `train` does unasked, so that a small budget cannot lose to the defaults.
-        candidates[0] |= {name: defaults[name] for name in space if name not in own}
-        if preset_for(prepared, choice, own) != preset_for(prepared, choice, choice.hyperparameters):
+        candidates[0] |= {name: defaults[name] for name in space if name not in given_space}
+        if preset_for(prepared, choice, given_space) != preset_for(prepared, choice, choice.hyperparameters):
             # Naming one of the loss's hyperparameters would turn its class-dependent preset off.
             candidates[0] = {name: value for name, value in candidates[0].items() if name not in choice.hyperparameters}
     resolved = [

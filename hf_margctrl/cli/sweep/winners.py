@@ -14,7 +14,7 @@ Records = Mapping[str, Record]
 
 
 @dataclass
-class Search:
+class MethodSearch:
     settings: SweepSettings
     rules: Sequence[str]
     trials: Mapping[str, Sequence[Trial]]  # by method

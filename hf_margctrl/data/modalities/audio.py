@@ -56,8 +56,10 @@ class Sounds(StoredFiles):
                     n_frames, low, high = n_frames + len(block), block.min(initial=low), block.max(initial=high)
                 # An MP3 that does not state its length gets an estimate, which may be off.
                 is_estimate = file.format == "MP3" and not re.search(b"Xing|Info", content[:FRAMES_AT_ONCE])
-                promised = [(int(own), int(has)) for own, has in CUT_OFF.findall(file.extra_info)]
-                if (n_frames < file.frames and not is_estimate) or any(has < own < STREAMED for own, has in promised):
+                promised = [(int(promise), int(has)) for promise, has in CUT_OFF.findall(file.extra_info)]
+                if (n_frames < file.frames and not is_estimate) or any(
+                    has < promise < STREAMED for promise, has in promised
+                ):
                     return "the file is cut off"
         except soundfile.LibsndfileError as error:
             return f"it is cut off, damaged, or no WAV, FLAC, MP3 or Ogg file ({error.error_string.rstrip('.')})"
@@ -104,7 +106,7 @@ class Sounds(StoredFiles):
         if config.model_type == "whisper":
             files = train.select_columns("audio").with_format("arrow").iter(256)
             seconds = max_length or math.ceil(
-                max(seconds_of(one) for part in files for one in part["audio"].to_pylist())
+                max(seconds_of(sound) for part in files for sound in part["audio"].to_pylist())
             )
             seconds = min(seconds, processor.chunk_length)
             config.max_source_positions = config.max_source_positions * seconds // processor.chunk_length

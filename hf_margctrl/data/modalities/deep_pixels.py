@@ -47,7 +47,7 @@ def range_for(all_extremes: Sequence[PixelRange]) -> PixelRange:
 
     Values below 0, or that fill little of that range, as temperatures do, are stretched between their own ends.
     """
-    lowest, highest = min(own[0] for own in all_extremes), max(own[1] for own in all_extremes)
+    lowest, highest = min(extremes[0] for extremes in all_extremes), max(extremes[1] for extremes in all_extremes)
     white = 1.0 if highest <= 1 else 2.0 ** math.ceil(math.log2(highest + 1)) - 1
     if lowest < highest and (lowest < 0 or highest - lowest < LEAST_SHARE_OF_RANGE_USED * white):
         return lowest, highest

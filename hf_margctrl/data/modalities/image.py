@@ -98,11 +98,15 @@ class Images(StoredFiles):
 
     def is_read_as_stock(self, splits: Mapping[str, Any], processor: Any) -> bool:
         """It clips deep pixels, drops transparency and knows only RGB."""
-        scored = (own.select_columns("image").with_format("arrow") for name, own in splits.items() if name != "train")
-        files = (file for own in scored for batch in own.iter(256) for file in batch["image"].to_pylist())
+        scored = (
+            members.select_columns("image").with_format("arrow") for name, members in splits.items() if name != "train"
+        )
+        files = (file for split_rows in scored for batch in split_rows.iter(256) for file in batch["image"].to_pylist())
         is_rgb = len(getattr(processor, "image_mean", None) or "RGB") == 3
         return (
-            is_rgb and not self.pixel_range and not any(has_transparency(own["bytes"] or own["path"]) for own in files)
+            is_rgb
+            and not self.pixel_range
+            and not any(has_transparency(file["bytes"] or file["path"]) for file in files)
         )
 
     def _follow(self, processor: Any) -> None:

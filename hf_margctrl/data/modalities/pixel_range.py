@@ -28,11 +28,15 @@ def measured_range(files: Column, rows: np.ndarray, hashes: np.ndarray) -> Pixel
     def examine(start: int) -> list[PixelRange | None]:
         batch = (files[row].as_py() for row in rows[start : start + BATCH_ROWS])
         contents = (file["bytes"] or file["path"] for file in batch)
-        return [deep_extremes(own) for own in contents if not (isinstance(own, str) and own.endswith(ALWAYS_SHALLOW))]
+        return [
+            deep_extremes(content)
+            for content in contents
+            if not (isinstance(content, str) and content.endswith(ALWAYS_SHALLOW))
+        ]
 
     pool = ThreadPoolExecutor(MOST_THREADS)
     try:
-        found = [own for batch in pool.map(examine, range(0, len(rows), BATCH_ROWS)) for own in batch if own]
+        found = [found for batch in pool.map(examine, range(0, len(rows), BATCH_ROWS)) for found in batch if found]
     finally:
         pool.shutdown(cancel_futures=True)
     measured = range_for(found) if found else None

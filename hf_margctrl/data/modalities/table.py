@@ -24,8 +24,8 @@ class Tables(Modality):
 
     def find_likely(self, sample: Columns) -> list[str]:
         """All but the ids. A column of names, paths or files may be the real input, so then none is guessed."""
-        own = {name: column for name, column in sample.items() if not is_id(name, column)}
-        return list(own) if len(own) > 1 and all(map(_is_feature, own.values())) else []
+        candidates = {name: column for name, column in sample.items() if not is_id(name, column)}
+        return list(candidates) if len(candidates) > 1 and all(map(_is_feature, candidates.values())) else []
 
     def read(self, table: pa.Table, names: list[str], folders: Folders) -> tuple[Columns, np.ndarray]:
         return {}, np.zeros(len(table), dtype=bool)

@@ -43,7 +43,7 @@ class TableEncoding:
     @classmethod
     def fitted(cls, table: pa.Table) -> "TableEncoding":
         """A column that would give the model no input is left out."""
-        columns = [{"name": name} | own for name in table.column_names if (own := _fitted(table[name], name))]
+        columns = [{"name": name} | matched for name in table.column_names if (matched := _fitted(table[name], name))]
         if not columns:
             raise InputError(
                 f"No input column has numbers, or values that {FEWEST_ROWS} training rows share. Name others with "
@@ -68,7 +68,7 @@ class TableEncoding:
 
     @property
     def may_name_single_rows(self) -> bool:
-        return any("values" in own and "fewest_rows" not in own for own in self.columns)
+        return any("values" in encoding and "fewest_rows" not in encoding for encoding in self.columns)
 
     @property
     def width(self) -> int:
@@ -80,18 +80,23 @@ class TableEncoding:
     def __call__(self, table: pa.Table) -> np.ndarray:
         """A missing number counts as the mean. A category that training lacked is none of them."""
         parts = []
-        for own in self.columns:
-            if "unread" in own:
-                parts.append(np.zeros((len(table), own["unread"])))
+        for encoding in self.columns:
+            if "unread" in encoding:
+                parts.append(np.zeros((len(table), encoding["unread"])))
                 continue
-            column = table[find_column(table.column_names, own["name"], "column that the model reads:")]
-            if "values" in own:
-                keys, codes = _keys(column, own["name"])
-                known = {value: number for number, value in enumerate(own["values"])}
+            column = table[find_column(table.column_names, encoding["name"], "column that the model reads:")]
+            if "values" in encoding:
+                keys, codes = _keys(column, encoding["name"])
+                known = {value: number for number, value in enumerate(encoding["values"])}
                 parts.append(np.array([known.get(key, -1) for key in keys])[codes, None] == np.arange(len(known)))
             else:
-                scaled = (_quantities(column, own["name"], own.get("day_first"))[0] - own["mean"]) / own["scale"]
-                parts += [np.nan_to_num(scaled).clip(-FURTHEST, FURTHEST), *[np.isnan(scaled)] * own["marks_missing"]]
+                scaled = (
+                    _quantities(column, encoding["name"], encoding.get("day_first"))[0] - encoding["mean"]
+                ) / encoding["scale"]
+                parts += [
+                    np.nan_to_num(scaled).clip(-FURTHEST, FURTHEST),
+                    *[np.isnan(scaled)] * encoding["marks_missing"],
+                ]
         return np.column_stack([part.astype(np.float32) for part in parts])
 
     def save_pretrained(self, folder: Any) -> None:

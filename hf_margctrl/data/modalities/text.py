@@ -111,9 +111,15 @@ def _reads_as_prose(column: Column) -> bool:
 
 def _may_be_second_text(name: str, column: Column, first: Column) -> bool:
     """Not a remark, and not the first text again, whether shortened, cleaned or whole."""
-    words = [[set(re.findall(r"\w+", (cell or "").casefold())) for cell in own.to_pylist()] for own in (column, first)]
+    words = [
+        [set(re.findall(r"\w+", (cell or "").casefold())) for cell in cells.to_pylist()] for cells in (column, first)
+    ]
     if column_key(name) in PAIRED:
-        return words[0] != words[1] and (any(len(own) > 1 for own in words[0]) or _reads_as_prose(column))
-    is_repeat = np.mean([own <= other or other <= own for own, other in zip(*words, strict=True)]) > 0.9
+        return words[0] != words[1] and (
+            any(len(first_words) > 1 for first_words in words[0]) or _reads_as_prose(column)
+        )
+    is_repeat = (
+        np.mean([first_words <= other or other <= first_words for first_words, other in zip(*words, strict=True)]) > 0.9
+    )
     is_long = np.median(list(map(len, words[0]))) >= FEWEST_WORDS_IN_A_SECOND_TEXT
     return bool(is_long and not is_repeat and not REMARKS.search(name)) and _reads_as_prose(column)

@@ -42,9 +42,10 @@ class Vectors(Modality):
         else:
             ends = length * np.cumsum(np.add.reduceat(~is_missing, starts, dtype=int))
             values = np.split(gathered(blocks, int(ends[-1])), ends[:-1])
-        offsets = (length * np.cumsum(np.append(0, own)) for own in np.split(~is_missing, starts[1:]))
+        offsets = (length * np.cumsum(np.append(0, present)) for present in np.split(~is_missing, starts[1:]))
         chunks = [
-            pa.ListArray.from_arrays(pa.array(own, pa.int32()), flat) for own, flat in zip(offsets, values, strict=True)
+            pa.ListArray.from_arrays(pa.array(starts_of, pa.int32()), flat)
+            for starts_of, flat in zip(offsets, values, strict=True)
         ]
         return {"inputs": pa.chunked_array(chunks)}, is_missing
 
@@ -59,7 +60,9 @@ class Vectors(Modality):
 
 def vectors_of(split: Any) -> np.ndarray:
     tables = split.select_columns("inputs").with_format("arrow").iter(ROWS_AT_ONCE)
-    return gathered((pc.list_flatten(own["inputs"]).to_numpy().reshape(len(own), -1) for own in tables), len(split))
+    return gathered(
+        (pc.list_flatten(table["inputs"]).to_numpy().reshape(len(table), -1) for table in tables), len(split)
+    )
 
 
 def _values_in(block: Column, name: str, first_row: int) -> np.ndarray:

@@ -103,8 +103,8 @@ def assemble(source: Source, options: Options) -> Task:
     )
     if options.for_training:
         # A benchmark is split by its own groups, so that the flags never change its splits.
-        own = read_groups(table, source.group_columns) or groups
-        splits = _splits_to_train_on(splits, labels, own, together, task, options, are_declared)
+        read = read_groups(table, source.group_columns) or groups
+        splits = _splits_to_train_on(splits, labels, read, together, task, options, are_declared)
     else:
         splits = with_seen_rows_apart(task, splits)
 
@@ -206,7 +206,7 @@ def _remark_on(task: Task, whole: pa.Table, labels: Categories | LabelMatrix, *,
 def _task_of_label(task: Task, tables: dict[str, pa.Table], matrix: LabelMatrix, label: int) -> Task:
     answers = matrix.cells[:, label].astype(np.int64)
     kept = {split: np.flatnonzero(answers[rows] != MISSING_CELL) for split, rows in task.positions.items()}
-    own = replace(
+    rebuilt = replace(
         task,
         label_names=cell_classes([matrix.names[label]]),
         group_columns=list(task.group_columns),
@@ -218,8 +218,8 @@ def _task_of_label(task: Task, tables: dict[str, pa.Table], matrix: LabelMatrix,
         of_label=None,
     )
     tables = {split: with_column(table, "label", pa.array(answers)) for split, table in tables.items()}
-    own.splits = as_dataset(tables, own.positions, own)
-    return own
+    rebuilt.splits = as_dataset(tables, rebuilt.positions, rebuilt)
+    return rebuilt
 
 
 def stacked(source: Source) -> pa.Table:

@@ -64,7 +64,9 @@ def thin_labels(cells: np.ndarray, splits: Splits, names: list[str]) -> Iterator
     for split in filter(splits.__contains__, STANDARD_SPLITS[1:]):
         counts = (cells[splits[split]] == 1).sum(axis=0)
         if few := [
-            f"{names[own]} ({counts[own]})" for own in np.argsort(counts) if counts[own] < FEWEST_ROWS_TO_MEASURE
+            f"{names[label]} ({counts[label]})"
+            for label in np.argsort(counts)
+            if counts[label] < FEWEST_ROWS_TO_MEASURE
         ]:
             yield f"The {split} split has too few positive rows to measure these labels well: {listing(few, 8)}."
 

@@ -32,7 +32,7 @@ def repeats_are_copies(task: Task, hashes: np.ndarray) -> bool:
         return False
     if task.modality.columns:
         return True
-    agreements = (np.square(np.unique(own, return_counts=True)[1] / len(own)).sum() for own in _cells(task))
+    agreements = (np.square(np.unique(cells, return_counts=True)[1] / len(cells)).sum() for cells in _cells(task))
     twins_by_chance, twins = len(hashes) * float(math.prod(agreements)), sizes @ (sizes - 1) / len(hashes)
     return bool(twins_by_chance < max(SHARE_BY_CHANCE, float(twins) / 2))
 

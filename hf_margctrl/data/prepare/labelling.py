@@ -35,7 +35,7 @@ def labels_of(
         return matrix
     declared = source.value_names.get(name) or source.list_names.get(name)
     if len(columns) > 1:
-        if (classes := one_hot_classes({own: table[own] for own in columns})) is None:
+        if (classes := one_hot_classes({header: table[header] for header in columns})) is None:
             raise InputError(
                 f"The columns {listing(columns)} do not give one class a row, as 1 among 0s. Leave out --multi_label "
                 "false."
@@ -44,7 +44,7 @@ def labels_of(
     else:
         column = emptied(table[name], is_rejected)
     is_folder = bool(source.input_columns)  # whose name is one class, whatever it holds
-    if not is_folder and not any(own.startswith(("[", "{", "(")) for own in wanted or ()):
+    if not is_folder and not any(asked.startswith(("[", "{", "(")) for asked in wanted or ()):
         column = unwrapped(column, reads_one_hot=not declared)
     if holds_lists(column) or (options.multi_label is None and not (is_folder or declared)):
         refuse_several(column, name, wanted)

@@ -54,7 +54,7 @@ def read_review(table: pa.Table, wanted: str | None, taken: Collection[str]) -> 
                 "false."
             )
         if rejecting:
-            is_rejected |= np.isin(found.codes, [found.names.index(own) for own in rejecting])
+            is_rejected |= np.isin(found.codes, [found.names.index(value) for value in rejecting])
             columns.append(name)
             notes.append(
                 f"Rows whose {name!r} is {' or '.join(rejecting)} count as rejected. --review_column none keeps them."
@@ -85,8 +85,8 @@ def _is_review(column: Column, name: str) -> bool:
 
 def _verdicts(column: Column, name: str) -> Categories:
     if holds_lists(column):  # one for each annotator, and one who did not reject the row is enough
-        lists = [sorted(map(str, filter(None, own or [])), key=_rejects) for own in column.to_pylist()]
-        column = pa.array([own[0] if own else None for own in lists], pa.string())
+        lists = [sorted(map(str, filter(None, cell or [])), key=_rejects) for cell in column.to_pylist()]
+        column = pa.array([items[0] if items else None for items in lists], pa.string())
     return categories(column, name, most=MOST_VERDICTS, cure="Name the column that says accept or reject.")
 
 

@@ -69,14 +69,14 @@ def refuse_several(column: Column, name: str, classes: Sequence[str] | None) -> 
         for cell in cells
         if not NUMBER.fullmatch(cell.strip()) or "," in cell
     }
-    joined = {cell: own for cell, own in parts.items() if len(own) > 1}
+    joined = {cell: pieces for cell, pieces in parts.items() if len(pieces) > 1}
     alone, uses = (
         {cell.strip("[](){}'\" ").casefold() for cell in cells},
-        Counter(one for own in joined.values() for one in own),
+        Counter(piece for pieces in joined.values() for piece in pieces),
     )
     # "Smith, John" is one class, since its parts are no labels of other rows. 1,5 is one too, unless 1,2,5 is there.
-    telling = [cell for cell, own in joined.items() if not NUMBER.fullmatch(cell.strip())]
-    recurring = [cell for cell in telling if all(one in alone or uses[one] > 1 for one in joined[cell])]
+    telling = [cell for cell, pieces in joined.items() if not NUMBER.fullmatch(cell.strip())]
+    recurring = [cell for cell in telling if all(piece in alone or uses[piece] > 1 for piece in joined[cell])]
     if any(alone >= set(joined[cell]) for cell in telling) or len(recurring) > max(len(joined) / 2, 2):
         raise InputError(
             f"The column {name!r} joins several labels in a row, as in {recurring[0]!r}. {cure}, or "
@@ -133,12 +133,12 @@ def _of_columns(table: pa.Table, columns: Sequence[str], wanted: Sequence[str] |
 def _answers(column: Column, name: str) -> np.ndarray:
     cure = "Each of several label columns holds 0 or 1, or is empty. Cut scores at a threshold first."
     found = categories(column, name, most=MOST_CLASSES, cure=cure)
-    keys = [TRUTH.get(own.casefold(), own) for own in found.names]
-    if strangers := [own for own in keys if own not in ("0", "1", "-1", "-100")]:
+    keys = [TRUTH.get(value.casefold(), value) for value in found.names]
+    if strangers := [key for key in keys if key not in ("0", "1", "-1", "-100")]:
         raise InputError(f"The column {name!r} holds {listing(strangers, 5)}. {cure}")
     # Beside 0, or among gaps, -1 says that the answer is unsure. As the only other value, it says no.
     is_signed = keys == ["-1", "1"] and (found.codes != MISSING).all()
-    answers = [0 if is_signed and own == "-1" else max(int(own), MISSING_CELL) for own in keys]
+    answers = [0 if is_signed and key == "-1" else max(int(key), MISSING_CELL) for key in keys]
     return np.array([*answers, MISSING_CELL], dtype=np.int8)[found.codes]
 
 
@@ -155,7 +155,7 @@ def _of_one_column(
         found = named_indices(items, name, declared)
     else:
         found = categories(items, name, most=MOST_LABELS, cure="Choose the column of labels with --label_column.")
-        are_answers = {TRUTH.get(own.casefold(), own) for own in found.names} <= {"0", "1", "-1"}
+        are_answers = {TRUTH.get(value.casefold(), value) for value in found.names} <= {"0", "1", "-1"}
         if are_answers and len(widths := np.unique(lengths[lengths > 0])) == 1 and widths[0] > 1:
             return _of_vectors(_answers(items, name).reshape(-1, widths[0]), lengths > 0, name, wanted)
         found = without_stated_markers(found, markers_among(found.names, wanted or (), None))
@@ -195,7 +195,7 @@ def _splitter(cells: Sequence[str]) -> Callable[[str], list[str]]:
 
 
 def _split_at(separator: str, cell: str) -> list[str]:
-    return [own for part in cell.split(separator.strip() or None) if (own := tidy(part))]
+    return [stripped for part in cell.split(separator.strip() or None) if (stripped := tidy(part))]
 
 
 def _parts(cell: str) -> list[str]:
@@ -205,7 +205,7 @@ def _parts(cell: str) -> list[str]:
     elif not (parts := [text for _, text in QUOTED.findall(cell)]):
         # NumPy prints its numbers with spaces between them.
         parts = re.split(r"\.?(?:[,\s]|$)" if re.fullmatch(r"[\d\s.,-]*", cell[1:-1]) else SEPARATOR, cell[1:-1])
-    return [own for part in parts if (own := tidy(part))]
+    return [stripped for part in parts if (stripped := tidy(part))]
 
 
 def _refuse_mixed_forms(cells: Sequence[str], name: str) -> None:
@@ -220,17 +220,17 @@ def _refuse_mixed_forms(cells: Sequence[str], name: str) -> None:
 
 
 def _refuse_mixed_items(names: Sequence[str], name: str, is_ragged: bool) -> None:
-    by_form = {bool(NUMBER.fullmatch(own)): own for own in names}
+    by_form = {bool(NUMBER.fullmatch(label)): label for label in names}
     if len(by_form) > 1 and {"0", "1"} & set(names):  # a year may be a tag, but these are answers or positions
         raise _mixed(name, *by_form.values())
     if is_ragged:
         raise InputError(f"The lists of 0 and 1 in {name!r} differ in length. Give each row an answer for every label.")
-    if score := next((own for own in names if NUMBER.fullmatch(own) and not own.lstrip("-").isdigit()), None):
+    if score := next((label for label in names if NUMBER.fullmatch(label) and not label.lstrip("-").isdigit()), None):
         raise InputError(f"The column {name!r} holds scores such as {score}. Cut them at a threshold into 0 and 1.")
 
 
-def _mixed(name: str, one: str, other: str) -> InputError:
+def _mixed(name: str, first: str, other: str) -> InputError:
     return InputError(
-        f"The column {name!r} mixes forms, as in {one[:60]!r} and {other[:60]!r}. Write every row's labels one way, "
+        f"The column {name!r} mixes forms, as in {first[:60]!r} and {other[:60]!r}. Write every row's labels one way, "
         "such as names joined by commas."
     )

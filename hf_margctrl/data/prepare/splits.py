@@ -144,7 +144,8 @@ def _cut_by_unit(
         )
     usual *= np.median(np.bincount(usual)[usual]) >= 5
     return {
-        split: rows[np.isin(numbers, own)] for split, own in _cut(np.arange(len(usual)), usual, shares, seed).items()
+        split: rows[np.isin(numbers, members)]
+        for split, members in _cut(np.arange(len(usual)), usual, shares, seed).items()
     }
 
 

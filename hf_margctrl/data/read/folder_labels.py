@@ -27,7 +27,7 @@ FROM_FOLDERS = "the folders' names"
 
 def label_by_folder(source: Source, paths: dict[str, list[str]], root: Path, options: Options) -> None:
     """For a source whose tables hold only these paths."""
-    levels, kind = read_levels([path for own in paths.values() for path in own], options), str(source.kind)
+    levels, kind = read_levels([path for of_split in paths.values() for path in of_split], options), str(source.kind)
     if not levels.labels:
         raise NoLabels(f"The {kind}s in {root} have no labels. {LAYOUTS}")
     if list(map(column_key, options.label_columns)) not in ([], ["label"], [column_key(levels.label_level)]):
@@ -48,8 +48,8 @@ def label_by_folder(source: Source, paths: dict[str, list[str]], root: Path, opt
     known = pa.table({"label": labels, **levels.attributes, **splits})
     for (split, table), start in zip(source.tables.items(), starts, strict=False):
         ids = table[kind] if split == UNSPLIT else pc.binary_join_element_wise(split, table[kind], "/")
-        own = known.slice(start, len(table))
-        source.tables[split] = own.add_column(0, kind, table[kind]).append_column("row_id", ids)
+        of_split = known.slice(start, len(table))
+        source.tables[split] = of_split.add_column(0, kind, table[kind]).append_column("row_id", ids)
 
 
 def label_column_of(table: pa.Table, options: Options) -> str | None:
@@ -63,7 +63,9 @@ def complete_from_paths(source: Source, split: str, options: Options) -> None:
     """A metadata file may leave the splits and the classes to the folders that its paths go through."""
     table, wanted = source.tables[split], options.label_columns
     label = label_column_of(table, options)
-    is_level = any(LEVEL.fullmatch(column_key(own)) and not match_column(table.column_names, own) for own in wanted)
+    is_level = any(
+        LEVEL.fullmatch(column_key(asked)) and not match_column(table.column_names, asked) for asked in wanted
+    )
     needs_label = options.reads_labels and (is_level or not (wanted or label))
     needs_split = split == UNSPLIT and options.split_column is None and find_split_column(table, None) is None
     if not (needs_label or needs_split):

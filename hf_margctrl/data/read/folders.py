@@ -45,8 +45,8 @@ def read_folder(root: Path, options: Options) -> Source:
             metadata, paths = at_root, {}
         for split in (split for split in paths if split != UNSPLIT):
             if found := label_tables_in(folders[split], suffixes, len(paths[split]), options):
-                metadata[split], paths[split] = [path for own in found.values() for path in own], []
-    paths = {split: own for split, own in paths.items() if own}
+                metadata[split], paths[split] = [path for of_split in found.values() for path in of_split], []
+    paths = {split: of_split for split, of_split in paths.items() if of_split}
     if not (metadata or paths):
         raise InputError(f"The folder {root} holds no {kind}s, and no table named after a split. {LAYOUTS}")
 
@@ -54,14 +54,17 @@ def read_folder(root: Path, options: Options) -> Source:
     for split in metadata:
         complete_from_paths(source, split, options)
     if metadata:
-        tables_read = sorted({path.name for own in metadata.values() for path in own})
+        tables_read = sorted({path.name for files in metadata.values() for path in files})
         source.notes.append(f"The rows are those of {listing(tables_read)}.")
     else:
         source.kind, source.input_columns = kind, [kind]
-    for split, own in paths.items():
-        table = pa.table({kind: _as_column(own, folders[split])})
+    for split, of_split in paths.items():
+        table = pa.table({kind: _as_column(of_split, folders[split])})
         if metadata:  # a split of class folders takes the column names of those that have a metadata file
-            model, labels = next(iter(source.tables.values())), read_levels(own, options).labels or [""] * len(own)
+            model, labels = (
+                next(iter(source.tables.values())),
+                read_levels(of_split, options).labels or [""] * len(of_split),
+            )
             names = [options.find_inputs(model, source=source)[1][0], label_column_of(model, options) or "label"]
             table = pa.table([table[kind], pa.array(labels)], names)
         source.tables[split], source.folders[split] = table, folders[split]

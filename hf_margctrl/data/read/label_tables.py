@@ -56,13 +56,13 @@ def _gives_labels(path: Path, files: Files, n_files: int, options: Options) -> b
         return 2 * len(table) > n_files or not all(str(label) in path.split("/") for label, path in cells)
     folders = [path.rpartition("/")[0] for path in paths]
     others = [name for name in table.column_names if name not in naming and not ID_NAME.search(name)]
-    rivals = [
+    candidates = [
         name for name in others if _divides_otherwise(sample[name], folders) and not match_column([name], "split")
     ]
-    if rivals and not options.label_columns and 2 * len(table) > n_files:
+    if candidates and not options.label_columns and 2 * len(table) > n_files:
         raise InputError(
             f"{path.name} names the files beside it, and could give their classes. Pass --label_column with one of "
-            f"{listing(rivals)}, or with folder_1 for the folders' names."
+            f"{listing(candidates)}, or with folder_1 for the folders' names."
         )
     return False
 

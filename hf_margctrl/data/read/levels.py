@@ -46,14 +46,16 @@ def read_levels(paths: Sequence[str], options: Options, *, prefers_inner: bool =
     flagged = {column_key(name) for name in (*(options.group_columns or []), options.split_by or "")}
     grouped = [name for name in levels if column_key(name) in flagged]
     usual = [name for name, level in levels.items() if name == "folder_1" or 2 * level.count("") < len(level)]
-    rivals = [name for name in usual if name not in grouped] or usual
-    likeliest = rivals[-1 if prefers_inner else 0]
-    rivals = [name for name in rivals if name == likeliest or not all(map(LOT.fullmatch, set(levels[name]) - {""}))]
+    candidates = [name for name in usual if name not in grouped] or usual
+    likeliest = candidates[-1 if prefers_inner else 0]
+    candidates = [
+        name for name in candidates if name == likeliest or not all(map(LOT.fullmatch, set(levels[name]) - {""}))
+    ]
     crossing = [pair for pair in combinations(usual, 2) if _recurs(levels[pair[1]], levels[pair[0]])]
     chosen = next((name for name in levels if [column_key(name)] == list(map(column_key, options.label_columns))), None)
     notes = []
     if chosen is None:
-        if pair := next((pair for pair in crossing if set(pair) <= set(rivals)), None):
+        if pair := next((pair for pair in crossing if set(pair) <= set(candidates)), None):
             raise _two_readings(levels, *pair)
         chosen = likeliest
         notes = [
@@ -75,7 +77,7 @@ def _recurs(inner: Level, outer: Level) -> bool:
     parents = defaultdict(set)
     for name, parent in set(zip(inner, outer, strict=True)):
         parents[name].add(parent)
-    return any(len(own) > 1 for name, own in parents.items() if name)
+    return any(len(above) > 1 for name, above in parents.items() if name)
 
 
 def _names(level: Level) -> str:

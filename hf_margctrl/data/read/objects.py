@@ -28,10 +28,10 @@ def read_object(data: Any, frame_name: str = "DataFrame") -> Source:
     if (
         isinstance(data, Mapping)
         and data
-        and all(isinstance(own, LISTS) and not _are_records(own) for own in data.values())
+        and all(isinstance(part, LISTS) and not _are_records(part) for part in data.values())
     ):
-        data = pd.DataFrame({name: list(own) for name, own in data.items()})
-    parts = {split: _as_frame(own) for split, own in (data if isinstance(data, Mapping) else {UNSPLIT: data}).items()}
+        data = pd.DataFrame({name: list(part) for name, part in data.items()})
+    parts = {split: _as_frame(part) for split, part in (data if isinstance(data, Mapping) else {UNSPLIT: data}).items()}
     if parts and all(isinstance(part, pd.DataFrame) for part in parts.values()):
         frames = with_standard_names(parts)
         typed = {split: _typed_table(frame) for split, frame in frames.items()}

@@ -52,10 +52,10 @@ def class_names_in(schema: pa.Schema) -> tuple[dict[str, list[str]], dict[str, l
     """The columns of ClassLabels, and of lists of them, that `datasets` records. This spares its slow import."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     integers = [field.name for field in schema if pa.types.is_integer(field.type)]
-    items = {name: own.get("feature", {}) for name, own in features.items() if isinstance(own, dict)}
+    items = {name: feature.get("feature", {}) for name, feature in features.items() if isinstance(feature, dict)}
     return (
         {name: names for name in integers if (names := features.get(name, {}).get("names"))},
-        {name: own["names"] for name, own in items.items() if isinstance(own, dict) and own.get("names")},
+        {name: item["names"] for name, item in items.items() if isinstance(item, dict) and item.get("names")},
     )
 
 

@@ -132,9 +132,12 @@ def _resolved(cells: list[str], rows: pa.Table, split: str, files: Files) -> lis
     found = [files.named(cell) if cell else [] for cell in cells]
     # These choices hold for every row, or one whose image is lost would be given its mask.
     for is_meant in (_in_split(split), _in_folder_of_files):
-        if any(len(own) > 1 and any(map(is_meant, own)) and not all(map(is_meant, own)) for own in found):
-            found = [list(filter(is_meant, own)) for own in found]
-    for row in (row for row, own in enumerate(found) if len(own) > 1):
+        if any(
+            len(paths_found) > 1 and any(map(is_meant, paths_found)) and not all(map(is_meant, paths_found))
+            for paths_found in found
+        ):
+            found = [list(filter(is_meant, paths_found)) for paths_found in found]
+    for row in (row for row, paths_found in enumerate(found) if len(paths_found) > 1):
         # The row's other cells, such as its split or class, may name the folder.
         said = {_folder_key(str(cell)) for cell in rows.slice(row, 1).to_pylist()[0].values()}
         votes = [len(said & set(map(_folder_key, path.split("/")[:-1]))) for path in found[row]]
@@ -144,7 +147,7 @@ def _resolved(cells: list[str], rows: pa.Table, split: str, files: Files) -> lis
                 "path in that column, or move the other files away."
             )
         found[row] = [found[row][votes.index(max(votes))]]
-    return [own[0] if own else cell for cell, own in zip(cells, found, strict=True)]
+    return [paths_found[0] if paths_found else cell for cell, paths_found in zip(cells, found, strict=True)]
 
 
 def _in_split(split: str) -> Callable[[str], bool]:

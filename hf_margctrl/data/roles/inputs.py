@@ -45,7 +45,7 @@ def guess_inputs(
     sample = {name: table[name].slice(0, ROWS_SAMPLED) for name in table.column_names if name not in taken}
     searches = [(kind, MODALITIES[kind].find) for kind in kinds]
     for kind, search in [*searches, *((kind, MODALITIES[kind].find_likely) for kind in kinds)]:
-        if names := search({name: own for name, own in sample.items() if kind == "table" or name not in not_texts}):
+        if names := search({name: cells for name, cells in sample.items() if kind == "table" or name not in not_texts}):
             return kind, names
     flags = " or ".join(f"--{INPUT_FLAGS[kind]}" for kind in reversed(list(kinds)) if kind in INPUT_FLAGS)
     cure = f"Name one with {flags}" if flags else f"It takes one column of {' or '.join(kinds)}s, and the data has"

@@ -53,8 +53,8 @@ def with_parts_joined(table: pa.Table, name: str) -> pa.Table | None:
     """With one column `name` for those such as `name.pos` and `name.neg`, if together they give one class a row."""
     for separator in "._":
         prefix = f"{name}{separator}".casefold()
-        spread = [own for own in table.column_names if own.casefold().startswith(prefix)]
-        parts = {own[len(prefix) :]: table[own] for own in spread}
+        spread = [header for header in table.column_names if header.casefold().startswith(prefix)]
+        parts = {header[len(prefix) :]: table[header] for header in spread}
         if parts and (separator == "." or len(parts) > 1) and (column := label_of_parts(parts)) is not None:
             return table.drop_columns(spread).append_column(name, column)
     return None
@@ -89,5 +89,5 @@ def _may_be_classes(column: Column) -> bool:
         return False
     values = [value.strip() for value in pc.unique(column).drop_null()[:ROWS_SAMPLED].to_pylist() if value.strip()]
     are_repeated = 10 * len(values) <= min(len(column), ROWS_SAMPLED)
-    unlike = sum(bool(re.search(r"\.(?!0$)\w+$", own)) or (" " in own and not are_repeated) for own in values)
+    unlike = sum(bool(re.search(r"\.(?!0$)\w+$", value)) or (" " in value and not are_repeated) for value in values)
     return len(values) > 1 and 2 * unlike <= len(values) and not all(map(standard_split, values))

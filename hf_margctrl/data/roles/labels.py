@@ -34,14 +34,15 @@ def read_labels(
 
     found = read(column)
     stated = _stated_markers(found.names, unlabelled)
-    guessed = markers_among([own for own in found.names if own not in stated], label_names or (), predicted)
+    guessed = markers_among([value for value in found.names if value not in stated], label_names or (), predicted)
     warnings = [
-        f"The label {own!r} ({(found.codes == found.names.index(own)).sum():,} rows) is read as no label. If it is a "
+        f"The label {marker!r} ({(found.codes == found.names.index(marker)).sum():,} rows) is read as no label. "
+        f"If it is a "
         "class, list every class in --label_names."
-        for own in guessed
+        for marker in guessed
     ]
     if markers := [*stated, *guessed]:  # read again, since `1` and `true` are one only in a column of two answers
-        found = read(emptied(column, np.isin(found.codes, [found.names.index(own) for own in markers])))
+        found = read(emptied(column, np.isin(found.codes, [found.names.index(marker) for marker in markers])))
     return replace(_as_classes(found, name, label_names), warnings=warnings)
 
 
@@ -49,13 +50,13 @@ def without_stated_markers(found: Categories, unlabelled: Sequence[str] | None) 
     """`found` less these values, whose rows get `MISSING`."""
     if not (stated := _stated_markers(found.names, unlabelled)):
         return found
-    kept = [own for own in found.names if own not in stated]
-    codes = np.array([*(kept.index(own) if own in kept else MISSING for own in found.names), MISSING])
+    kept = [value for value in found.names if value not in stated]
+    codes = np.array([*(kept.index(value) if value in kept else MISSING for value in found.names), MISSING])
     return Categories(kept, codes[found.codes])
 
 
 def _stated_markers(names: Sequence[str], unlabelled: Sequence[str] | None) -> list[str]:
-    keys = {tidy(own).casefold() for own in unlabelled or ()}
+    keys = {tidy(marker).casefold() for marker in unlabelled or ()}
     return [name for name in names if name.casefold() in keys]
 
 

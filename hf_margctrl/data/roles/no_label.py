@@ -34,7 +34,7 @@ def evident_markers(names: Sequence[str]) -> list[str]:
             is_minus = any(map(_is_plus, classes)) and set(name) <= set("-\u2013\u2212")
             return not (is_minus or (are_symbols and _is_symbol(name)))
         if name in NEGATIVE_CODES:
-            return all(not own.startswith("-") or own == "-1" for own in classes)
+            return all(not class_name.startswith("-") or class_name == "-1" for class_name in classes)
         return key in DOUBTFUL and (are_numbers or are_verdicts or (key in ("na", "null") and not are_codes))
 
     markers = list(filter(is_evident, names))

@@ -44,10 +44,10 @@ def unwrapped(column: Column, *, reads_one_hot: bool = True) -> Column:
     if reads_one_hot and (positions := _one_hot_positions(labels)):
         labels = positions
     # With one name and empty lists, the empty list is an answer.
-    is_one_tag = holds_lists(column) and [] in labels and len({own[0] for own in labels if own}) == 1
-    if is_one_tag or any(len(set(own)) > 1 for own in labels):
+    is_one_tag = holds_lists(column) and [] in labels and len({label[0] for label in labels if label}) == 1
+    if is_one_tag or any(len(set(label)) > 1 for label in labels):
         return column
-    return pa.array([own[0] if own else None for own in labels], pa.string()).take(rows)
+    return pa.array([label[0] if label else None for label in labels], pa.string()).take(rows)
 
 
 def label_of_parts(parts: Mapping[str, Column]) -> Column | None:
@@ -116,10 +116,10 @@ def _bit(value: Any) -> int | None:
 
 
 def _one_hot_positions(labels: Sequence[list[str]]) -> list[list[str]] | None:
-    widths = {len(own) for own in labels if own}
+    widths = {len(label) for label in labels if label}
     if len(widths) != 1 or widths == {1}:
         return None
-    rows = [list(map(_bit, own)) for own in labels]
+    rows = [list(map(_bit, label)) for label in labels]
     if not all(bits.count(1) == 1 and None not in bits for bits in rows if bits):
         return None
     return [[str(bits.index(1))] if bits else [] for bits in rows]

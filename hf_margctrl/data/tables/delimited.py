@@ -90,7 +90,7 @@ def _delimiter(content: bytes, path: Path, usual: str) -> str:
         scores[delimiter] = (count / max(widths.total(), 1), width)
     if not (is_headed or is_split):  # a lone name above texts, with whatever punctuation they hold
         return NO_DELIMITER
-    if scores["\t"][0] == 1 and (usual == "\t" or scores["\t"] not in (scores[own] for own in ",;|")):
+    if scores["\t"][0] == 1 and (usual == "\t" or scores["\t"] not in (scores[mark] for mark in ",;|")):
         return "\t"  # with no header, texts that are all alike may split as evenly at their commas
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and scores[best[0]][1] > 1 and not (usual == "\t" and usual in best):

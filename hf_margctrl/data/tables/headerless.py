@@ -14,7 +14,7 @@ FEWEST_WORDS_IN_A_TEXT = 5
 def is_data(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether some cell of `first` is like those below it, and none stands out as a name would."""
     cells = [cell.strip() for cell in first]
-    rows = [own for row in below if any(own := [cell.strip() for cell in row]) and own != cells]
+    rows = [filled for row in below if any(filled := [cell.strip() for cell in row]) and filled != cells]
     if not rows or _counts_columns(cells):
         return False
     columns = [list(filter(None, column)) for column in zip_longest(*rows, fillvalue="")]
@@ -33,7 +33,7 @@ def _is_like(cell: str, column: list[str]) -> bool:
         return True
     if NUMBER.fullmatch(cell):  # a year or a position may well be a name
         return not cell.isdecimal() and all(map(NUMBER.fullmatch, column))
-    if (file := FILE_NAME.fullmatch(cell)) and any(own.endswith(f".{file[1]}") for own in column):
+    if (file := FILE_NAME.fullmatch(cell)) and any(cell.endswith(f".{file[1]}") for cell in column):
         return True
     is_sentence = len(cell.split()) >= FEWEST_WORDS_IN_A_TEXT and not cell.endswith(("?", ":"))  # as a survey asks
     return is_sentence and _is_prose(column)

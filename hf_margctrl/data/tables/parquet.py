@@ -44,7 +44,7 @@ def refuse_parquet_bomb(path: Path) -> None:
             if column.physical_type == "BYTE_ARRAY":
                 texts[column.path] = chunks
         refuse_bomb(size, packed, path, CURE)
-        at_most = sum(chunk.num_values * chunk.total_uncompressed_size for own in texts.values() for chunk in own)
+        at_most = sum(chunk.num_values * chunk.total_uncompressed_size for sizes in texts.values() for chunk in sizes)
         if size + at_most > most_unpacked_bytes(packed):
             for name, chunks in texts.items():
                 for batch_size in _sizes_of_batches(path, metadata, name, chunks):

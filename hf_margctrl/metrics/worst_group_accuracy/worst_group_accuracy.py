@@ -117,15 +117,18 @@ def _as_cells(predictions: list[str], references: list[str], groups: list[str]) 
             "the argmax first."
         )
     lists = {text: json.loads(text[1:]) for text in {*predictions, *references}}
-    names = {name for own in lists.values() for name in own}
+    names = {name for items in lists.values() for name in items}
     if names <= {"0", "1", "-1"} and len(set(map(len, lists.values()))) == 1:
-        answers = {text: {str(label): one for label, one in enumerate(own)} for text, own in lists.items()}
-    elif "-1" in names or any(len(set(own)) < len(own) for own in lists.values()):
+        answers = {
+            text: {str(label): answer_of_label for label, answer_of_label in enumerate(items)}
+            for text, items in lists.items()
+        }
+    elif "-1" in names or any(len(set(items)) < len(items) for items in lists.values()):
         raise ValueError("Give every row the names of its labels, or every row a 0 or 1 for each label.")
     else:
-        answers = {text: {name: str(int(name in own)) for name in names} for text, own in lists.items()}
+        answers = {text: {name: str(int(name in items)) for name in names} for text, items in lists.items()}
     cells = [
-        (*(label if one == "1" else f"not {label}" for one in (answers[predicted][label], answer)), attributes)
+        (*(label if side == "1" else f"not {label}" for side in (answers[predicted][label], answer)), attributes)
         for predicted, true, attributes in zip(predictions, references, groups, strict=True)
         for label, answer in answers[true].items()
         if answer != "-1"
@@ -195,7 +198,7 @@ def _value_text(value: Any) -> str:
 def _class_text(value: Any) -> str:
     value = _plain(value)
     if isinstance(value, list | tuple | set):
-        return SEVERAL + json.dumps(["-1" if one is None or one != one else _class_text(one) for one in value])
+        return SEVERAL + json.dumps(["-1" if item is None or item != item else _class_text(item) for item in value])
     text = _value_text(value)
     if not isinstance(value, str) and not text.removeprefix("-").isdecimal():
         raise TypeError("Give class ids or names, not scores: take the argmax of logits or probabilities first.")

@@ -30,14 +30,14 @@ class Answers:
             columns = [str(name) for name in returned.columns]
             scores = [name.startswith(PROBABILITY) for name in columns]  # as `predict` gives them
             kept = np.flatnonzero(scores if any(scores) else np.ones(len(columns)))
-            names = [columns[own].removeprefix(PROBABILITY) for own in kept]
+            names = [columns[item].removeprefix(PROBABILITY) for item in kept]
             return cls(
                 np.asarray(returned)[:, kept].astype(float),
                 None if isinstance(returned.columns, pd.RangeIndex) else names,
             )
         values = np.asarray(returned)
-        is_classes = values.ndim == 1 and values.dtype.kind != "f" and all(own is not None for own in values)
-        return cls(np.array([tidy(str(own)) for own in values]) if is_classes else values)
+        is_classes = values.ndim == 1 and values.dtype.kind != "f" and all(value is not None for value in values)
+        return cls(np.array([tidy(str(value)) for value in values]) if is_classes else values)
 
     @property
     def are_classes(self) -> bool:
@@ -49,7 +49,7 @@ class Answers:
         values = values[..., 1].T if values.ndim == 3 else values.reshape(len(values), -1)  # scikit-learn's, of labels
         if ((values < 0) | (values > 1)).any():
             return values if is_multi_label else per_class(values)
-        logs, others = (np.log(own.clip(SMALLEST_PROBABILITY)) for own in (values, 1 - values))
+        logs, others = (np.log(shares.clip(SMALLEST_PROBABILITY)) for shares in (values, 1 - values))
         return logs - others if is_multi_label else np.hstack([others, logs]) if values.shape[1] == 1 else logs
 
 
@@ -58,5 +58,5 @@ def _by_class(answer: Any) -> Any:
     if isinstance(answer, Mapping):
         return {answer["label"]: answer.get("score", 1.0)} if "label" in answer else answer
     if isinstance(answer, list) and answer and isinstance(answer[0], Mapping):
-        return {own["label"]: own["score"] for own in answer}
+        return {item["label"]: item["score"] for item in answer}
     return None

@@ -159,7 +159,7 @@ class Function:
     def _answers(self, form: Form, given: Any) -> Answers:
         if form == "one":
             each = map(self._call, given.to_dict("records") if isinstance(given, pd.DataFrame) else given)
-            answers = Answers.of([own[0] if getattr(own, "ndim", 0) == 2 else own for own in each])
+            answers = Answers.of([item[0] if getattr(item, "ndim", 0) == 2 else item for item in each])
         else:
             answers = Answers.of(self._call(given))
         values = answers.values
@@ -199,20 +199,21 @@ class ZeroShotPipeline(Function):
         return LabelMatch.same(self.class_names(task))
 
     def _scores(self, inputs: list[Any]) -> list[Any]:
-        inputs = [own["array"] if isinstance(own, dict) else own for own in inputs]
+        inputs = [row["array"] if isinstance(row, dict) else row for row in inputs]
         answers = self.model(
             inputs, candidate_labels=self._names, **({"multi_label": True} if self.is_multi_label else {})
         )
         return [
-            dict(zip(own["labels"], own["scores"], strict=True)) if isinstance(own, dict) else own for own in answers
+            dict(zip(said["labels"], said["scores"], strict=True)) if isinstance(said, dict) else said
+            for said in answers
         ]
 
 
 def _inputs_alone(task: Task, split: str, rows: np.ndarray, edited: list[Inputs] | None) -> Any:
     """A list of texts, of pairs, of PIL images or of sounds as a pipeline takes them, or an array of vectors."""
     columns = [name for name in task.modality.columns if name in task.splits[split].column_names]
-    own = edited or task.splits[split].select_columns(columns).with_format("arrow")[rows].to_pylist()
-    values: list[Any] = [tuple(row.values()) if len(row) > 1 else next(iter(row.values())) for row in own]
+    records = edited or task.splits[split].select_columns(columns).with_format("arrow")[rows].to_pylist()
+    values: list[Any] = [tuple(row.values()) if len(row) > 1 else next(iter(row.values())) for row in records]
     if isinstance(values[0], dict):
         return [task.modality.opened(file) for file in values]
     return np.array(values) if isinstance(values[0], list) else values

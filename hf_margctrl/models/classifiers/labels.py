@@ -166,14 +166,14 @@ def _offset_advice(model_names: Sequence[str], data_names: Sequence[str]) -> str
         shifts = [min(data_ids) - min(model_ids), max(data_ids) - max(model_ids)]
     names = dict(zip(data_ids, data_names, strict=True))
     for shift in filter(None, shifts):
-        moved = {own + shift for own in model_ids}
+        moved = {number + shift for number in model_ids}
         if moved <= set(names) or moved > set(names):
-            pairs = [(name, names.get(own + shift)) for name, own in zip(model_names, model_ids, strict=True)]
+            pairs = [(name, names.get(number + shift)) for name, number in zip(model_names, model_ids, strict=True)]
             cause = f"If the two count from different numbers, with an offset of {shift:+}"
             return f"{cause}, pass {_as_flag([(model, data) for model, data in pairs if data])}"
     if len(model_ids) == len(data_ids) and set(model_ids) != set(data_ids):  # such as 0, 1 and -1, 1
         ordered = sorted(zip(model_ids, model_names, strict=True))
-        pairs = [(name, names[own]) for (_, name), own in zip(ordered, sorted(names), strict=True)]
+        pairs = [(name, names[in_order]) for (_, name), in_order in zip(ordered, sorted(names), strict=True)]
         return f"If they stand in the same order, pass {_as_flag(pairs)}"
     return None
 

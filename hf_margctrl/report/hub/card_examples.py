@@ -40,15 +40,17 @@ def with_examples(
 ) -> dict[str, Any]:
     """Write the thumbnails, and return `results` with them among its `files` and with `card_examples`."""
     sections, files = [], list(results.get("files", []))
-    for section, (title, own) in enumerate(examples.items(), start=1):
+    for section, (title, shown) in enumerate(examples.items(), start=1):
         pictures = []
-        for number, thumbnail in enumerate(filter(None, (example.thumbnail for example in own)), start=1):
+        for number, thumbnail in enumerate(filter(None, (example.thumbnail for example in shown)), start=1):
             pictures.append(f"example-{section}-{number}.jpg")
             with atomic_path(folder / pictures[-1]) as temporary:
                 temporary.write_bytes(thumbnail)
         files += pictures
-        if own:
-            sections.append({"title": title, "texts": [one.text for one in own if one.text], "pictures": pictures})
+        if shown:
+            sections.append(
+                {"title": title, "texts": [example.text for example in shown if example.text], "pictures": pictures}
+            )
     return {**results, "files": files, "card_examples": sections}
 
 

@@ -110,7 +110,7 @@ def _usage(results: Mapping[str, Any], source: str) -> str:
     """A stock pipeline where that gives the scored predictions, and else our own."""
     model, dataset, settings = results["model"], results["dataset"], results.get("settings", {})
     kind = dataset.get("kind") or next(
-        (name for name, own in MODALITIES.items() if own.pipeline_tag == model["pipeline_tag"]), None
+        (name for name, modality in MODALITIES.items() if modality.pipeline_tag == model["pipeline_tag"]), None
     )
     example = EXAMPLES["pair" if kind == "text" and len(dataset.get("input_names", [])) == 2 else kind or "vector"]
     has_threshold = any(settings.get(name) is not None for name in ("threshold", "target_fpr"))

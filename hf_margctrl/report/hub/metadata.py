@@ -93,10 +93,12 @@ def with_earlier_card(card_text: str, earlier_text: str, repo_id: str) -> str:
         stale.add("datasets")
         before["tags"] = [tag for tag in before["tags"] if tag not in (*METHODS, "repair")]
     for key in ("tags",) if is_ours else ("tags", "datasets"):
-        lists = ([own] if isinstance(own, str) else own for own in (data.get(key), before.get(key)) if own)
-        data[key] = [own for own in dict.fromkeys(chain(*lists)) if not OTHER_RUNTIMES.fullmatch(own)]
+        lists = (
+            [listed] if isinstance(listed, str) else listed for listed in (data.get(key), before.get(key)) if listed
+        )
+        data[key] = [item for item in dict.fromkeys(chain(*lists)) if not OTHER_RUNTIMES.fullmatch(item)]
     data = {key: value for key, value in before.items() if key not in stale} | {
-        key: own for key, own in data.items() if own
+        key: value for key, value in data.items() if value
     }
     written = earlier.text.partition(EARLIER_CARD)[2] if is_ours else earlier.text
     text = card.text + (EARLIER_CARD + written if written.strip() and EARLIER_CARD not in card.text else "")

@@ -92,10 +92,10 @@ def _updated_card(folder: Path, results: Results, destination: Destination) -> s
 
 def _migrated(card_text: str, results: Results) -> str:
     """An earlier release's card names the data's file, may quote rows, and may file its scores under another's data."""
-    dataset, card, own = results["dataset"], parse_card(card_text), parse_card(render_card(results)).data.to_dict()
+    dataset, card, fresh = results["dataset"], parse_card(card_text), parse_card(render_card(results)).data.to_dict()
     remarks = {f"- {as_markdown(remark)}" for remark in (*dataset.get("notes", []), *dataset.get("warnings", []))}
     text = "\n".join(line for line in card.text.split("\n") if line not in remarks)
     for spelling in (as_markdown(dataset["name"]), dataset["name"]):
         text = re.sub(rf"(?<![\w-]){re.escape(spelling)}(?![\w-])", lambda _: dataset_name(results), text)
     kept = {key: value for key, value in card.data.to_dict().items() if key not in ("datasets", "model-index")}
-    return f"---\n{CardData(**own | kept).to_yaml()}\n---\n{text}"
+    return f"---\n{CardData(**fresh | kept).to_yaml()}\n---\n{text}"

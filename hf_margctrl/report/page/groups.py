@@ -28,7 +28,10 @@ def group_charts(results: Results, models: Sequence[Scored]) -> list[GroupChart]
     if not models:
         return []
     main = models[0]
-    alone = [main, *(Scored(main.name, name, own) for name, own in results.splits.items() if name != main.split)]
+    alone = [
+        main,
+        *(Scored(main.name, name, split_scores) for name, split_scores in results.splits.items() if name != main.split),
+    ]
     verdict = results.verdict
     if not (verdict and verdict.erm and verdict.chosen):
         return [_chart([model]) for model in alone]
@@ -41,18 +44,18 @@ def group_charts(results: Results, models: Sequence[Scored]) -> list[GroupChart]
     return [paired, *(_chart([model]) for model in alone if verdict.edited or not _is_same_table(model, chosen))]
 
 
-def _is_same_table(one: Scored, other: Scored) -> bool:
-    ours, theirs = ({group_key(group) for group in model.worst_first} for model in (one, other))
-    return one.split == other.split and ours == theirs
+def _is_same_table(first: Scored, other: Scored) -> bool:
+    ours, theirs = ({group_key(group) for group in model.worst_first} for model in (first, other))
+    return first.split == other.split and ours == theirs
 
 
 def _chart(models: Sequence[Scored], model_labelled: bool = False) -> GroupChart:
     by_key = [{group_key(group): group for group in model.worst_first} for model in models]
     groups = sorted(
-        ([own[key] for own in by_key] for key in by_key[0]), key=lambda same: min(own.accuracy for own in same)
+        ([keyed[key] for keyed in by_key] for key in by_key[0]), key=lambda same: min(group.accuracy for group in same)
     )
     listed = groups[:MOST_GROUPS_LISTED]
-    drawn = [own.shown_interval[0] for same in listed for own in same] + [model.scores.accuracy for model in models]
+    drawn = [group.shown_interval[0] for same in listed for group in same] + [model.scores.accuracy for model in models]
     return GroupChart(
         models=models,
         rows=listed,

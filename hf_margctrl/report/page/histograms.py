@@ -39,7 +39,9 @@ def margin_histograms(models: Sequence[Scored]) -> Histograms | None:
     extremes = first.worst_first[:WORST_SHOWN] + first.worst_first[WORST_SHOWN:][-BEST_SHOWN:]
     groups = [(group, rows) for group in extremes if len(rows := first.members(group))]
     values = [[margins[rows] for margins in known.values()] for _, rows in groups]
-    finite = [kept for same in values for own in same if len(kept := own[np.isfinite(own)])]
+    finite = [
+        kept for same in values for margins_of_run in same if len(kept := margins_of_run[np.isfinite(margins_of_run)])
+    ]
     if not finite:
         return None
     edges = _edges(finite)
@@ -52,17 +54,17 @@ def margin_histograms(models: Sequence[Scored]) -> Histograms | None:
 
 def _edges(samples: Sequence[np.ndarray]) -> np.ndarray:
     """Zero is an edge, with bins on both sides, so that no bin mixes the two signs."""
-    ends = np.array([np.quantile(own, [TAIL, 1 - TAIL]) for own in samples])
+    ends = np.array([np.quantile(sample, [TAIL, 1 - TAIL]) for sample in samples])
     low, high = min(ends.min(), 0), max(ends.max(), 0)
     width = (high - low) / BINS or 1
     return width * np.arange(math.floor(low / width) - 2, math.ceil(high / width) + 3)
 
 
 def _outlines(samples: Sequence[np.ndarray], edges: np.ndarray) -> list[tuple[str, str]]:
-    counts = np.array([np.histogram(own.clip(edges[0], edges[-1]), edges)[0] for own in samples])
+    counts = np.array([np.histogram(sample.clip(edges[0], edges[-1]), edges)[0] for sample in samples])
     across, zero = np.linspace(0, 100, len(edges)), int(np.searchsorted(edges, 0))
     tops = 100 - 96 * counts / max(counts.max(), 1)
-    return [(_steps(across[: zero + 1], own[:zero]), _steps(across[zero:], own[zero:])) for own in tops]
+    return [(_steps(across[: zero + 1], top[:zero]), _steps(across[zero:], top[zero:])) for top in tops]
 
 
 def _steps(across: np.ndarray, tops: np.ndarray) -> str:

@@ -66,6 +66,6 @@ def _short_names(paths: Sequence[str]) -> dict[str, str]:
     """As few of the paths' last parts as tell them apart, because the page gets passed on."""
     parts = [PurePath(path).parts for path in paths]
     depth = 1
-    while len({own[-depth:] for own in parts}) < len(set(parts)):
+    while len({part[-depth:] for part in parts}) < len(set(parts)):
         depth += 1
     return {path: PurePath(*PurePath(path).parts[-depth:]).as_posix() for path in paths}

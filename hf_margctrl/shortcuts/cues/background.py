@@ -58,7 +58,7 @@ class BackgroundCue(Cue, stored_as="background"):
             for (pixels, given), ours, theirs in pairs
         ]
 
-    def is_suspect(self, sample: Sample) -> bool:
+    def is_spurious(self, sample: Sample) -> bool:
         return True
 
     def may_be_a_reason(self, sample: Sample) -> bool:

@@ -159,7 +159,7 @@ class Cue(Rule):
 
     # Judging it.
 
-    def is_suspect(self, sample: Sample) -> bool:
+    def is_spurious(self, sample: Sample) -> bool:
         """Whether its kind speaks against it."""
         return False
 

@@ -124,7 +124,7 @@ class BoilerplateCue(TextCue, stored_as="boilerplate"):
     def pieces(self) -> list[Cue]:
         return [replace(self, templates=()), *(PatternCue.of(f"(?i){template}") for template in self.templates)]
 
-    def is_suspect(self, sample: Sample) -> bool:
+    def is_spurious(self, sample: Sample) -> bool:
         return True
 
     def may_be_a_reason(self, sample: Sample) -> bool:

@@ -76,7 +76,7 @@ class ColourCue(Cue, stored_as="colour"):
             Edit(without, np.flatnonzero(has_it), unlike, with_it, alike, "removes"),
         ]
 
-    def is_suspect(self, sample: Sample) -> bool:
+    def is_spurious(self, sample: Sample) -> bool:
         """A mark: at the edge, and all there or not at all, while the rest of the picture tells nothing of it."""
         if not self.can_be_moved(sample) or not self._is_all_or_nothing(sample):
             return False

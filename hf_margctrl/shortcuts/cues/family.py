@@ -227,7 +227,7 @@ class FamilyCue(TextCue, stored_as="family"):
             row = {column: re.sub(pattern, neutral, text) for column, text in row.items()}
         return row
 
-    def is_suspect(self, sample: Sample) -> bool:
+    def is_spurious(self, sample: Sample) -> bool:
         return True
 
     def may_be_a_reason(self, sample: Sample) -> bool:

@@ -64,7 +64,7 @@ class PartCue(Cue, stored_as="part"):
             is_telling if len(np.unique(classes[is_telling])) > 1 else None,
         )
 
-    def is_suspect(self, sample: Sample) -> bool:
+    def is_spurious(self, sample: Sample) -> bool:
         return True
 
     def may_be_a_reason(self, sample: Sample) -> bool:

@@ -80,7 +80,7 @@ class PhraseCue(TextCue):
         )
         return [insertion, removal]
 
-    def is_suspect(self, sample: Sample) -> bool:
+    def is_spurious(self, sample: Sample) -> bool:
         """A stray one: it stands first or last, and is a whole phrase or apart from the sentence, as a tag is."""
         places = [found[0] for found in self._found_in(sample, ROWS_PROBED)]
         n_words = [sum(map(str.isalnum, words_of(found.text))) for found in places]

@@ -59,17 +59,17 @@ class Trained:
     curves: dict[str, Any]
 
 
-def train_whole_models(owner: Any, search: Search, materials: Materials) -> dict[Trial, Trained]:
+def train_whole_models(parent: Any, search: Search, materials: Materials) -> dict[Trial, Trained]:
     """They join the search's trials, and may become its best and its reference. Returns those that did."""
-    problem, config = search.problem, owner.method_config
-    is_asked_for = bool(config.rounds or config.minutes or is_adapter(owner.model))
+    problem, config = search.problem, parent.method_config
+    is_asked_for = bool(config.rounds or config.minutes or is_adapter(parent.model))
     if problem.is_repair and not _repair_needs_more(search, is_asked_for):
         return {}
     # Features that are trained may do what the initial ones could not.
     doubtful = None if search.cure else next((left for left in search.left if left.trial), None)
     cured = doubtful.trial if doubtful else search.cured
     rounds, trained, began = (
-        rounds_of_recipes(owner.balance, bool(cured), problem.is_repair),
+        rounds_of_recipes(parent.balance, bool(cured), problem.is_repair),
         dict[Trial, Trained](),
         time.monotonic(),
     )
@@ -77,7 +77,7 @@ def train_whole_models(owner: Any, search: Search, materials: Materials) -> dict
         if number and not search.budget.has_time((time.monotonic() - began) / number):
             break
         for recipe in recipes:
-            trained |= _trials_of(owner, materials, recipe, cured if recipe.method else None, search)
+            trained |= _trials_of(parent, materials, recipe, cured if recipe.method else None, search)
     search.choose_among_whole_models(list(trained), doubtful)
     return {trial: trained[trial] for trial in (search.best, search.reference) if trial in trained}
 
@@ -103,21 +103,21 @@ def _repair_needs_more(search: Search, is_asked_for: bool) -> bool:
 
 
 def _trials_of(
-    owner: Any, materials: Materials, recipe: Recipe, cured: Trial | None, search: Search
+    parent: Any, materials: Materials, recipe: Recipe, cured: Trial | None, search: Search
 ) -> dict[Trial, Trained]:
     """`cured` is the head whose cure it follows. A repair also tries the weights halfway there."""
     pool, setting = (cured.pool, cured.setting) if cured else (search.plain.pool, search.plain.setting)
     name = recipe.title + (f": {title_of(setting, pool)}" if cured else "")
     logger.info("Trial: %s", name)
-    held_out, initial = np.flatnonzero(pool.roles == VALIDATION), weights_of(owner.model)
-    judged = _rows_of(pool, held_out, owner, materials)
+    held_out, initial = np.flatnonzero(pool.roles == VALIDATION), weights_of(parent.model)
+    judged = _rows_of(pool, held_out, parent, materials)
     if cured:
-        start = owner.with_head(head_on_training_rows(cured)) if materials.starts_fitted and cured.fit else {}
-        with owner.using(start):
-            rows = _training_rows(cured, owner, materials), _with_sides(judged, held_out, cured, owner)
-            trained = train_recipe(owner, replace(recipe, strength=setting.strength), *rows, "worst-group")
+        start = parent.with_head(head_on_training_rows(cured)) if materials.starts_fitted and cured.fit else {}
+        with parent.using(start):
+            rows = _training_rows(cured, parent, materials), _with_sides(judged, held_out, cured, parent)
+            trained = train_recipe(parent, replace(recipe, strength=setting.strength), *rows, "worst-group")
     else:
-        trained = train_recipe(owner, recipe, replace(owner.train_rows, attributes=None), judged, owner.select)
+        trained = train_recipe(parent, recipe, replace(parent.train_rows, attributes=None), judged, parent.select)
     steps = (
         {f"Halfway to: {name}": replace(trained, weights=halfway(initial, trained.weights))}
         if materials.repairs
@@ -126,79 +126,79 @@ def _trials_of(
     trials = {}
     for title, step in (steps | {name: trained}).items():
         logits = np.zeros((len(pool.labels), search.problem.n_classes), dtype=np.float32)
-        with owner.using(step.weights):
-            logits[held_out] = owner.logits(judged)
+        with parent.using(step.weights):
+            logits[held_out] = parent.logits(judged)
         is_reference = recipe.loss == "erm" and not cured
         trials[Trial.of(title, pool, setting, logits, is_reference=is_reference, is_whole=True)] = step
     return trials
 
 
-def _rows_of(pool: Pool, rows: np.ndarray, owner: Any, materials: Materials) -> Rows:
+def _rows_of(pool: Pool, rows: np.ndarray, parent: Any, materials: Materials) -> Rows:
     """The trainer's own, where nothing in them has changed."""
-    for role, given in ((TRAINING, owner.train_rows), (VALIDATION, owner.refit_validation)):
+    for role, given in ((TRAINING, parent.train_rows), (VALIDATION, parent.refit_validation)):
         if not pool.removed and np.array_equal(rows, np.flatnonzero((pool.roles == role) & ~pool.is_copy)):
             return given
     assert materials.rows_of
     made = materials.rows_of(pool.inputs(rows), pool.removed)
-    return replace(made, labels=pool.labels[rows], label_names=owner.train_rows.label_names)
+    return replace(made, labels=pool.labels[rows], label_names=parent.train_rows.label_names)
 
 
-def _training_rows(cured: Trial, owner: Any, materials: Materials) -> Rows:
+def _training_rows(cured: Trial, parent: Any, materials: Materials) -> Rows:
     """A row comes as often as it is weighted, and its attribute is what the loss is adjusted for."""
     pool = cured.pool
     weights = row_weights(pool, cured.setting) * (pool.roles != VALIDATION)
     rows = np.flatnonzero(weights)
     values = codes_of(0 * pool.labels, *(values_in(pool, attribute) for attribute in cured.setting.cure.adjusted))
     made = replace(
-        _rows_of(pool, rows, owner, materials), attributes=Attributes.from_columns({CUE_COLUMN: values[rows]})
+        _rows_of(pool, rows, parent, materials), attributes=Attributes.from_columns({CUE_COLUMN: values[rows]})
     )
     repeats = np.round(weights[rows] / weights[rows].min()).astype(int)
     return made.select(np.arange(len(rows)).repeat(repeats)) if repeats.max() > 1 else made
 
 
-def _with_sides(judged: Rows, rows: np.ndarray, cured: Trial, owner: Any) -> Rows:
+def _with_sides(judged: Rows, rows: np.ndarray, cured: Trial, parent: Any) -> Rows:
     """By the average, a trial would stop where it leans on the cue the most."""
     pool = cured.pool
-    if owner.refit_validation.attributes and not pool.copies:
-        return replace(judged, attributes=owner.refit_validation.attributes)
+    if parent.refit_validation.attributes and not pool.copies:
+        return replace(judged, attributes=parent.refit_validation.attributes)
     sides = [attribute.is_against[pool.origins] & ~pool.is_copy for attribute in cured.setting.cure.adjusted]
     is_against = np.any([pool.is_against, *sides], axis=0)
     return replace(judged, attributes=Attributes.from_columns({CUE_COLUMN: is_against[rows]}))
 
 
-def train_recipe(owner: GroupTrainer, recipe: Recipe, train: Rows, validation: Rows, select: str) -> Trained:
-    """Train a copy of the owner's model with the owner's arguments, and keep its best weights by `select`."""
-    arguments = copy.copy(owner.args)
+def train_recipe(parent: GroupTrainer, recipe: Recipe, train: Rows, validation: Rows, select: str) -> Trained:
+    """Train a copy of the parent's model with the parent's arguments, and keep its best weights by `select`."""
+    arguments = copy.copy(parent.args)
     vars(arguments).update(
-        push_to_hub=False, report_to=[], learning_rate=owner.args.learning_rate * recipe.times_the_rate
+        push_to_hub=False, report_to=[], learning_rate=parent.args.learning_rate * recipe.times_the_rate
     )
     if arguments.metric_for_best_model and arguments.load_best_model_at_end:
         arguments.metric_for_best_model = "loss"  # which makes the trainer follow `select`
-    optimiser = owner.optimizer_cls_and_kwargs or (owner.optimizer and optimiser_like(owner.optimizer))
+    optimiser = parent.optimizer_cls_and_kwargs or (parent.optimizer and optimiser_like(parent.optimizer))
     if optimiser and "lr" in optimiser[1]:
         optimiser = optimiser[0], optimiser[1] | {"lr": optimiser[1]["lr"] * recipe.times_the_rate}
     choice = choose(recipe.loss, recipe.method)
     trainer = choice.method.trainer_class()(
-        model=copy_of(owner.model),
+        model=copy_of(parent.model),
         args=arguments,
         train_dataset=train,
         eval_dataset=validation,
         optimizer_cls_and_kwargs=optimiser,
-        compute_metrics=owner.compute_metrics,
-        preprocess_logits_for_metrics=owner.preprocess_logits_for_metrics,
+        compute_metrics=parent.compute_metrics,
+        preprocess_logits_for_metrics=parent.preprocess_logits_for_metrics,
         balance=recipe.balance,
         select=select,
         **choice.configs({"strength": recipe.strength}),
     )
-    trainer.lr_drops = owner.lr_drops
-    show_and_save_like(owner, trainer, recipe.title)
-    _share_users_callbacks(owner, trainer)
-    trainer.add_callback(PassesLogsOn(owner, recipe.title))
-    patience = getattr(owner.checkpointed.get("best"), "patience", None)
+    trainer.lr_drops = parent.lr_drops
+    show_and_save_like(parent, trainer, recipe.title)
+    _share_users_callbacks(parent, trainer)
+    trainer.add_callback(PassesLogsOn(parent, recipe.title))
+    patience = getattr(parent.checkpointed.get("best"), "patience", None)
     trainer.keep_best_weights(patience=patience)
     groups = [rows.attributes and rows.attributes.members.tolist() for rows in (train, validation)]
-    purpose = [recipe, select, patience, list(owner.lr_drops), arguments.eval_strategy, arguments.eval_steps, groups]
-    stored = stored_or_trained(trainer, owner.args.output_dir, purpose, [train, validation], _read)
+    purpose = [recipe, select, patience, list(parent.lr_drops), arguments.eval_strategy, arguments.eval_steps, groups]
+    stored = stored_or_trained(trainer, parent.args.output_dir, purpose, [train, validation], _read)
     weights = {
         name.removeprefix(WEIGHT_PREFIX): torch.as_tensor(array)
         for name, array in stored.items()
@@ -227,9 +227,9 @@ def _read(trainer: GroupTrainer) -> dict[str, np.ndarray]:
     }
 
 
-def _share_users_callbacks(owner: GroupTrainer, trainer: GroupTrainer) -> None:
+def _share_users_callbacks(parent: GroupTrainer, trainer: GroupTrainer) -> None:
     present = {type(callback) for callback in trainer.callback_handler.callbacks}
-    for callback in owner.callback_handler.callbacks:
+    for callback in parent.callback_handler.callbacks:
         is_ours = type(callback).__module__.startswith("hf_margctrl.") or is_tracker(callback)
         if not is_ours and type(callback) not in present | {DefaultFlowCallback, PrinterCallback, ProgressCallback}:
             # Transformers' own, such as early stopping, count as they go, so each trial needs a new one.

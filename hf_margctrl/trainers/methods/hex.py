@@ -43,9 +43,9 @@ class TextureBranch(nn.Module, TrainerCallback):
 
     @torch.no_grad()
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        own = find_head(kwargs["model"])
+        head = find_head(kwargs["model"])
         weight = self.head.weight[:, : len(self.running_norms)] / self.running_norms
-        for target, values in ((own.weight, weight), (own.bias, self.head.bias)):
+        for target, values in ((head.weight, weight), (head.bias, self.head.bias)):
             if target is not None:
                 target.copy_((values[1:] - values[:1] if len(target) == 1 else values).view_as(target))
 

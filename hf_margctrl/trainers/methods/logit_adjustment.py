@@ -43,7 +43,7 @@ class LogitAdjustmentTrainer(GroupTrainer):
         outputs = model(**batch.inputs)
         logits = logits_of(outputs).float() if self.is_multi_label else class_logits(logits_of(outputs))
         adjusted, plain = (
-            self._cross_entropy(own, batch.labels) for own in (logits + self._log_odds[batch.rows], logits)
+            self._cross_entropy(version, batch.labels) for version in (logits + self._log_odds[batch.rows], logits)
         )
         # A margin loss acts on the model's own margins. On adjusted ones it would teach the shortcut's reverse.
         return adjusted + (self.example_losses(logits, batch.labels).mean() - plain), outputs

@@ -35,8 +35,8 @@ class ReBiasTrainer(TwoModelTrainer):
         if not trains_features(self.model):
             raise InputError("ReBias changes a model's features, but only this one's head is trained. Unfreeze more.")
 
-    def kernel(self, features: torch.Tensor, owner: str) -> tuple[torch.Tensor, torch.Tensor | float]:
-        """The kernel matrix of the whole batch and its width. `owner` is "main" or "biased"."""
+    def kernel(self, features: torch.Tensor, side: str) -> tuple[torch.Tensor, torch.Tensor | float]:
+        """The kernel matrix of the whole batch and its width. `side` is "main" or "biased"."""
         return gaussian_kernel(self.whole_batch(features), self.method_config.kernel_width)
 
     @batch_loss

@@ -67,10 +67,10 @@ class BiasedSideTrainer(GroupTrainer):
         n_processes = self.args.world_size
         if n_processes == 1:
             return rows
-        own = rows.detach().contiguous()
-        parts = list(self.accelerator.gather(own).chunk(n_processes))
+        local = rows.detach().contiguous()
+        parts = list(self.accelerator.gather(local).chunk(n_processes))
         if rows.requires_grad:
-            parts[self.args.process_index] = own + n_processes * (rows - own)
+            parts[self.args.process_index] = local + n_processes * (rows - local)
         return torch.cat(parts)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -117,11 +117,13 @@ class TwoModelTrainer(BiasedSideTrainer):
             resolve_biased_model(name, model)
 
     def _build_biased_models(self) -> None:
-        networks = (build_biased_model(one, self.model) if isinstance(one, str) else one for one in self._wanted)
+        networks = (
+            build_biased_model(wanted, self.model) if isinstance(wanted, str) else wanted for wanted in self._wanted
+        )
         self.biased_models: list[nn.Module] = self.new_module(list, networks)
-        own = set(self.model.parameters())
+        shared = set(self.model.parameters())
         for network in self.biased_models:
-            if own & set(network.parameters()):
+            if shared & set(network.parameters()):
                 raise InputError("The biased model shares weights with the main model. Give it a network of its own.")
             if n_classes_of(network) != n_classes_of(self.model):
                 raise InputError(

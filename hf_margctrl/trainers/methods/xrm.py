@@ -75,7 +75,7 @@ class TwinsTrainer(ERMTrainer):
     def predictions_of_twins(self, rows: Rows) -> np.ndarray:
         """For each row the prediction of a twin that gets it wrong, if there is one."""
         logits = (self.evaluator.predict(rows, twin)[0] for twin in (self.model, self.twin.network))
-        first, second = (per_class(own).argmax(axis=1) for own in logits)
+        first, second = (per_class(twin).argmax(axis=1) for twin in logits)
         return np.where(first == rows.known_labels, second, first)
 
 

@@ -61,8 +61,8 @@ class Evaluator:
         def batches() -> Iterator[Any]:
             for batch in trainer.get_eval_dataloader(rows):
                 inputs = rows.inputs.finish(trainer.on_device(batch), None)
-                own = {key: inputs[key] for key in inputs if key not in (ROW, "labels")}
-                yield trainer.accelerator.gather([inputs[ROW], *forward(model, own, with_features)])
+                model_inputs = {key: inputs[key] for key in inputs if key not in (ROW, "labels")}
+                yield trainer.accelerator.gather([inputs[ROW], *forward(model, model_inputs, with_features)])
 
         model.eval()
         precision = nullcontext() if trainer.ends_in_full_precision else trainer.accelerator.autocast()

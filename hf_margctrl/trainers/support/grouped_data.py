@@ -155,7 +155,9 @@ class GroupedData:
 def _check_same_in_all_processes(rows: Rows) -> None:
     """Processes share rows out by number, which must therefore mean the same row to each."""
     columns = (rows.positions, rows.labels, rows.attributes and rows.attributes.members)
-    digest = xxhash.xxh3_64_hexdigest(b"".join(np.asarray(own).tobytes() for own in columns if own is not None))
+    digest = xxhash.xxh3_64_hexdigest(
+        b"".join(np.asarray(column).tobytes() for column in columns if column is not None)
+    )
     if len(set(gather_object([digest]))) > 1:
         raise InputError(
             "The stream gives each process other rows, or another order. Give all of them the whole stream, with one "

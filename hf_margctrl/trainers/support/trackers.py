@@ -96,13 +96,18 @@ class PassesLogsOn(TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         self.owner.state.log_history.append({**logs, "step": state.global_step, "trial": self.name})
-        named = {re.sub("^(eval_)?", lambda found: f"{found[0]}{self.name}/", key): own for key, own in logs.items()}
+        named = {
+            re.sub("^(eval_)?", lambda found: f"{found[0]}{self.name}/", key): value for key, value in logs.items()
+        }
         Trackers.of(self.owner).log(named, state.global_step)
 
 
 def is_tracked(trainer: Any) -> bool:
     callbacks = trainer.callback_handler.callbacks
-    return any(is_tracker(own) or (isinstance(own, PassesLogsOn) and is_tracked(own.owner)) for own in callbacks)
+    return any(
+        is_tracker(callback) or (isinstance(callback, PassesLogsOn) and is_tracked(callback.owner))
+        for callback in callbacks
+    )
 
 
 def group_accuracies(table: Mapping[str, Any]) -> dict[str, float]:
@@ -118,10 +123,10 @@ def _tag(name: str) -> str:
 
 def _figures(scores: SplitScores) -> Iterator[tuple[str, float | None]]:
     yield from ((key, scores.get(key)) for key in (*AVERAGES, "auroc"))
-    yield from ((f"group_accuracy/{own.name}", own.accuracy) for own in scores.groups.worst_first()[:MOST_GROUPS])
-    for label, own in (scores.labels or {"": scores}).items():
-        for row in [own.rates.overall, *own.rates.groups[:MOST_GROUPS]] if own.rates else []:
+    yield from ((f"group_accuracy/{group.name}", group.accuracy) for group in scores.groups.worst_first()[:MOST_GROUPS])
+    for label, of_label in (scores.labels or {"": scores}).items():
+        for row in [of_label.rates.overall, *of_label.rates.groups[:MOST_GROUPS]] if of_label.rates else []:
             name = "/".join(filter(None, [label, row.name]))
             yield from ((f"by_group/{key}/{name}", row[key].value) for key in MEASURES if row[key])
-        for key, gap in own.rates.gaps.items() if own.rates else ():
+        for key, gap in of_label.rates.gaps.items() if of_label.rates else ():
             yield "/".join(filter(None, [key, label])), gap.value if gap else None

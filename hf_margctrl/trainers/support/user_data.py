@@ -159,7 +159,7 @@ def _class_ids(labels: Any) -> np.ndarray | None:
     if labels is None:
         return None
     refusal = InputError("Each label must be one class id. Regression and soft labels are not supported.")
-    if isinstance(labels, list) and len({np.shape(own) for own in labels}) > 1:
+    if isinstance(labels, list) and len({np.shape(label) for label in labels}) > 1:
         raise refusal
     values = np.asarray(labels)
     if values.ndim == 2 and values.shape[1] > 1:  # several labels a row, where a gap or a negative number is unknown
