@@ -165,10 +165,10 @@ def api() -> Iterator[str]:
     )
     yield "## Trainers"
     yield "Each extends `GroupTrainer`. Their configs are described with [the methods](methods.md)."
-    for path in ["hf_margctrl.trainers.base.GroupTrainer", "hf_margctrl.trainers.methods.two_models.TwoModelTrainer"]:
-        yield f"::: {path}\n    options: {{members: false}}"
+    yield "::: hf_margctrl.trainers.methods.two_models.TwoModelTrainer\n    options: {members: false}"
+    members = {"AutoTrainer": "[verdict]", "GroupTrainer": "[compute_loss, example_losses]"}
     for name in trainers:
-        yield f"::: {paths[name]}\n    options: {{members: {'[verdict]' if name == 'AutoTrainer' else 'false'}}}"
+        yield f"::: {paths[name]}\n    options: {{members: {members.get(name, 'false')}}}"
 
 
 def _records() -> list[type[Record]]:

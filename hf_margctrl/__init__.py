@@ -18,6 +18,7 @@ _PUBLIC = {
     **{name: f"hf_margctrl.results.records:{name}" for name in ("Shortcut", "SplitScores", "Verdict")},
     **{name: f"hf_margctrl.errors:{name}" for name in ("GateFailed", "InputError")},
     "Cue": "hf_margctrl.shortcuts.cues.base:Cue",
+    "GroupTrainer": "hf_margctrl.trainers.base:GroupTrainer",
     "pipeline": "hf_margctrl.api.serving:pipeline",
     "load_model": "hf_margctrl.models.loading:load_model",
     **{method.trainer_name: method.trainer for method in METHODS.values()},

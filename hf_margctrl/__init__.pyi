@@ -45,6 +45,7 @@ from hf_margctrl.models.loading import load_model as load_model
 from hf_margctrl.results.records import Shortcut as Shortcut, SplitScores as SplitScores, Verdict as Verdict
 from hf_margctrl.shortcuts.cues.base import Cue as Cue
 from hf_margctrl.trainers.auto.trainer import AutoTrainer as AutoTrainer
+from hf_margctrl.trainers.base import GroupTrainer as GroupTrainer
 from hf_margctrl.trainers.methods.afr import AFRTrainer as AFRTrainer
 from hf_margctrl.trainers.methods.balancing import (
     RWGTrainer as RWGTrainer,

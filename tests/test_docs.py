@@ -34,7 +34,7 @@ def relative(page):
 def fenced(page):
     """The language and the code of each block, in order."""
     text = Path(ROOT, page).read_text(encoding="utf-8").replace("you/", f"{USER}/")
-    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE)
+    found = re.findall(r"^ *```(\w*(?: title=\S+)?)\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE)
     return [(language, textwrap.dedent(code)) for language, code in found]
 
 
@@ -52,6 +52,8 @@ def test_a_pages_commands_and_code_run(page, tmp_path, monkeypatch, hub, logged_
         assert language not in ("sh", "shell", "console", "py"), "Call it bash or python, so that it is run."
         if language == "yaml":
             last_yaml = code
+        elif " title=" in language:
+            Path(language.split('"')[1]).write_text(code, encoding="utf-8")
         elif language == "python" and page != CONTRIBUTING:
             exec(compile(code, page.name, "exec"), python_variables)
         elif language == "bash":

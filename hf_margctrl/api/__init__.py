@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hf_margctrl.api.results import AuditResult, RepairResult, Result, TrainResult, load_result
+from hf_margctrl.methods.users import spec_of
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import NewFolderIn
 from hf_margctrl.shortcuts.specs import ShortcutLike
@@ -77,7 +78,7 @@ def repair(
 def train(
     dataset: "Data | None" = None,
     *,
-    loss: str | None = None,
+    loss: str | type | None = None,
     model: Any = None,
     processing_class: Any = None,
     shortcuts: Shortcuts = None,
@@ -87,7 +88,8 @@ def train(
 ) -> TrainResult:
     """Train a classifier with a new head, and score its groups.
 
-    loss: a method, such as "sd" or "auto". The default is "erm", or with `shortcuts` "auto".
+    loss: a method, such as "sd" or "auto", or your own subclass of `GroupTrainer`. The default is "erm", or with
+        `shortcuts` "auto".
     model: the backbone, in any form that `repair` takes. A head that it has is replaced.
     flags: those of `hf-margctrl train` and of `TrainingArguments`, by name, such as `freeze_backbone=True`.
     """
@@ -99,7 +101,7 @@ def train(
         processing_class,
         dataset,
         output_dir,
-        _joined(shortcuts, flags | {"loss": loss, "counter_examples": counter_examples}),
+        _joined(shortcuts, flags | {"loss": spec_of(loss), "counter_examples": counter_examples}),
     )
 
 

@@ -48,6 +48,9 @@ def _without_paths(values: Mapping[str, Any]) -> dict[str, Any]:
             values[name] = Path(values[name]).resolve().name
     for name in {"shortcut", "not_shortcut"} & {name for name in values if values[name]}:
         values[name] = [re.sub(r"^(found|family):.*[/\\](?=[^#])", r"\1:", spec) for spec in values[name]]
+    for name in ("loss", "method"):
+        if isinstance(values.get(name), str):
+            values[name] = re.split(r"[/\\]", values[name])[-1]
     return essential(values)
 
 

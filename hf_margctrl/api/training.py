@@ -18,6 +18,7 @@ from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import chosen_flags, command_line, data_digest, resolved_settings
 from hf_margctrl.api.run.arguments import given_arguments, join_processes
 from hf_margctrl.api.run.conclusion import conclude
+from hf_margctrl.api.run.cured_rows import trains_on_cured_rows
 from hf_margctrl.api.run.each_label import fit_each_label
 from hf_margctrl.api.run.fitting import fit
 from hf_margctrl.api.run.materials import samples_of
@@ -90,7 +91,8 @@ def _run(
             sample, labels=np.array(numbers)[sample.labels], label_names=task.label_names
         )
     if not searches_itself:
-        add_groups(task, request.named or (), samples, are_needed=True)
+        named, cures = request.named or (), trains_on_cured_rows(settings.choice)
+        add_groups(task, [cue for cue in named if not (cures and cue.is_lossy)], samples, are_needed=True)
     prepared = prepare(settings, processes.device, task, backbone, repaired)
     if replaces_head := prepared.blueprint.had_head and not repaired:
         logger.warning(
@@ -196,6 +198,7 @@ def _identity(request: Request, prepared: Prepared, given: Mapping[str, Any], n_
     if added := request.added:
         data += xxhash.xxh3_64_hexdigest(repr(added.original(next(iter(added.splits))).to_pylist()).encode())
     begun = {"data": data, "weights": prepared.weights, "cues": cues, "processes": n_processes}
+    begun |= {"code": code} if (code := request.settings.choice.method.code) else {}
     return chosen_flags(request.settings, given) | begun
 
 

@@ -16,23 +16,25 @@ from hf_margctrl.methods.declaration import MethodConfig
 class ConfiguredLoss:
     def __init__(self, config: MethodConfig, label_names: Sequence[str] | None) -> None:
         by_config = {method.config: method for method in METHODS.values() if method.loss_function}
-        if type(config) not in by_config:
+        if not (declared := next((kind for kind in type(config).__mro__ if kind in by_config), None)):
             raise unknown("loss config", type(config).__name__, [known.__name__ for known in by_config])
-        self.config, self.method = config, by_config[type(config)]
+        self.config, self.method = config, by_config[declared]
         self.function = pkgutil.resolve_name(str(self.method.loss_function))
         # Each value is a number, None, or a tensor with one entry a class.
         self.arguments = {
             field.name: _by_class(field, getattr(config, field.name), label_names)
-            for field in dataclasses.fields(config)
+            for field in dataclasses.fields(declared)
         }
 
     def __call__(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        arguments = dict(self.arguments)
-        for name, value in arguments.items():
-            if torch.is_tensor(value):
-                self.arguments[name] = value.to(labels.device)
-                arguments[name] = self.arguments[name][labels]
-        return self.function(margins_of(logits, labels), **arguments)
+        return self.function(margins_of(logits, labels), **self.arguments_for(labels))
+
+    def arguments_for(self, labels: torch.Tensor) -> dict[str, Any]:
+        """A value that differs by class becomes one for each row."""
+        self.arguments = {
+            name: value.to(labels.device) if torch.is_tensor(value) else value for name, value in self.arguments.items()
+        }
+        return {name: value[labels] if torch.is_tensor(value) else value for name, value in self.arguments.items()}
 
     def of_cells(self, logits: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
         """For several labels a row, (rows, labels) throughout. An empty cell has no loss."""

@@ -8,6 +8,7 @@ from typing import Any
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.methods import METHODS
 from hf_margctrl.methods.declaration import Method, MethodConfig
+from hf_margctrl.methods.users import method_named
 
 
 @dataclass(frozen=True)
@@ -54,27 +55,29 @@ class Choice:
             for argument, part in zip(("method_config", "loss_config"), self.parts, strict=False)
         }
 
+    def trainer_keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return self.configs(values) | {name: values[name] for name in self.method.keywords if name in values}
+
 
 def choose(loss: str, method: str | None = None) -> Choice:
     """`choose("dfr")` is short for `choose("erm", "dfr")`."""
-    for what, name in (("loss", loss), ("method", method or loss)):
-        if name not in METHODS:
-            raise unknown(what, name, METHODS)
-    if method in (None, loss):
-        return Choice(METHODS[loss], METHODS[loss if METHODS[loss].loss_function else "erm"])
-    procedure = METHODS[method or loss]
-    if procedure.loss_function and loss == "erm":
-        return Choice(procedure, procedure)
+    margin_loss, procedure = method_named(loss), method_named(method or loss, "method")
+    if method in (None, loss) or (procedure.loss_function and loss == "erm"):
+        return Choice(procedure, procedure if procedure.loss_function else METHODS["erm"])
     if procedure.tunes_itself and loss != "erm":
         raise InputError(f"{procedure.name} chooses its own loss. Use --loss {procedure.name} alone.")
-    if procedure.loss_function or not METHODS[loss].loss_function:
+    if margin_loss.extends:
+        raise InputError(
+            f"To combine {margin_loss.name} with {procedure.name}, derive it from {procedure.trainer_name}."
+        )
+    if procedure.loss_function or not margin_loss.loss_function:
         losses = [name for name, entry in METHODS.items() if entry.loss_function]
         procedures = [name for name, entry in METHODS.items() if not (entry.loss_function or entry.tunes_itself)]
         raise InputError(
             f"--method {method} cannot be combined with --loss {loss}. Combine one of the methods "
             f"({', '.join(procedures)}) with one of the losses ({', '.join(losses)})."
         )
-    return Choice(procedure, METHODS[loss])
+    return Choice(procedure, margin_loss)
 
 
 def _parse_value(name: str, text: str, annotation: Any) -> Any:

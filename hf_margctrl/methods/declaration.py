@@ -95,13 +95,27 @@ class Method:
     presets: Mapping[Regime, Mapping[str, Any]] = field(default_factory=dict)
     # A margin loss's preset for a pretrained model where some classes are rare. It applies whole, or not at all.
     uneven_classes: Mapping[str, ByFrequency] = field(default_factory=dict)
+    # Of a user's own method: the declared one that it extends, its class, and a digest of its file.
+    extends: "Method | None" = None
+    given_class: Any = None
+    code: str | None = None
+
+    @property
+    def spec(self) -> str:
+        """What `--loss` takes for it."""
+        return self.trainer if self.extends else self.name
+
+    @property
+    def keywords(self) -> list[str]:
+        """The hyperparameters that a user's class adds."""
+        return [name for name in self.hyperparameters if self.extends and name not in self.extends.hyperparameters]
 
     @property
     def trainer_name(self) -> str:
         return self.trainer.partition(":")[2]
 
     def trainer_class(self) -> Any:
-        return pkgutil.resolve_name(self.trainer)
+        return self.given_class or pkgutil.resolve_name(self.trainer)
 
     @property
     def hyperparameters(self) -> dict[str, dataclasses.Field]:

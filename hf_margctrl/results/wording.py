@@ -22,7 +22,9 @@ def cue_lists(verdict: Verdict) -> list[str]:
 
 
 def with_direction(found: Shortcut) -> str:
-    return _with_label(found) + f", towards {found.towards}" * bool(found.towards)
+    return _with_label(found) + f", towards {'the class ' * str(found.towards).isdigit()}{found.towards}" * bool(
+        found.towards
+    )
 
 
 def evidence_for(found: Shortcut) -> list[str]:

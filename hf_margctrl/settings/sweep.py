@@ -1,6 +1,7 @@
 """The flags of `hf-margctrl sweep`."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from hf_margctrl.errors import InputError
@@ -20,7 +21,8 @@ class SweepSettings(TrainingSettings, DataSettings):
 
     loss: list[str] = flag(
         [name for name, method in METHODS.items() if method.loss_function],
-        "the methods to tune, as in erm sd jtt dfr+sd; 'all' is each one that the data allows (default: the losses)",
+        "the methods to tune, as in erm dfr+sd my_file.py:MyTrainer; 'all' is each that the data allows "
+        "(default: the losses)",
     )
     search: Literal["random", "grid"] = flag("random", "draw --trials settings for each method, or try them all")
     trials: int | None = flag(None, f"each method's budget in a random search (default: {RANDOM_TRIALS})")
@@ -57,7 +59,10 @@ class SweepSettings(TrainingSettings, DataSettings):
         names = [name for given in self.loss for name in (SWEPT if given == "all" else [given])]
         if unswept := next((name for name in names if name in METHODS.keys() - SWEPT), None):
             raise InputError(f"{unswept} tunes itself, so a sweep cannot. Run `hf-margctrl train --loss {unswept}`.")
-        return list({choice.name: choice for choice in map(choice_named, names)}.values())
+        choices = list(map(choice_named, names))
+        if len({(choice.name, choice.method.spec) for choice in choices}) > len({choice.name for choice in choices}):
+            raise InputError("Two methods in --loss have the same name. Rename one of their classes.")
+        return list({choice.name: choice for choice in choices}.values())
 
     @staticmethod
     def epilog() -> str:
@@ -74,7 +79,7 @@ class SweepSettings(TrainingSettings, DataSettings):
 
 def choice_named(name: str) -> Choice:
     """`dfr+sd` is `--method dfr --loss sd`."""
-    method, _, loss = name.rpartition("+")
+    method, _, loss = ("", "", name) if Path(name.rpartition(":")[0]).is_file() else name.rpartition("+")
     if method in METHODS and METHODS[method].loss_function:
         raise InputError(f"--loss {name}: name a method first and then its margin loss, as in dfr+sd.")
     return choose(loss, method or None)

@@ -14,7 +14,9 @@ from hf_margctrl.settings.run import RunSettings
 class TrainSettings(RunSettings):
     """Method"""
 
-    loss: str = flag("", "a loss or method from the list below (default: erm, or with --shortcut auto)")
+    loss: str = flag(
+        "", "a loss or method from the list below, or my_file.py:MyTrainer (default: erm, or with --shortcut auto)"
+    )
     method: str | None = flag(None, "a method to combine with a margin loss, as in --method dfr --loss sd")
     hp: list[str] = flag([], "hyperparameters, as name=value; per class as name=1,2 or name=cat:1,dog:2")
     tune_threshold: bool = flag(False, "move the decision threshold to maximise the --select score on validation")

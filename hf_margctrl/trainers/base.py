@@ -1,12 +1,12 @@
 """The trainer that every method extends."""
 
 import copy
-import inspect
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, wraps
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -18,15 +18,17 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 from hf_margctrl.data.batches import ROW, Rows
 from hf_margctrl.errors import InputError
 from hf_margctrl.losses.configured import ConfiguredLoss
-from hf_margctrl.methods import METHODS
+from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.methods.margin import ERMConfig
+from hf_margctrl.methods.users import method_of
 from hf_margctrl.metrics.attributes import GroupMode
 from hf_margctrl.metrics.cells import ANSWERS, MISSING_CELL
 from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.adapters import is_adapter
 from hf_margctrl.models.heads import has_several_labels, logits_of
+from hf_margctrl.models.vector import VectorClassifier
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.trainers.compat import HookedTrainer, mark_as_unprepared, use_one_gpu
 from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, is_whole, last_whole_checkpoint
@@ -51,30 +53,7 @@ class Batch:
     rows: torch.Tensor | None  # numbers in `train_rows`; a streamed dataset has none
 
 
-Loss = tuple[torch.Tensor, Any]  # the mean loss of a batch, and the model's outputs
-
-
-class BatchLoss:
-    """Decorates a method's `compute_loss(model, batch)`, which then has `Trainer`'s signature.
-
-    The function itself becomes the class's `training_loss`. `GroupTrainer.compute_loss` calls that with the unpacked
-    batch, so a subclass may override either one.
-    """
-
-    def __init__(self, loss: Callable[..., Loss]) -> None:
-        self.loss = loss
-
-    def __set_name__(self, owner: Any, name: str) -> None:
-        @wraps(self.loss)
-        def compute_loss(trainer: Any, *args: Any, **kwargs: Any) -> Any:
-            parent: Any = super(owner, trainer)
-            return parent.compute_loss(*args, **kwargs)
-
-        vars(compute_loss)["__signature__"] = inspect.signature(GroupTrainer.compute_loss)
-        owner.compute_loss, owner.training_loss = compute_loss, self.loss
-
-
-batch_loss: Callable[[Callable[..., Loss]], Any] = BatchLoss
+Inputs = dict[str, Any]  # a batch as `Trainer` passes it: the model's arguments, and `labels`
 
 
 class GroupTrainer(HookedTrainer):
@@ -87,11 +66,12 @@ class GroupTrainer(HookedTrainer):
     select: the rule by which `load_best_model_at_end` picks a checkpoint. Worst-group where the validation data has
         groups, and label-balanced where it does not.
 
-    A method overrides some of `compute_loss` (under `batch_loss`), `sampling_plan`, `before_training` and
-    `after_training`, and puts whatever must survive a resume into `checkpointed`.
+    A method overrides `compute_loss` or `example_losses`, and perhaps `sampling_plan`, `before_training` and
+    `after_training`. It puts whatever must survive a resume into `checkpointed`. Its class attributes that are numbers,
+    strings or booleans are its hyperparameters, and can be given as keywords.
     """
 
-    method_name: ClassVar[str]
+    method_name: ClassVar[str] = "erm"
     supports_label_smoothing: ClassVar[bool] = False
     rewrites_head: ClassVar[bool] = False  # this and the next decide whether the model may be sharded
     has_second_model: ClassVar[bool] = False
@@ -113,11 +93,8 @@ class GroupTrainer(HookedTrainer):
         select: str | None = None,
         **kwargs: Any,
     ) -> None:
-        self.method = METHODS[self.method_name]
-        self.method_config: Any = method_config or self.method.config()
-        if not isinstance(self.method_config, self.method.config):
-            expected, given = self.method.config.__name__, type(self.method_config).__name__
-            raise InputError(f"{type(self).__name__} takes a method_config of type {expected}, not {given}.")
+        self.method = method_of(type(self))
+        self.method_config: Any = self._configured(method_config, kwargs)
         self.group_columns = [group_columns] if isinstance(group_columns, str) else list(group_columns or [])
         self.group_mode, self.balance = group_mode, balance
         self.grouped_data, self.evaluator = GroupedData(self), Evaluator(self)
@@ -126,6 +103,7 @@ class GroupTrainer(HookedTrainer):
         self.group_tables: dict[str, dict[str, Any]] = {}  # the latest of each metric prefix
         self.checkpointed = {"history": self.history}
         self._accumulated_rows = 0
+        self._rows_in_step: torch.Tensor | None = None
         self._train_sizes: dict[GroupKey, int] | None = None
         super().__init__(*args, **kwargs)
         # Our losses are means. Without this, models whose forward takes **kwargs are not scaled for accumulation.
@@ -144,14 +122,20 @@ class GroupTrainer(HookedTrainer):
 
     # What a method overrides.
 
-    def training_loss(self, model: nn.Module, batch: Batch) -> Loss:
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """As in `Trainer`: the mean loss of a batch. `inputs` has the model's arguments and `labels`, and no group."""
+        batch = self.unpack(inputs)
         outputs = model(**batch.inputs)
-        if self.is_multi_label and self.balance != "none" and self.evaluator.rows is None:
-            losses = self.margin_loss.of_cells(logits_of(outputs), batch.labels)
-            return (losses * self.label_cells.weights[batch.rows]).mean(), outputs
-        return self.example_losses(logits_of(outputs), batch.labels).mean(), outputs
+        if self.is_multi_label and self.balance != "none":
+            loss = self.mean_loss(self.margin_loss.of_cells(logits_of(outputs), batch.labels), batch)
+        else:
+            loss = self.example_losses(logits_of(outputs), batch.labels).mean()
+        return (loss, outputs) if return_outputs else loss
 
     def example_losses(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """One loss for each row. By default it is that of `loss_config`, or else the cross-entropy."""
         return (
             self.margin_loss.of_cells(logits, labels).mean(dim=1)
             if self.is_multi_label
@@ -231,6 +215,18 @@ class GroupTrainer(HookedTrainer):
             else inputs["labels"].long().flatten()
         )
 
+    def unpack(self, inputs: Inputs) -> Batch:
+        hidden = (ROW, "labels", *self.group_columns)
+        model_inputs = {key: inputs[key] for key in inputs if key not in hidden}
+        return Batch(model_inputs, self.labels_of(inputs), inputs.get(ROW, self._rows_in_step))
+
+    def mean_loss(self, losses: torch.Tensor, batch: Batch) -> torch.Tensor:
+        """With several labels a row, there is a loss for each cell. Empty ones count for nothing."""
+        if not self.is_multi_label:
+            return losses.mean()
+        is_balanced = self.balance != "none" and self.evaluator.rows is None
+        return (losses * (batch.labels >= 0) * (self.label_cells.weights[batch.rows] if is_balanced else 1)).mean()
+
     def train_sizes(self) -> dict[GroupKey, int] | None:
         if self._train_sizes is None and self.class_names:
             rows = self.grouped_data.counted()
@@ -295,28 +291,29 @@ class GroupTrainer(HookedTrainer):
         if isinstance(self.train_dataset, Rows):
             noise = (self.args.seed << 32) + self.state.global_step
             inputs = self.train_dataset.inputs.finish(self.on_device(inputs), noise)
-        loss = super().training_step(model, inputs, num_items_in_batch)
+        rows = inputs.get(ROW)
+        self._rows_in_step = None if rows is None else rows.to(self.args.device)
+        if self._accumulated_rows:
+            # Trainer divides each accumulated batch's loss by this. Their number is right only if they are equally
+            # large.
+            self.current_gradient_accumulation_steps = self._accumulated_rows / len(inputs["labels"])
+        without_groups = {key: inputs[key] for key in inputs if key not in (ROW, *self.group_columns)}
+        loss = super().training_step(model, without_groups, num_items_in_batch)
         if self.accelerator.sync_gradients:
             self._accumulated_rows = 0
         return loss
 
-    def compute_loss(
-        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        hidden = (ROW, "labels", *self.group_columns)
-        model_inputs = {key: inputs[key] for key in inputs if key not in hidden}
-        batch = Batch(model_inputs, self.labels_of(inputs), inputs.get(ROW))
-        if self.evaluator.rows is None:
-            hold_frozen_statistics(self.model)
-            loss, outputs = self.training_loss(model, batch)
-            if self._accumulated_rows:
-                # Trainer averages the accumulated batches, which is right only when they are equally large.
-                loss = loss * (len(batch.labels) * self.current_gradient_accumulation_steps / self._accumulated_rows)
-        else:
-            loss, outputs = GroupTrainer.training_loss(self, model, batch)
-        if not return_outputs:
-            return loss
-        return loss, outputs if isinstance(outputs, dict) else SequenceClassifierOutput(logits=logits_of(outputs))
+    @contextmanager
+    def compute_loss_context_manager(self) -> Iterator[None]:
+        """`Trainer` enters it just after it has put every layer into training mode."""
+        hold_frozen_statistics(self.model)
+        with super().compute_loss_context_manager() as held:
+            # `linear` and `mlp` give two classes one logit, which a user's formula does not expect.
+            if self.method.extends and isinstance(self.model, VectorClassifier) and not self.is_multi_label:
+                held.enter_context(
+                    self.model.classifier.register_forward_hook(lambda _, __, logits: class_logits(logits))
+                )
+            yield
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         super().log(logs, start_time)
@@ -341,7 +338,8 @@ class GroupTrainer(HookedTrainer):
         self, model: Any, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: list[str] | None = None
     ) -> tuple[Any, Any, Any]:
         stock = partial(super().prediction_step, model, prediction_loss_only=False, ignore_keys=ignore_keys)
-        loss, outputs, labels = self.evaluator.step(stock, inputs)
+        with model.register_forward_hook(_with_named_logits):
+            loss, outputs, labels = self.evaluator.step(stock, inputs)
         return (loss, None, None) if prediction_loss_only else (loss, outputs, labels)
 
     def hyperparameter_search(
@@ -400,6 +398,25 @@ class GroupTrainer(HookedTrainer):
         self.add_callback(best)
         return best
 
+    def _configured(self, given: MethodConfig | None, keywords: dict[str, Any]) -> MethodConfig:
+        """A user's own hyperparameters are taken out of `keywords`, and join those of the method that it extends."""
+        method = self.method
+        expected = (method.extends or method).config
+        if given and not isinstance(given, expected):
+            raise InputError(
+                f"{type(self).__name__} takes a method_config of type {expected.__name__}, not {type(given).__name__}."
+            )
+        if not method.extends:
+            return given or expected()
+        values = {name: vars(self)[name] for name in method.keywords if name in vars(self)} | (
+            vars(given) if given else {}
+        )
+        values |= {name: keywords.pop(name) for name in method.keywords if name in keywords}
+        vars(self).update(
+            {name: values[name] for name in method.keywords if name in values and hasattr(type(self), name)}
+        )
+        return method.config(**values)
+
     def _check_loss_arguments(self, loss_config: MethodConfig | None) -> None:
         name = type(self).__name__
         if loss_config and self.method.loss_function:
@@ -425,3 +442,8 @@ def hold_frozen_statistics(model: nn.Module) -> None:
         for module in model.modules():
             if hasattr(module, "running_mean") and not any(weight.requires_grad for weight in module.parameters()):
                 module.eval()
+
+
+def _with_named_logits(model: nn.Module, arguments: Any, outputs: Any) -> Any:
+    """`Trainer` takes the first of unnamed outputs for the loss."""
+    return outputs if isinstance(outputs, dict) else SequenceClassifierOutput(logits=logits_of(outputs))

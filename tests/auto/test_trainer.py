@@ -13,7 +13,6 @@ from hf_margctrl.cli import main
 from hf_margctrl.errors import InputError
 from hf_margctrl.methods.auto import parse_budget
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
-from hf_margctrl.trainers.base import Batch
 from tests import tiny
 from tests.auto.features import draw
 from tests.trainers.baselines import StopAt, assert_same_weights, build, linear_model, rows, trained
@@ -147,12 +146,12 @@ def test_the_logit_adjusted_loss(tmp_path):
     # Class 1 is 90% of place a and half of place b.
     labels, places = np.tile([0] + [1] * 9 + [0, 1] * 5, 500), np.tile(["a"] * 10 + ["b"] * 10, 500)
     data = {"train_dataset": rows(np.ones((10_000, 1)), labels, places), "eval_dataset": None}
-    batch = Batch({"inputs": torch.ones(2, 1)}, torch.tensor([0, 1]), torch.tensor([0, 11]))
+    batch = data["train_dataset"].__getitems__([0, 11])
     expected = (np.log1p(9 * np.e) + np.log1p(1 / np.e)) / 2
     for loss_config, penalty in ((None, 0), (SDConfig(penalty=0.25), 0.25)):
         trainer = build("logit-adjustment", tmp_path, model=linear_model([1.0]), loss_config=loss_config, **data)
         trainer.before_training(resuming=False)
-        assert trainer.training_loss(trainer.model, batch)[0].item() == pytest.approx(expected + penalty, abs=1e-3)
+        assert trainer.compute_loss(trainer.model, batch).item() == pytest.approx(expected + penalty, abs=1e-3)
     with pytest.raises(InputError, match="balance to none"):
         build("logit-adjustment", tmp_path, balance="class")
 

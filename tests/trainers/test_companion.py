@@ -16,9 +16,10 @@ class WithCompanion(ERMTrainer):
     def before_training(self, resuming):
         self.other = Companion(self, "other", copy.deepcopy(self.model))
 
-    def training_loss(self, model, batch):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        batch = self.unpack(inputs)
         self.other.update(F.cross_entropy(self.other(**batch.inputs).logits, batch.labels), len(batch.labels))
-        return super().training_loss(model, batch)
+        return super().compute_loss(model, inputs, return_outputs)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hf_margctrl.api.run.cured_rows import trains_on_cured_rows, with_cures
 from hf_margctrl.api.run.materials import materials_for
 from hf_margctrl.api.run.options import RunOptions
 from hf_margctrl.api.run.plan import RunPlan, build_trainer
@@ -27,6 +28,8 @@ class Fitted:
 
 def fit(prepared: Prepared, plan: RunPlan, folder: Path, options: RunOptions) -> Fitted:
     searches = plan.choice.method.tunes_itself
+    if options.named and trains_on_cured_rows(plan.choice):
+        plan = with_cures(prepared, plan, options)
     materials = materials_for(prepared, options) if searches else None
     trainer: Any = build_trainer(prepared, plan, str(folder))
     trainer.pushes_model_in_progress, trainer.is_saved_afterwards = prepared.mode != "frozen", True

@@ -138,7 +138,7 @@ def build_trainer(prepared: Prepared, plan: RunPlan, output_dir: str) -> GroupTr
         optimizer_cls_and_kwargs=_optimiser(plan, arguments),
         balance=plan.balance,
         select=None if plan.select == "last" else plan.select,
-        **plan.choice.configs(plan.hyperparameters),
+        **plan.choice.trainer_keywords(plan.hyperparameters),
     )
     trainer.lr_drops, trainer.ends_in_full_precision = plan.arguments.get("lr_drops", ()), True
     for stock_display in (ProgressCallback, PrinterCallback):

@@ -126,7 +126,7 @@ def _plan_search(
         )
     trials: dict[str, list[Trial]] = {}
     for choice in settings.choices:
-        if "all" in settings.loss and choice.name not in settings.loss:
+        if "all" in settings.loss and not {choice.name, choice.method.spec} & set(settings.loss):
             try:
                 plan_run(prepared, choice, settings.plan_flags, rules[0])
             except InputError as lack:  # the method cannot run on this data and model
@@ -155,7 +155,7 @@ def _finish(stage: str, runs: Sequence[Run], study: SharedStudy, runner: Runner)
     with tqdm(total=len(runs), initial=n_finished, desc=stage, unit="run", disable=hidden, mininterval=1) as bar:
         while bar.total > n_finished:
             with study.claim(runs, runner.next_share) as share:
-                for run, record in runner.train(share, lambda run: _rivals(run, runs, study)):
+                for run, record in runner.train(share, lambda run: _earlier_runs(run, runs, study)):
                     study.add(run, record)
                     runner.discard_checkpoints(run)
                     bar.update()
@@ -165,7 +165,7 @@ def _finish(stage: str, runs: Sequence[Run], study: SharedStudy, runner: Runner)
                 time.sleep(SECONDS_BETWEEN_LOOKS)
 
 
-def _rivals(run: Run, runs: Sequence[Run], study: SharedStudy) -> list[Record]:
+def _earlier_runs(run: Run, runs: Sequence[Run], study: SharedStudy) -> list[Record]:
     """The finished runs of the same method and seed."""
     records = study.records()
     alike = (other for other in runs if (other.trial.method, other.seed) == (run.trial.method, run.seed))

@@ -50,7 +50,11 @@ def given_spaces(settings: SweepSettings) -> dict[str, Space]:
         if not (equals and text):
             raise InputError(f"--space {entry}: write name=1,2 for values to try, or name=1e-5..1e-3 for a range.")
         # A config file may describe more methods than --loss has chosen.
-        addressed = [choice_named(method)] if method else [*choices.values(), *map(choice_named, METHODS)]
+        addressed = (
+            [choices.get(method) or choice_named(method)]
+            if method
+            else [*choices.values(), *map(choice_named, METHODS)]
+        )
         known = {choice.name: _searchable_names(choice) for choice in addressed}
         if not any(name in names for names in known.values()):
             raise unknown("setting in --space:", name, dict.fromkeys(chain(*known.values())))
@@ -104,7 +108,9 @@ def _read_value(choice: Choice, name: str, text: str) -> Any:
 def trial_parameters(
     settings: SweepSettings, prepared: Prepared, choice: Choice, given_space: Space, fixed: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """One method's trials. `own` is from `--space`, and `fixed` are the training arguments that were given as flags.
+    """One method's trials.
+
+    `given_space` is from `--space`, and `fixed` are the training arguments that were given as flags.
 
     They depend on no result, so every worker finds the same ones, and a larger budget only adds to them.
     """

@@ -51,9 +51,9 @@ class Trial:
     def command(self, settings: SweepSettings, rule: str, seed: int) -> str:
         """The `train` command that gives this trial's model."""
         choice = self.plan.choice
-        flags: dict[str, Any] = {"loss": choice.name}
+        flags: dict[str, Any] = {"loss": choice.method.spec}
         if "+" in choice.name:
-            flags = {"method": choice.method.name, "loss": choice.loss.name}
+            flags = {"method": choice.method.spec, "loss": choice.loss.name}
         flags |= shared_flags(settings) | essential(self.given)
         typed = assignments({name: flags.pop(name) for name in choice.hyperparameters if name in flags})
         flags |= ({"hp": typed} if typed else {}) | {"select": rule, "seed": seed}
@@ -80,7 +80,8 @@ class Run:
             if name in self.trial.given or name not in HARDWARE_ARGUMENTS
         }
         configs = [dataclasses.asdict(config) for config in plan.choice.configs(plan.hyperparameters).values()]
-        return digest([plan.choice.name, configs, arguments, plan.balance, plan.augment, self.prunable])
+        code = filter(None, [plan.choice.method.code])  # so that an edited method is trained again
+        return digest([plan.choice.name, configs, arguments, plan.balance, plan.augment, self.prunable, *code])
 
 
 def shared_flags(settings: SweepSettings) -> dict[str, Any]:

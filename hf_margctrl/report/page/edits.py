@@ -56,7 +56,8 @@ def _differences(before: str, after: str) -> tuple[list[str], list[str]]:
     ).get_opcodes():
         for pieces, words in zip(sides, (old[ends[0] : ends[1]], new[ends[2] : ends[3]]), strict=True):
             if tag != "equal":
-                text = "".join(words)
+                text = "".join(words).lstrip()
+                pieces[-1] += "".join(words).removesuffix(text)
                 pieces += [text[:LONGEST_CHANGE] + "…" * (len(text) > LONGEST_CHANGE), ""]
             elif len(words) > 2 * WORDS_KEPT_AROUND:
                 pieces[-1] += "".join([*words[:WORDS_KEPT_AROUND], " …", *words[-WORDS_KEPT_AROUND:]])

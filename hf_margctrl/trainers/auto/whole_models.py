@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 WEIGHT_PREFIX = "weight:"
 TIMES_THE_RATE = (1.0, 3.0, 0.3)
+MARGIN_LOSSES = ("sd", "sigma-damp", "marg-log", "sigma-stitch")
 Weights = dict[str, torch.Tensor]
 
 
@@ -86,10 +87,10 @@ def rounds_of_recipes(balance: str, has_cure: bool, repairs: bool) -> list[list[
     """ERM and a candidate, the likeliest first. A repair has the given model in ERM's place."""
     balances = (balance, "none" if balance == "class" else "class")
     plain = [Recipe(balance=chosen, times_the_rate=times) for times, chosen in product(TIMES_THE_RATE, balances)]
-    cured = [Recipe(loss, "logit-adjustment") for loss in ("erm", "sd")]
-    others = cured if has_cure else [Recipe(loss, balance=balance) for loss in ("sd", "sigma-damp")]
+    cured = [Recipe(loss, "logit-adjustment") for loss in ("erm", *MARGIN_LOSSES)]
+    others = cured if has_cure else [Recipe(loss, balance=balance) for loss in MARGIN_LOSSES]
     others = [replace(other, times_the_rate=times) for times, other in product(TIMES_THE_RATE, others)]
-    return [[other] if repairs else [erm, other] for erm, other in zip(plain, others, strict=True)]
+    return [[other] if repairs else [erm, other] for erm, other in zip(plain, others, strict=False)]
 
 
 def _repair_needs_more(search: Search, is_asked_for: bool) -> bool:

@@ -9,7 +9,7 @@ from torch import nn
 from hf_margctrl.errors import InputError
 from hf_margctrl.losses.contrastive import block_contrastive_loss
 from hf_margctrl.models.heads import find_head, logits_of, trains_features
-from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
+from hf_margctrl.trainers.base import GroupTrainer, Inputs
 from hf_margctrl.trainers.methods.stages import TwoStageTrainer
 from hf_margctrl.trainers.support.features import training_pass
 from hf_margctrl.trainers.support.sampling import EpochSampler, SamplingPlan, data_seed
@@ -114,16 +114,21 @@ class CnCTrainer(TwoStageTrainer):
         labels, inferred = self.train_rows.known_labels, self.first_stage["predictions"]
         return BlockSampler(labels, inferred, self.set_size, self.total_batch_size, data_seed(self.args))
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
         config = self.method_config
         outputs, features = training_pass(self.model, model, batch.inputs)
         loss = self.example_losses(logits_of(outputs), batch.labels).mean()
         if not features.requires_grad:
-            return loss, outputs
+            return (loss, outputs) if return_outputs else loss
         blocks = features.reshape(-1, SETS_IN_A_BLOCK, self.set_size, features.shape[-1])
         contrast = block_contrastive_loss(blocks, config.contrastive_temperature).mean()
-        return config.contrastive_weight * contrast + (1 - config.contrastive_weight) * loss, outputs
+        loss = config.contrastive_weight * contrast + (1 - config.contrastive_weight) * loss
+        return (loss, outputs) if return_outputs else loss
 
     def method_details(self) -> dict[str, Any]:
         return super().method_details() | {"set_size": self.set_size, "contrastive_term": trains_features(self.model)}

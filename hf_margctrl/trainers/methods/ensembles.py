@@ -1,6 +1,6 @@
 """RUBi and LearnedMixin: the model trains in an ensemble with a biased one, and predicts alone."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ from hf_margctrl.losses.ensembles import learned_mixin_logits, rubi_logits
 from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.models.biased import n_classes_of
 from hf_margctrl.models.heads import find_head
-from hf_margctrl.trainers.base import Batch, Loss, batch_loss
+from hf_margctrl.trainers.base import Inputs
 from hf_margctrl.trainers.methods.two_models import TwoModelTrainer
 
 
@@ -24,8 +24,12 @@ class RUBiTrainer(TwoModelTrainer):
         n_features = find_head(self.biased_models[0]).weight.shape[1]
         self.mask = self.companion("mask", self.new_module(nn.Linear, n_features, n_classes_of(self.model)))
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
         [biased], labels = self.biased, batch.labels
         biased_outputs = biased(**batch.inputs)
         biased_loss = F.cross_entropy(class_logits(biased_outputs["logits"]), labels)
@@ -37,7 +41,7 @@ class RUBiTrainer(TwoModelTrainer):
         self.mask.update(masked_loss + F.cross_entropy(mask, labels), len(labels))
         loss = self.example_losses(rubi_logits(logits, mask.detach()), labels).mean()
         self.monitor.note(biased_loss=biased_loss, main_loss=loss, biased_grad_norm=biased.grad_norm)
-        return loss, outputs
+        return (loss, outputs) if return_outputs else loss
 
 
 class LearnedMixinTrainer(TwoModelTrainer):
@@ -49,8 +53,12 @@ class LearnedMixinTrainer(TwoModelTrainer):
         super().before_training(resuming)
         self.gate = self.companion("gate", self.new_module(nn.Linear, find_head(self.model).weight.shape[1], 1))
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
         [biased], labels = self.biased, batch.labels
         biased.network.eval()
         with torch.no_grad():
@@ -67,4 +75,4 @@ class LearnedMixinTrainer(TwoModelTrainer):
         self.gate.update(ensemble_loss(logits.detach(), gate(features.detach())), len(labels))
         loss = ensemble_loss(logits, F.linear(features, *held))
         self.monitor.note(biased_loss=F.cross_entropy(biased_logits, labels), main_loss=loss)
-        return loss, outputs
+        return (loss, outputs) if return_outputs else loss

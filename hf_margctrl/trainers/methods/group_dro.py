@@ -1,5 +1,7 @@
 """GroupDRO: training on a mixture of groups that follows their losses."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import nn
@@ -7,7 +9,7 @@ from torch import nn
 from hf_margctrl.errors import InputError
 from hf_margctrl.losses.group_dro import GroupWeights
 from hf_margctrl.models.heads import logits_of
-from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
+from hf_margctrl.trainers.base import Batch, GroupTrainer, Inputs
 from hf_margctrl.trainers.support.sampling import SamplingPlan, reweighted
 
 
@@ -21,10 +23,8 @@ class WeighsGroups(GroupTrainer):
         self.group_weights = GroupWeights(self._group_of_row.bincount(), size_adjustment)
         self.checkpointed["group_weights"] = self.group_weights
 
-    def robust_loss(self, model: nn.Module, batch: Batch) -> Loss:
-        outputs = model(**batch.inputs)
-        losses = self.example_losses(logits_of(outputs), batch.labels)
-        return self.weighted(losses, self._group_of_row[batch.rows]), outputs
+    def robust_loss(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return self.weighted(self.example_losses(logits, batch.labels), self._group_of_row[batch.rows])
 
     def weighted(
         self, losses: torch.Tensor, groups: torch.Tensor, expected: torch.Tensor | None = None
@@ -62,11 +62,17 @@ class GroupDROTrainer(WeighsGroups):
         else:
             self.start_group_weights(self.training_groups(), self.method_config.size_adjustment)
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
-        if not self.is_multi_label:
-            return self.robust_loss(model, batch)
-        outputs, cells = model(**batch.inputs), self.label_cells
-        losses = self.margin_loss.of_cells(logits_of(outputs), batch.labels)
-        expected = cells.sizes * len(losses) / len(cells.answers)
-        return self.weighted(losses.flatten(), cells.groups[batch.rows].flatten(), expected), outputs
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
+        outputs = model(**batch.inputs)
+        if self.is_multi_label:
+            losses, cells = self.margin_loss.of_cells(logits_of(outputs), batch.labels), self.label_cells
+            expected = cells.sizes * len(losses) / len(cells.answers)
+            loss = self.weighted(losses.flatten(), cells.groups[batch.rows].flatten(), expected)
+        else:
+            loss = self.robust_loss(logits_of(outputs), batch)
+        return (loss, outputs) if return_outputs else loss

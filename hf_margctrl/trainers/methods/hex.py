@@ -13,7 +13,7 @@ from hf_margctrl.methods.declaration import MethodConfig, Regime
 from hf_margctrl.models.biased import input_kind, n_classes_of
 from hf_margctrl.models.cooccurrence import GreyLevelCooccurrence
 from hf_margctrl.models.heads import Head, find_head
-from hf_margctrl.trainers.base import Batch, Loss, batch_loss
+from hf_margctrl.trainers.base import Inputs
 from hf_margctrl.trainers.methods.two_models import BiasedSideTrainer
 
 NORM_MOMENTUM = 0.1
@@ -77,8 +77,12 @@ class HEXTrainer(BiasedSideTrainer):
         self.pop_callback(TextureBranch)
         self.add_callback(branch)
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
         branch = cast(TextureBranch, self.branch.network)
         outputs, own_logits, features = self.main_pass(model, batch)
         features, labels = self.whole_batch(features), self.whole_batch(batch.labels)
@@ -96,7 +100,8 @@ class HEXTrainer(BiasedSideTrainer):
         loss = projected_loss(features, texture.detach(), *held)
         self.monitor.note(main_loss=loss, biased_grad_norm=self.branch.grad_norm)
         # Several processes wait for a gradient of every weight, the model's own head included.
-        return loss + 0 * own_logits.sum(), outputs
+        loss = loss + 0 * own_logits.sum()
+        return (loss, outputs) if return_outputs else loss
 
 
 def _column_norms(features: torch.Tensor) -> torch.Tensor:

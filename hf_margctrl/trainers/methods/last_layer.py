@@ -84,12 +84,15 @@ class RefitsHead(GroupTrainer):
     def head_objective(
         self, features: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, **terms: Any
     ) -> Objective:
-        """Of stacked heads, under `example_losses`, which gets as many logits as the model gives."""
-        repeated, is_halved = labels.repeat(len(weights)), len(self.current_head()) == 2
+        """Of stacked heads, under `example_losses`, which gets as many logits as it does in training."""
+        repeated, has_each_class = (
+            labels.repeat(len(weights)),
+            len(self.current_head()) == 2 or bool(self.method.extends),
+        )
 
         def losses(logits: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
             logits = logits.flatten(0, 1)
-            return self.example_losses(class_logits(logits) if is_halved else logits, repeated).view_as(weights)
+            return self.example_losses(class_logits(logits) if has_each_class else logits, repeated).view_as(weights)
 
         return Objective(losses, features, labels, weights, self.fits_bias, **terms)
 

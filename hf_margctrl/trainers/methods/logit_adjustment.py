@@ -1,6 +1,6 @@
 """Logit adjustment by group."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.odds import log_odds_from
 from hf_margctrl.models.heads import logits_of
-from hf_margctrl.trainers.base import Batch, GroupTrainer, Loss, batch_loss
+from hf_margctrl.trainers.base import GroupTrainer, Inputs
 
 
 class LogitAdjustmentTrainer(GroupTrainer):
@@ -38,15 +38,20 @@ class LogitAdjustmentTrainer(GroupTrainer):
         log_odds = log_odds_from(values, labels, np.zeros_like(labels), n_classes, self.method_config.strength)
         self._log_odds = torch.as_tensor(log_odds, dtype=torch.float32, device=self.args.device)
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
         outputs = model(**batch.inputs)
         logits = logits_of(outputs).float() if self.is_multi_label else class_logits(logits_of(outputs))
         adjusted, plain = (
             self._cross_entropy(version, batch.labels) for version in (logits + self._log_odds[batch.rows], logits)
         )
         # A margin loss acts on the model's own margins. On adjusted ones it would teach the shortcut's reverse.
-        return adjusted + (self.example_losses(logits, batch.labels).mean() - plain), outputs
+        loss = adjusted + (self.example_losses(logits, batch.labels).mean() - plain)
+        return (loss, outputs) if return_outputs else loss
 
     def _cross_entropy(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         if self.is_multi_label:

@@ -10,7 +10,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.losses.hsic import FEWEST_ROWS, gaussian_kernel, hsic_weights
 from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.models.heads import trains_features
-from hf_margctrl.trainers.base import Batch, Loss, batch_loss
+from hf_margctrl.trainers.base import Batch, Inputs
 from hf_margctrl.trainers.methods.companion import Companion
 from hf_margctrl.trainers.methods.two_models import TwoModelTrainer
 
@@ -39,8 +39,12 @@ class ReBiasTrainer(TwoModelTrainer):
         """The kernel matrix of the whole batch and its width. `side` is "main" or "biased"."""
         return gaussian_kernel(self.whole_batch(features), self.method_config.kernel_width)
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
         # The biased models' steps leave the main model as it is, so one pass of it serves both updates.
         outputs, logits, features = self.main_pass(model, batch)
         kernel, width = self.kernel(features, "main")
@@ -54,7 +58,8 @@ class ReBiasTrainer(TwoModelTrainer):
         self.monitor.note(
             **{name: value for name, value in noted.items() if torch.is_tensor(value)}, biased_grad_norm=gradient
         )
-        return main_loss + self.method_config.hsic_weight * hsic, outputs
+        loss = main_loss + self.method_config.hsic_weight * hsic
+        return (loss, outputs) if return_outputs else loss
 
     def _pursue(self, biased: Companion, weights: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, dict[str, Any]]:
         """Update one biased model. Returns the kernel of its features after that, and what to log."""

@@ -13,7 +13,7 @@ from hf_margctrl.metrics.folds import folds_of_units
 from hf_margctrl.metrics.groups import Groups
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.heads import find_head, logits_of
-from hf_margctrl.trainers.base import Batch, Loss, batch_loss
+from hf_margctrl.trainers.base import Inputs
 from hf_margctrl.trainers.methods.companion import Companion, copy_of
 from hf_margctrl.trainers.methods.group_dro import WeighsGroups
 from hf_margctrl.trainers.methods.margin import ERMTrainer
@@ -50,8 +50,12 @@ class TwinsTrainer(ERMTrainer):
             self.is_first = folds_of_units(labels, units, 2, data_generator(self.args)) == 0
         self.working = self.checkpointed["working"] = StageResult(labels=labels.copy())
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
         numbers, working = cast(torch.Tensor, batch.rows), self.working["labels"]
         rows, sizes = numbers.cpu().numpy(), np.bincount(working)
         balancing = len(working) / (np.count_nonzero(sizes) * sizes[working[rows]])
@@ -64,7 +68,8 @@ class TwinsTrainer(ERMTrainer):
         outputs = model(**batch.inputs)
         first = logits_of(outputs)
         self._flip(numbers, second.where(is_first.unsqueeze(1), first).detach().float())
-        return (weights * is_first * self.example_losses(first, labels)).mean(), outputs
+        loss = (weights * is_first * self.example_losses(first, labels)).mean()
+        return (loss, outputs) if return_outputs else loss
 
     def _flip(self, numbers: torch.Tensor, held_out: torch.Tensor) -> None:
         """Every process makes the flips of all, so that they keep the same labels."""
@@ -129,11 +134,15 @@ class XRMTrainer(TwoStageTrainer, WeighsGroups):
         super().before_training(resuming)
         self.checkpointed.pop("group_weights", None)
 
-    @batch_loss
-    def compute_loss(self, model: nn.Module, batch: Batch) -> Loss:
-        if self.method_config.group_method == "group-dro":
-            return self.robust_loss(model, batch)
-        return super().training_loss(model, batch)
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not (model.training and self.method_config.group_method == "group-dro"):
+            return super().compute_loss(model, inputs, return_outputs)
+        batch = self.unpack(inputs)
+        outputs = model(**batch.inputs)
+        loss = self.robust_loss(logits_of(outputs), batch)
+        return (loss, outputs) if return_outputs else loss
 
     def further_metrics(self, rows: Rows, logits: np.ndarray) -> dict[str, float]:
         twins = self.checkpointed.get(self._stage_name, {}).get("validation_predictions")

@@ -25,7 +25,7 @@ RECORDED_ARGUMENTS = (
 
 
 def describe_run(trainer: Any) -> dict[str, Any]:
-    choice = Choice(trainer.method, trainer.margin_loss.method)
+    choice = Choice(trainer.method, trainer.method if trainer.method.loss_function else trainer.margin_loss.method)
     arguments = trainer.args.to_dict()
     selection, details = _selection(trainer), trainer.method_details()
     uses_groups = trainer.grouped_data.uses_training_groups

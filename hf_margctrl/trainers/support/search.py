@@ -41,6 +41,7 @@ class TrialSetup:
         trainer.apply_trial_arguments(trial)
         values = trial if isinstance(trial, Mapping) else self._space(trial) if self._space else {}
         trainer.method_config = _with_values(trainer.method_config, values)
+        vars(trainer).update({name: values[name] for name in trainer.method.keywords if name in values})
         trainer.margin_loss = ConfiguredLoss(_with_values(trainer.margin_loss.config, values), trainer.class_names)
         self._renew_model(trial)
         trainer.check_data()
