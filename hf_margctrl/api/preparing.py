@@ -13,7 +13,7 @@ from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.prepare.thinning import thin_common_classes
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
-from hf_margctrl.models.building import Blueprint, GivenClassifier, blueprint_for
+from hf_margctrl.models.building import Blueprint, EncodedApart, GivenClassifier, blueprint_for
 from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.models.quicker import smaller_side, with_fewer_blocks, with_smaller_images
 from hf_margctrl.report.terminal import tell_what_was_read
@@ -54,6 +54,7 @@ def _prepared(settings: Any, device: torch.device, task: Task, model: str | None
         blueprint = blueprint_for(
             task, model or settings.model, **options, revision=settings.model_revision, keeps_architecture=is_adapter
         )
+        blueprint = _apart_if_wanted(blueprint, task, settings)
     methods = [choice.method for choice in settings.choices]
     # The others rest on what a model gets wrong early on, or on rows that its head has not seen.
     suits_all = all(method.loss_function or method.tunes_itself for method in methods)
@@ -85,6 +86,22 @@ def _prepared(settings: Any, device: torch.device, task: Task, model: str | None
 def _may_lose_rows(task: Task, settings: Any) -> bool:
     """Not where a shortcut is named, which may rest on a few marked rows."""
     return not (task.is_multi_label or getattr(settings, "shortcut", None) or getattr(settings, "not_shortcut", None))
+
+
+def _apart_if_wanted(blueprint: Blueprint, task: Task, settings: Any) -> Blueprint:
+    names_a_part = any(spec.startswith("part:") for spec in getattr(settings, "shortcut", None) or ())
+    if not (names_a_part if settings.encode_apart is None else settings.encode_apart):
+        return blueprint
+    is_possible = (
+        task.kind == "text" and len(task.input_names) == 2 and settings.freeze_backbone and settings.speed == "exact"
+    )
+    if apart := EncodedApart.of(blueprint) if is_possible else None:
+        task.notes.append("The two texts are encoded apart, so the saved model needs hf_margctrl.pipeline.")
+    elif settings.encode_apart:
+        raise InputError(
+            "--encode_apart needs pairs of texts, a sentence encoder, --freeze_backbone and the exact --speed."
+        )
+    return apart or blueprint
 
 
 def _quicker(

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from transformers import AutoModel
 
 from hf_margctrl.data.columns import listing
 from hf_margctrl.data.modalities.table_encoding import FEWEST_ROWS, TableEncoding
@@ -16,8 +17,9 @@ from hf_margctrl.models.adapters import is_adapter, train_adapter_alone
 from hf_margctrl.models.heads import ONE_CLASS, SEVERAL_LABELS, find_head, head_name
 from hf_margctrl.models.networks import NETWORKS, Network, label_maps, networks_of
 from hf_margctrl.models.padding import fit_padding
+from hf_margctrl.models.pairs import PairClassifier, PairConfig
 from hf_margctrl.models.pooling import pooling_of
-from hf_margctrl.models.pretrained import kind_of, pinned, read_classifier, read_config, read_processor
+from hf_margctrl.models.pretrained import kind_of, pinned, read_classifier, read_config, read_model, read_processor
 from hf_margctrl.models.towers import is_tower, read_tower, timm_config_of
 
 HEAD_SCALE = 0.01
@@ -105,6 +107,32 @@ class Tower(Blueprint):
 
     def read(self) -> tuple[Any, list[str]]:
         return read_tower(self.name, self.source_config, self.config, self.revision), []
+
+
+@dataclass(kw_only=True)
+class EncodedApart(Blueprint):
+    """A sentence encoder inside a `PairClassifier`."""
+
+    source_config: Any
+
+    @classmethod
+    def of(cls, joint: Blueprint) -> "EncodedApart | None":
+        """None for a model that is no sentence encoder of the usual kind."""
+        source, tokenizer = joint.config, joint.processor
+        if joint.pooling not in ("mean", "cls") or None in (tokenizer.cls_token_id, tokenizer.sep_token_id):
+            return None
+        shared = ("id2label", "label2id", "problem_type", "vocab_size", "pad_token_id", "max_position_embeddings")
+        kept = {name: getattr(source, name) for name in shared}
+        settings = {
+            name: value for name, value in source.to_diff_dict().items() if name not in (*shared[:3], "_name_or_path")
+        }
+        config = PairConfig(settings, joint.pooling, tokenizer.sep_token_id, **kept)
+        return cls(joint.name, config, tokenizer, joint.trust_remote_code, joint.revision, source_config=source)
+
+    def read(self) -> tuple[Any, list[str]]:
+        model, source = PairClassifier(self.config), copy.deepcopy(self.source_config)
+        model.sentence_encoder, _ = read_model(AutoModel, self.name, source, self.trust_remote_code, self.revision)
+        return model, []
 
 
 def blueprint_for(

@@ -16,6 +16,7 @@ from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.errors import InputError, chain_of, hub_reason, lost_connection
 from hf_margctrl.models.kernels import kernel_options
 from hf_margctrl.models.networks import NETWORKS, networks_of
+from hf_margctrl.models.pairs import PairClassifier, PairConfig
 from hf_margctrl.models.timm_configs import mend_timm_config
 
 SUGGESTED = [modality.default_model for modality in MODALITIES.values() if modality.auto_class]
@@ -128,6 +129,8 @@ def read_model(
 def read_classifier(
     name: str, config: Any, trust_remote_code: bool = False, revision: str | None = None
 ) -> tuple[Any, list[str]]:
+    if isinstance(config, PairConfig):
+        return read_model(PairClassifier, name, config, trust_remote_code, revision)
     networks = networks_of(config)
     model_class = (
         networks[0].model_class if networks else getattr(transformers, str(MODALITIES[kind_of(config)].auto_class))

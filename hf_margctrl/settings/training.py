@@ -24,6 +24,9 @@ class TrainingSettings:
         None, "train the head and this many top blocks; the others run once, and are cached"
     )
     fit_head: bool | None = flag(None, "fit the head before fine-tuning (default: for ERM, the margin losses and auto)")
+    encode_apart: bool | None = flag(
+        None, "a frozen sentence encoder reads each text of a pair alone (default: with --shortcut part:...)"
+    )
     lora: bool = flag(False, "train LoRA adapters and the head")
     lora_rank: int = flag(16, "the rank of the adapters")
     image_size: int | None = flag(None, "the side of the input images (default: the model's own)")

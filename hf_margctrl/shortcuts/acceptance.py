@@ -47,7 +47,8 @@ def objection_to_trying(found: Measured, sample: Sample, is_repair: bool) -> str
         return A_COLUMN
     if cue.may_be_a_reason(sample):
         return MAY_BE_A_REASON
-    if cue.kind == "family" and not (is_repair or (found.availability and found.availability.is_clear())):
+    tells_the_label = found.availability and found.availability.is_clear()
+    if not tells_the_label and (cue.kind == "part" or (cue.kind == "family" and not is_repair)):
         return NOT_IN_THE_DATA
     if cue.is_spurious(sample):
         return None

@@ -328,12 +328,15 @@ class Search:
         return list(filter(None, trials))
 
     def _evened(self, setting: Setting, expert: Attribute, is_owed: bool) -> list[Trial]:
-        """A model of the cue alone is less sure than the head becomes, so it counts for more until no harm is left."""
+        """A model of the cue alone is less sure than the head becomes, so it counts for more while that helps."""
         kept: list[Trial] = []
+        against = np.flatnonzero(expert.is_against)
         for step in range(2 * MOST_STEPS):
             trial = self._fit(replace(setting, strength=round(STRENGTH_STEP**step, 2)), is_owed and not kept)
-            kept = [trial] if trial else kept
-            if not (trial and expert.harms(trial.correct)):
+            if not trial or (kept and trial.credit[against].mean() <= kept[0].credit[against].mean()):
+                break
+            kept = [trial]
+            if not expert.harms(trial.correct):
                 break
         return kept
 

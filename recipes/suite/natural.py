@@ -32,12 +32,13 @@ N_COUNTER_EXAMPLES = 40
 METHODS = {"erm": "ERM", "auto": "`auto`", "named": "named", "counter": "40 counter-examples", "oracle": "oracle"}
 TABLES: dict[str, tuple[dict[str, Any], str | None]] = {
     "newsgroups": (MINILM | {"max_length": 96}, "boilerplate"),
-    "snli": (MINILM | {"max_length": 64}, "part:hypothesis"),
+    "snli": (MINILM | {"max_length": 64, "encode_apart": False}, "part:hypothesis"),
+    "snli-apart": (MINILM | {"max_length": 64, "encode_apart": True}, "part:hypothesis"),
     "bank": ({"model": "linear"}, "column:duration"),
     "injection": (MINILM | {"max_length": 64}, None),
     "halueval": (MINILM | {"text_column": ["question", "answer"]}, "length"),
 }
-TASKS = ("newsgroups", "snli", "bank", "injection", "birds-perfect")
+TASKS = ("newsgroups", "snli", "snli-apart", "bank", "injection", "birds-perfect")
 SEEN = ("train", "validation", "test")
 
 
@@ -53,7 +54,9 @@ class Task:
 
 def make_task(name: str, root: Path, seed: int) -> Task:
     if name in TABLES:
-        return Task(pd.read_csv(root / "natural" / f"{name}.csv", keep_default_na=False), *TABLES[name])
+        return Task(
+            pd.read_csv(root / "natural" / f"{name.removesuffix('-apart')}.csv", keep_default_na=False), *TABLES[name]
+        )
     train, validation, test = waterbirds(root)
 
     def drawn(rows: pd.DataFrame, is_usual: bool, size: int, state: int) -> pd.DataFrame:

@@ -1,14 +1,16 @@
 """Each cure, named or found, judged on fresh rows in which the cue tells nothing."""
 
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from transformers import AutoTokenizer, pipeline
+from transformers import AutoModel, AutoTokenizer, pipeline
 
 import hf_margctrl as mc
 from hf_margctrl.cli import main
@@ -258,3 +260,41 @@ def test_a_cue_that_few_rows_go_against_gets_a_table_whose_marks_are_read_back(c
     assert worst_group(run, *vectors(2000, agreement=0.5, seed=1)) > 0.8
     with pytest.raises(InputError, match="Use the data that the rows were taken from"):
         mc.train(rows[::-1].reset_index(drop=True), model="linear", shortcuts=spec)
+
+
+@pytest.mark.parametrize("model_type", ["bert", "distilbert"])
+def test_a_named_part_is_adjusted_for_and_the_texts_are_encoded_apart(model_type):
+    def pairs(n_rows, agreement, seed):
+        """The same topic or not. The second text's last word mostly gives that away."""
+        generator, is_same = np.random.default_rng(seed), np.arange(n_rows) % 2 == 1
+        topics, tells = generator.integers(2, size=n_rows), is_same ^ (generator.random(n_rows) >= agreement)
+        first, second = (pd.Series(np.array(["film", "book"])[values]) for values in (topics, topics ^ ~is_same))
+        second = second.where(generator.random(n_rows) > 0.2, "the")
+        rows = {
+            "premise": first + [f" {seed}x{row}" for row in range(n_rows)],
+            "hypothesis": second + np.where(tells, " good", " bad"),
+        }
+        return pd.DataFrame(rows | {"label": np.where(is_same, "same", "different")}), tells
+
+    encoder, fresh = tiny.save_sentence_encoder("encoder", model_type), pairs(400, 0.5, 1)
+    run = mc.train(pairs(800, 0.9, 0)[0], model=encoder, shortcuts="part:hypothesis", output_dir="run", **HEAD)
+    assert worst_group(mc.load_result("run"), *fresh) > 0.7 and run.verdict.trained_out[0].cures == ["adjusted for"]
+    assert "hf_margctrl.pipeline" in Path("run/README.md").read_text(encoding="utf-8")
+
+    model, tokenizer = mc.load_model("run"), AutoTokenizer.from_pretrained("run")
+    texts = ["a film", "the book was very bad"], ["it was a good book", "good"]
+    u, v = (
+        torch.stack(
+            [
+                AutoModel.from_pretrained(encoder)(tokenizer(text, return_tensors="pt").input_ids)[0][0].mean(dim=0)
+                for text in side
+            ]
+        )
+        for side in texts
+    )
+    u, v = (4 * side / side.norm(dim=1, keepdim=True) for side in (u, v))
+    expected = model.classifier(torch.cat([u, v, (u - v).abs(), u * v], dim=1))
+    torch.testing.assert_close(
+        model(**tokenizer(*texts, padding=True, return_tensors="pt")).logits, expected, atol=1e-3, rtol=1e-3
+    )
+    assert mc.repair(run, fresh[0], shortcuts="words:good", **HEAD).verdict.trained_out

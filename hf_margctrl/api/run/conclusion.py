@@ -16,6 +16,7 @@ from hf_margctrl.data.modalities.table_encoding import TableEncoding
 from hf_margctrl.data.prepare.assembly import UNLABELLED
 from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.models.heads import MAX_LENGTH, THRESHOLDS
+from hf_margctrl.models.pairs import PairClassifier
 from hf_margctrl.report.terminal import warn_of
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.records import Results
@@ -97,6 +98,6 @@ def _finished_model(prepared: Prepared, fitted: Fitted, results: Results, thresh
         model.config.table_encoding = processor.columns
     if keeps_lora:
         model.active_peft_config.revision = prepared.blueprint.revision
-    is_plain = not thresholds and model.config.num_labels > 1
+    is_plain = not thresholds and model.config.num_labels > 1 and not isinstance(model, PairClassifier)
     results["model"]["is_stock"] = is_plain and prepared.task.modality.is_read_as_stock(prepared.task.splits, processor)
     return Network(model, processor, results["model"]["name"], None, prepared.max_length)
