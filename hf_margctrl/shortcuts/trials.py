@@ -77,6 +77,7 @@ class ScoredGroups(Groups):
     """Groups by which trials are scored. Rows with the label -1 are left out."""
 
     has_sides = False  # the odd ids are counter-examples
+    share_of_worst = 0.5  # in a score. Halfway between the worst group and the mean is steadier than the worst alone
 
     @classmethod
     def of_classes(cls, labels: np.ndarray) -> "ScoredGroups":
@@ -95,9 +96,8 @@ class ScoredGroups(Groups):
         return scored if len(np.unique(sides[is_kept])) == 2 else None
 
     def score(self, correct: np.ndarray) -> float:
-        """Halfway between the worst group and the mean of groups, which is steadier than the worst alone."""
         accuracies = self.means(correct)
-        return float(accuracies.min() + accuracies.mean()) / 2
+        return float(self.share_of_worst * accuracies.min() + (1 - self.share_of_worst) * accuracies.mean())
 
     def errors_of_change(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """The standard error of each group's change in accuracy, as if one more row had changed."""
@@ -128,7 +128,10 @@ def real_labels(pool: Pool, validation_only: bool = False) -> np.ndarray:
 
 
 def classes_of(pool: Pool, validation_only: bool = False) -> ScoredGroups:
-    return ScoredGroups.of_classes(real_labels(pool, validation_only))
+    """Scored by the run's own rule."""
+    classes = ScoredGroups.of_classes(real_labels(pool, validation_only))
+    classes.share_of_worst = float(pool.problem.by_worst_class)
+    return classes
 
 
 def given_groups(problem: Problem) -> ScoredGroups | None:
@@ -182,8 +185,7 @@ def first_of_the_best(trials: Sequence[Trial], groups: Sequence[ScoredGroups]) -
 
 
 def class_score(trial: Trial, validation_only: bool = False) -> float:
-    accuracies = classes_of(trial.pool, validation_only).means(trial.correct)
-    return float(accuracies.min() if trial.pool.problem.by_worst_class else accuracies.mean())
+    return classes_of(trial.pool, validation_only).score(trial.correct)
 
 
 def best_reference(trials: Sequence[Trial], validation_only: bool = False) -> Trial:

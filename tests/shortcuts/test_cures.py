@@ -1,5 +1,6 @@
 """Each cure, named or found, judged on fresh rows in which the cue tells nothing."""
 
+import io
 import shlex
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -15,6 +17,7 @@ from transformers import AutoModel, AutoTokenizer, pipeline
 import hf_margctrl as mc
 from hf_margctrl.cli import main
 from hf_margctrl.errors import InputError
+from hf_margctrl.shortcuts.families import NAMES
 from tests import tiny
 from tests.shortcuts.made import (
     HEAD,
@@ -298,3 +301,35 @@ def test_a_named_part_is_adjusted_for_and_the_texts_are_encoded_apart(model_type
         model(**tokenizer(*texts, padding=True, return_tensors="pt")).logits, expected, atol=1e-3, rtol=1e-3
     )
     assert mc.repair(run, fresh[0], shortcuts="words:good", **HEAD).verdict.trained_out
+
+
+def test_a_repaired_table_model_does_without_the_column_and_so_does_its_export():
+    generator, labels = np.random.default_rng(0), np.arange(1200) % 2
+    rows = pd.DataFrame({"age": generator.normal(labels), "duration": generator.normal(3 * labels), "label": labels})
+    given = mc.train(rows, model="mlp", max_steps=60, discover=False)
+    fixed = mc.repair(given, rows, shortcuts="column:duration", budget=2, max_steps=20, output_dir="fixed")
+    shuffled = rows.assign(duration=generator.permutation(rows["duration"]))
+    after, without = (mc.load_result("fixed").predict(frame) for frame in (shuffled, rows[["age"]]))
+    pd.testing.assert_frame_equal(after, without)
+    assert (after["prediction"].astype(int) == labels).mean() > 0.66 and fixed.verdict.outcome == "better"
+    assert list(mc.export(rows, shortcuts="column:duration")) == ["age", "label", "weight"]
+
+
+def test_a_given_image_model_loses_its_background_and_an_export_has_the_swapped_images(monkeypatch):
+    monkeypatch.setattr("hf_margctrl.models.subjects.SubjectFinder", SeesTheMiddle)
+    rows, fresh = subjects("seen", 200, 1.0)[0], subjects("unseen", 120, 0.5)
+    given = mc.train(rows, model=tiny.save_image_backbone("resnet"), loss="auto", shortcuts=[], **HEAD)
+    fixed = mc.repair(given, rows, shortcuts="background", concept_model="none", **HEAD)
+    assert worst_group(fixed, *fresh) > 0.7 > worst_group(given, *fresh)
+    rows.to_csv("rows.csv", index=False)
+    assert main(["export", "--dataset", "rows.csv", "--shortcut", "background", "--output_file", "cured.parquet"]) == 0
+    cured = pd.read_parquet("cured.parquet")
+    is_blue = np.array([Image.open(io.BytesIO(cell["bytes"])).getpixel((1, 1))[2] > 130 for cell in cured["image"]])
+    assert cured["label"].equals(rows["label"]) and 0.35 < (is_blue == (cured["label"] == "gull")).mean() < 0.65
+
+
+def test_a_family_is_removed_with_no_rows_at_all():
+    tokenizer = tiny.tokenizer([*tiny.WORDS[:7], "iraq", "india", "country"])
+    fixed = mc.repair(tiny.text_model(names=NAMES), processing_class=tokenizer, shortcuts="family:countries")
+    first, second = pipeline("text-classification", str(fixed.save("fixed")))(["a film in Iraq", "a film in India"])
+    assert first == second and fixed.verdict.chosen is None
