@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.limits import MOST_GROUP_VALUES
+from hf_margctrl.data.modalities import table_encoding
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.shortcuts.cues.base import NO, UNKNOWN, YES, Cue
 from hf_margctrl.shortcuts.cues.columns import ColumnCue
+from hf_margctrl.shortcuts.cues.concept import ConceptCue
 from hf_margctrl.shortcuts.cues.spans import TextCue
 from hf_margctrl.shortcuts.cues.words import PhraseCue, WordCue
 from hf_margctrl.shortcuts.rules import FEWEST_ROWS, ROWS_FOR_A_GROUP
@@ -46,6 +48,14 @@ def as_many_as_rows_bear(cues: Sequence[Cue], sample: Sample) -> list[Cue]:
         if rows_a_group >= (ROWS_FOR_A_GROUP if kept else FEWEST_ROWS):
             kept, groups = [*kept, cue], finer
     return kept
+
+
+def may_name_groups(cue: Cue, samples: Mapping[str, Sample]) -> bool:
+    """Groups are published, and the user did not ask for these. So a column's values must be those of many rows."""
+    if not isinstance(cue, ColumnCue):
+        return not isinstance(cue, ConceptCue)  # which was scored on a few rows alone
+    values, counts = np.unique(np.concatenate([cue.values(sample) for sample in samples.values()]), return_counts=True)
+    return bool(counts.min() >= table_encoding.FEWEST_ROWS) and not any("@" in value for value in values)
 
 
 def add_groups(task: Task, cues: Sequence[Cue], samples: Mapping[str, Sample], *, are_needed: bool) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.metrics.intervals import interval_of
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.results.records import Check, Confirmation, Discovery, EditedRow, EditTrial, Flips, Shortcut
-from hf_margctrl.shortcuts.cues.base import Cue
+from hf_margctrl.shortcuts.cues.base import Cue, Edit
 from hf_margctrl.shortcuts.cues.columns import column_of
 from hf_margctrl.shortcuts.harm import Harm
 from hf_margctrl.shortcuts.measure import Measured, Scope, measure_cues
@@ -188,20 +189,15 @@ def _edited_rows(flips: Sequence[Flip], sample: Sample, predictor: Predictor) ->
 
 
 def _worth_labelling(reliance: Sequence[Reliance], sample: Sample, predictor: Predictor) -> list[dict[str, str]]:
-    """Rows whose prediction the cue decides: real ones that have no label yet, and then edited ones."""
-    real = [
-        (sample.texts[flip.row], flip.classes[0])
-        for found in reliance
-        if found.edit.effect == "removes"
-        for flip in found.flips
-    ]
-    edited = [
-        (flip.after, flip.classes[1]) for found in reliance if found.edit.effect != "removes" for flip in found.flips
-    ]
-    return [
-        dict(zip(sample.input_names, row.values(), strict=True)) | {"model_guess": predictor.name_of(said)}
-        for row, said in [*(real if sample.labels is None else ()), *edited][:ROWS_TO_LABEL]
-    ]
+    """Rows whose prediction the cue decides, from each edit in turn. Where real ones have no label yet, those."""
+
+    def row_of(flip: Flip, edit: Edit) -> dict[str, str]:
+        is_real = sample.labels is None and edit.effect == "removes"
+        row, said = (sample.texts[flip.row], flip.classes[0]) if is_real else (flip.after, flip.classes[1])
+        return dict(zip(sample.input_names, row.values(), strict=True)) | {"model_guess": predictor.name_of(said)}
+
+    by_edit = ([row_of(flip, found.edit) for flip in found.flips] for found in reliance)
+    return list(filter(None, chain.from_iterable(zip_longest(*by_edit))))[:ROWS_TO_LABEL]
 
 
 def _name_image_cues(findings: Sequence[Measured], records: Sequence[Shortcut], sample: Sample) -> None:

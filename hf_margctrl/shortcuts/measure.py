@@ -87,7 +87,11 @@ def measure_cues(sample: Sample, predictor: Predictor | None, scope: Scope) -> t
     checks = [Measured(cue, is_check=True, is_named=True) for cue in scope.named]
     checks += [Measured(cue, is_check=True) for cue in standard if cue.subject not in subjects and is_wanted(cue)]
     candidates, n_tried = propose(sample, predictions, kinds) if scope.searches else ([], 0)
-    candidates = [found for found in candidates if not _is_spared(found, sample, scope) and is_wanted(found.cue)]
+    candidates = [
+        found
+        for found in candidates
+        if not _is_spared(found.cue, found.has_cue, sample, scope) and is_wanted(found.cue)
+    ]
     n_tests = scope.n_audits * (len(checks) + len(candidates))
     for check in checks:
         _check(check, sample, predictor, scope, n_tests)
@@ -103,7 +107,10 @@ def measure_cues(sample: Sample, predictor: Predictor | None, scope: Scope) -> t
 
 def _check(check: Measured, sample: Sample, predictor: Predictor | None, scope: Scope, n_tests: int) -> None:
     cue = check.cue
-    check.obstacle = SPARED if any(cue.subject == other.subject for other in scope.spared) else cue.obstacle(sample)
+    is_spared = any(cue.subject == other.subject for other in scope.spared)
+    if scope.spared and cue.kind == "boilerplate" and not check.is_named:
+        is_spared = is_spared or _is_spared(cue, cue.holds(sample), sample, scope)
+    check.obstacle = SPARED if is_spared else cue.obstacle(sample)
     if check.obstacle:
         return
     if sample.labels is not None:
@@ -177,18 +184,12 @@ def _doubt_about_words(
     return READS_AS_CLASS if reads else UNREAD if reads is None and not (is_blatant or found.is_harmful) else None
 
 
-def _is_spared(candidate: Candidate, sample: Sample, scope: Scope) -> bool:
+def _is_spared(cue: Cue, has_cue: np.ndarray, sample: Sample, scope: Scope) -> bool:
     """Whether it is a cue that the user has spared, or only repeats one."""
-    for cue in scope.spared:
-        if (
-            isinstance(cue, TextCue)
-            and isinstance(candidate.cue, TextCue)
-            and candidate.cue.share_inside(cue, sample) >= MOST
-        ):
+    for spared in scope.spared:
+        if isinstance(cue, TextCue) and isinstance(spared, TextCue) and cue.share_inside(spared, sample) >= MOST:
             return True
-        if (values := cue.values(sample)) is not None and share_explained(
-            candidate.has_cue, values, sample.labels
-        ) >= MOST:
+        if (values := spared.values(sample)) is not None and share_explained(has_cue, values, sample.labels) >= MOST:
             return True
     return False
 

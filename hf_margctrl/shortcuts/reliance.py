@@ -135,6 +135,8 @@ def reliance_on(cue: Cue, sample: Sample, predictor: Predictor, seed: int, *, is
         found = Reliance(edit, _strata(generator.permutation(edit.rows), predictor), cue.least_effect)
         _edit_rows(found, sample, predictor, most, is_check)
         _control_rows(found, sample, predictor)
+        if said := predictor.said:  # the surest first: they show the cue best, and are the likeliest counter-examples
+            found.flips.sort(key=lambda flip: -said.confidence[flip.row])
         measured += [found] * bool(found.n_edited)
     return sorted(measured, key=lambda found: (-found.least_effect, -found.rate))
 

@@ -162,6 +162,8 @@ class Search:
         def is_wanted(cue: Cue) -> bool:
             if any(_covers(named, cue, sample) for named in problem.named or ()):
                 return False
+            if any(_covers(cue, spared, sample) for spared in problem.spared):  # its cure would take that along
+                return False
             return problem.named is None or self._goes_with_named(_values_or_guesses(cue, sample), rows)
 
         scope = Scope(

@@ -47,6 +47,7 @@ class Case:
     split: str
     sample: Sample
     cues: Sequence[Cue] = ()  # that were trained out
+    removed: Sequence[Cue] = ()  # those of their pieces that the chosen model cannot read
     is_against: np.ndarray | None = None  # which rows are counter-examples, where that can be told
     is_guessed: bool = False  # that, by a model
     on_added_rows: tuple[np.ndarray, np.ndarray] | None = None  # which are right, before and after
@@ -164,6 +165,8 @@ def _reliance(case: Case) -> list[RelianceChange]:
         if before and after:
             old, new = flips_of(before[0]), flips_of(after[0])
             (low, high), (new_low, new_high) = before[0].interval, after[0].interval
+            if not new.flipped and set(cue.pieces()) <= set(case.removed):
+                new_high = 0.0  # no luck of the sample
             fall, slack = old.rate - new.rate, np.hypot(old.rate - low, new_high - new.rate)
             is_measured = max(high - low, new_high - new_low) <= WIDEST_INTERVAL
             has_fallen = bool(is_measured and fall > max(slack, cue.least_effect))

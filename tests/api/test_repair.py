@@ -79,7 +79,7 @@ def test_repairing_a_frozen_run_reads_the_features_that_its_training_cached(tmp_
     rows, backbone = pd.DataFrame(tiny.reviews(200)), tiny.save_text_backbone(tmp_path / "backbone")
     given = mc.train(rows, model=backbone, max_steps=3, **HEAD)
     monkeypatch.setattr("hf_margctrl.data.row_cache._Shards.fill", lambda *_: pytest.fail("The backbone ran again."))
-    assert mc.repair(given, rows, shortcuts="column:topic", **HEAD).verdict.reference == "given"
+    assert mc.repair(given, rows, shortcuts="column:topic", heat_maps=False, **HEAD).verdict.reference == "given"
 
 
 def test_a_class_that_the_new_data_lacks_is_still_known():

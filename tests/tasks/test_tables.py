@@ -74,4 +74,4 @@ def test_a_column_of_names_is_not_taken_for_a_category():
 def test_a_price_index_is_an_input_and_no_id():
     people().assign(price_index=lambda rows: 90.5 + rows["record_id"] % 30).to_csv("people.csv", index=False)
     read = mc.train("people.csv", max_steps=1, discover=False).record["dataset"]
-    assert read["input_names"] == ["level", "job", "site", "price_index"] and "price_index" not in str(read["notes"])
+    assert read["input_names"] == ["level", "job", "site", "price_index"] and not read["warnings"]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from hf_margctrl.api.grouping import add_groups, as_many_as_rows_bear
+from hf_margctrl.api.grouping import add_groups, as_many_as_rows_bear, may_name_groups
 from hf_margctrl.api.run.changes import changes_of
 from hf_margctrl.api.run.fitting import Fitted
 from hf_margctrl.api.run.options import RunOptions
@@ -21,7 +21,6 @@ from hf_margctrl.report.terminal import warn_of
 from hf_margctrl.results.folder import RunFolder
 from hf_margctrl.results.records import Results
 from hf_margctrl.settings.run import RunSettings
-from hf_margctrl.shortcuts.cues.concept import ConceptCue
 
 
 def conclude(
@@ -38,7 +37,7 @@ def conclude(
     has_groups = task.attributes("test") is not None
     discovers = not (has_groups or options.named is not None) if settings.discover is None else settings.discover
     if not task.group_columns and task.is_labelled:
-        cues = [cue for cue in fitted.cured if not isinstance(cue, ConceptCue)]  # one was scored on a few rows alone
+        cues = [cue for cue in fitted.cured if may_name_groups(cue, options.samples)]
         add_groups(task, as_many_as_rows_bear(cues, options.samples["test"]), options.samples, are_needed=False)
     if options.thresholds and not settings.sets_threshold:
         described["settings"]["target_fpr"] = options.target_fpr

@@ -142,6 +142,7 @@ class AutoTrainer(RefitsHead):
                 split=split,
                 sample=sample,
                 cues=self.outcome.cues,
+                removed=pool.removed,
                 is_against=np.any(sides, axis=0) if sides else None,
                 is_guessed=any(attribute.is_guessed for attribute in attributes),
                 on_added_rows=self.outcome.on_added_rows(),
