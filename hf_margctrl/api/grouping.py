@@ -44,8 +44,8 @@ def as_many_as_rows_bear(cues: Sequence[Cue], sample: Sample) -> list[Cue]:
     for cue in cues:
         if (values := group_values(cue, sample)) is None or len(np.unique(values)) > MOST_GROUP_VALUES:
             continue
-        rows_a_group = sample.size / ((finer := codes_of(groups, values)).max() + 1)
-        if rows_a_group >= (ROWS_FOR_A_GROUP if kept else FEWEST_ROWS):
+        sizes = np.bincount(finer := codes_of(groups, values))
+        if sizes.min() >= ROWS_FOR_A_GROUP if kept else sizes.mean() >= FEWEST_ROWS:
             kept, groups = [*kept, cue], finer
     return kept
 

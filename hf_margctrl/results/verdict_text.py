@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from hf_margctrl.results.records import Difference, Verdict
-from hf_margctrl.results.wording import REFERENCES, counted, share
+from hf_margctrl.results.records import Difference, RelianceChange, Verdict
+from hf_margctrl.results.wording import PUBLIC_SPEC, REFERENCES, counted, share
 
 KEPT = {
     "erm": "ERM was best, so the model that was saved is a plainly trained one, with a new head.",
@@ -58,16 +58,25 @@ def _changed(verdict: Verdict) -> Iterator[str]:
         old, new = before.train_weighted_accuracy, after.train_weighted_accuracy
         if old is not None and new is not None and round(new - old, 2) != round(after.accuracy - before.accuracy, 2):
             yield f"With the groups mixed as in training, it is {share(new)} against {share(old)}."
-    for change in verdict.reliance:
-        which = change.name if change.kind in ("background", "part", "length") else "the shortcut"
-        old_rate, new_rate = (share(flips.rate) for flips in (change.before, change.after))
-        yield f"On edited rows, a change of {which} flips {new_rate} of the predictions, against {old_rate} before."
+    yield from _about_reliance(verdict.reliance)
     if edited := verdict.on_edited_rows:
         yield f"On rows edited so that it tells nothing, class-balanced accuracy is {_in_words(edited)}."
     if added := verdict.on_counter_examples:
         yield f"On your counter-examples, each held out in turn, accuracy is {_in_words(added)}."
     yield from _about_groups(verdict)
     yield f"{headline_of(verdict)}."
+
+
+def _about_reliance(changes: list[RelianceChange]) -> Iterator[str]:
+    """A cue whose name may hold words of the rows goes by its place in the list of what was trained out."""
+    for number, change in enumerate(changes, 1):
+        unnamed = f"shortcut {number}" if changes[1:] else "the shortcut"
+        which = change.name if PUBLIC_SPEC.fullmatch(change.spec or "") else unnamed
+        old, new = share(change.before.rate), share(change.after.rate)
+        if number == 1:
+            yield f"On edited rows, a change of {which} flips {new} of the predictions, against {old} before."
+        else:
+            yield f"For {which} it is {new} against {old}."
 
 
 def _about_groups(verdict: Verdict) -> Iterator[str]:

@@ -7,6 +7,8 @@ from typing import Any
 from hf_margctrl.results.records import Check, NamedCue, Repeats, RowPairs, Shortcut, Verdict
 
 MOST_SUSPECTS = 8
+# Specs that hold no word of the rows.
+PUBLIC_SPEC = re.compile(r"column:[^#]+|pair:.+|part:.+|family:(countries|identities|names)|\w+")
 REFERENCES = {"erm": "ERM", "given": "the given model"}
 
 

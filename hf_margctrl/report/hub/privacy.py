@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hf_margctrl.data.benchmarks import BENCHMARKS
+from hf_margctrl.results.wording import PUBLIC_SPEC
 
 # A found word may be somebody's name, and a column's value their address.
 UNNAMED = {"word": "a word", "column": "a column's value", "marks": "a cluster of rows", "concept": "a description"}
@@ -17,7 +18,6 @@ PUBLIC_FLAGS = re.compile(
     r"loss|method|hp|budget|select|balance|optim|speed|encoding|delimiter|dataset_config|(model_)?revision|split_by|"
     r"fill_groups|positive_label|label_(names|map)|group_(mode|bins)|\w+_(columns?|strategy|type)"
 )
-PUBLIC_SPEC = re.compile(r"column:[^#]+|pair:.+|part:.+|family:(countries|identities|names)|\w+")
 
 
 def publishable(results: Mapping[str, Any]) -> dict[str, Any]:
