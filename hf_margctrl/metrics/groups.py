@@ -178,6 +178,19 @@ def _train_weighted(groups: list[dict[str, Any]], train_sizes: Mapping[GroupKey,
     return sum(accuracy * size for accuracy, size in weighted) / total if total else None
 
 
+def shortcut_and_leftover_margins(
+    groups: Sequence[Mapping[str, Any]], train_sizes: Mapping[GroupKey, int] | None
+) -> dict[str, float]:
+    """As in Puli et al. 2023: a class's largest training group has the shortcut, and its others are left over."""
+    sides: dict[str, list[float]] = {"shortcut_margin": [], "leftover_margin": []}
+    for label in dict.fromkeys(group["label"] for group in groups):
+        of_class = [group for group in groups if group["label"] == label and group["n"]]
+        sizes = [(train_sizes or {}).get(group_key(group), 0) for group in of_class]
+        for group, size in zip(of_class, sizes, strict=True):
+            sides["shortcut_margin" if size == max(sizes) else "leftover_margin"].append(group["margin"])
+    return {side: float(np.mean(found)) for side, found in sides.items()} if all(sides.values()) else {}
+
+
 def _collapse_warnings(predictions: np.ndarray, label_names: Sequence[str], classes_present: int) -> list[str]:
     only = int(predictions[0])
     if classes_present < 2 or (predictions != only).any() or not 0 <= only < len(label_names):

@@ -64,18 +64,20 @@ def as_latex(results: Results) -> str:
 
 def as_csv(results: Results) -> str:
     """One row for each method and rule, with unrounded shares."""
-    statistics = [(key, statistic) for key in AVERAGES for statistic in ("mean", "std")]
+    further = dict.fromkeys(key for winner in _winners(results) for key in winner["mean"] if key not in AVERAGES)
+    statistics, more = ([(key, kind) for key in keys for kind in ("mean", "std")] for keys in (AVERAGES, further))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     described = ("method", "needs", "n_trials", "search_seconds")
     of_winner = ("n_seeds", "validation", "command")
-    writer.writerow(["dataset", "model", *described, "rule", "split", *map("_".join, statistics), *of_winner])
+    first = ["dataset", "model", *described, "rule", "split"]
+    writer.writerow([*first, *map("_".join, statistics), *of_winner, *map("_".join, more)])
     for method in results["methods"]:
         for rule in results["rules"]:
             winner = method["winners"][rule] or {"mean": {}, "std": {}}
             row = [results["dataset"]["name"], results["model"]["name"], *(method[key] for key in described)]
             row += [rule, results["reported_split"], *(winner[statistic].get(key) for key, statistic in statistics)]
-            row += [winner.get(key) for key in of_winner]
+            row += [*map(winner.get, of_winner), *(winner[statistic].get(key) for key, statistic in more)]
             writer.writerow(never_a_formula(printable(cell)) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue()
 
@@ -84,11 +86,18 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_|<>\[\]&$])", r"\\\1", text)
 
 
+def _winners(results: Results) -> list[Mapping[str, Any]]:
+    return [winner for method in results["methods"] for winner in method["winners"].values() if winner]
+
+
 def _cells(results: Results) -> list[list[str]]:
-    winners = [winner for method in results["methods"] for winner in method["winners"].values() if winner]
-    unit = "group" if any("worst_group_accuracy" in winner["mean"] for winner in winners) else "class"
-    columns = [(rule, key) for rule in results["rules"] for key in (f"worst_{unit}_accuracy", "accuracy")]
-    headings = [f"{'overall' if key == 'accuracy' else AVERAGE_TITLES[key]} (by {rule})" for rule, key in columns]
+    unit = "group" if any("worst_group_accuracy" in winner["mean"] for winner in _winners(results)) else "class"
+    worst = f"worst_{unit}_accuracy"
+    titles = {worst: AVERAGE_TITLES[worst], "accuracy": "overall"}
+    if results["settings"].get("tune_threshold"):
+        titles[f"tuned_{worst}"] = f"{AVERAGE_TITLES[worst]}, tuned"
+    columns = [(rule, key) for rule in results["rules"] for key in titles]
+    headings = [f"{titles[key]} (by {rule})" for rule, key in columns]
     rows = [["method", *headings, "trials", "seconds"]]
     for method in results["methods"]:
         scores = [_mean_and_spread(method["winners"][rule], key) for rule, key in columns]
@@ -116,6 +125,8 @@ def _notes(results: Results) -> list[str]:
     ]
     if any(method["needs"] == "training groups" for method in results["methods"]):
         notes.append("† Trains on group labels, whichever score chooses.")
+    if settings.get("tune_threshold"):
+        notes.append("Tuned: at the threshold that the same score picks, as with `train --tune_threshold`.")
     if results["reported_split"] != "test":
         notes.append("There is no test split. These scores are from the rows that chose the winners, so they flatter.")
     return [printable(note) for note in [*notes, *_mishaps(results)]]

@@ -417,6 +417,8 @@ class Results(Record):
       `seconds` and `batched`. Heads that train together share their wall-clock seconds equally.
     - `methods`: each one's `n_trials`, `states`, `search_seconds`, `report_by` and `winners` by rule. A winner has
       `parameters`, `validation`, `command`, `mean`, `std` and `runs` by seed, and is null if every trial failed.
+      Its scores include `shortcut_margin` and `leftover_margin`, the mean margins of each class's largest training
+      group and of its others, and under `--tune_threshold` each accuracy again as `tuned_accuracy` and so on.
     """
 
     kind: Literal["train", "audit", "compare", "sweep"] | None = None

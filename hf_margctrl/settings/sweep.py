@@ -32,6 +32,7 @@ class SweepSettings(TrainingSettings, DataSettings):
     select: list[Literal["worst-group", "label-balanced", "worst-class"]] | None = flag(
         None, "the validation scores that each pick a winner (default: label-balanced, and worst-group with groups)"
     )
+    tune_threshold: bool = flag(False, "also score each winner at the threshold that its rule picks on validation")
     prune: bool = flag(False, "stop trials that fall behind the median of earlier ones")
     report_by: list[str] = flag([], "also find the best trial for each combination of these, such as learning_rate")
     storage: str | None = flag(None, "an Optuna database URL that workers share (default: a file in --output_dir)")

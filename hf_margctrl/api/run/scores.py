@@ -130,8 +130,10 @@ def _calibration(logits: np.ndarray, rows: Rows, select: str, tune_threshold: bo
         return Calibration.of_labels(
             [_calibration(part, rows.of_label(label), select, tune_threshold) for label, part in enumerate(each)]
         )
-    offsets = [0.0] * logits.shape[1]
-    if tune_threshold:
-        attributes = rows.attributes if select == "worst-group" else None
-        offsets = fit_offsets(logits, rows.known_labels, attributes, worst=select.startswith("worst"))
+    offsets = tuned_offsets(logits, rows, select) if tune_threshold else [0.0] * logits.shape[1]
     return Calibration(fit_temperature(logits + offsets, rows.known_labels), offsets)
+
+
+def tuned_offsets(logits: np.ndarray, rows: Rows, select: str) -> list[float]:
+    attributes = rows.attributes if select == "worst-group" else None
+    return fit_offsets(logits, rows.known_labels, attributes, worst=select.startswith("worst"))

@@ -46,7 +46,7 @@ REFUSED_ARGUMENTS = {
     "resume_from_checkpoint": "The same command always continues.",
     "push_to_hub": RETRAIN,
 }
-RECORDED_FLAGS = ("search", "trials", "space", "seeds", "search_every_seed", "prune", "report_by")
+RECORDED_FLAGS = ("search", "trials", "space", "seeds", "search_every_seed", "prune", "report_by", "tune_threshold")
 SECONDS_BETWEEN_LOOKS = 1.0
 
 
@@ -93,7 +93,8 @@ def _run_search(
     folder: Path,
 ) -> dict[str, Any]:
     study = SharedStudy(open_storage(settings.storage, folder), digest(identity), search.rules)
-    runner = Runner(prepared, search.rules, folder / WORK_FOLDER / digest(identity), settings.patience)
+    work = folder / WORK_FOLDER / digest(identity)
+    runner = Runner(prepared, search.rules, work, settings.patience, settings.tune_threshold)
 
     trainers = logging.getLogger("hf_margctrl.trainers")
     with ExitStack() as afterwards:

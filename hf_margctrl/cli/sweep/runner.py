@@ -7,19 +7,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from accelerate.utils import release_memory
 
 from hf_margctrl.api.run.plan import build_trainer
 from hf_margctrl.api.run.preparation import Prepared
 from hf_margctrl.cli.sweep.pruning import Pruning
+from hf_margctrl.cli.sweep.scoring import Scorer, table_of
 from hf_margctrl.cli.sweep.trials import Outcome, Record, Run
-from hf_margctrl.data.batches import Rows
 from hf_margctrl.errors import InputError, TrainingDiverged
-from hf_margctrl.metrics.groups import AVERAGES, SELECTION_METRICS, group_name, group_table
-from hf_margctrl.models.heads import head_of
-from hf_margctrl.models.linear.stacked import predicted_classes
+from hf_margctrl.metrics.groups import SELECTION_METRICS
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.batched import Head, can_batch, has_plain_loop, is_linear_head, train_together
 
@@ -46,6 +42,7 @@ class Runner:
     rules: Sequence[str]
     folder: Path  # for checkpoints and shared first stages
     patience: int | None = None
+    tunes_threshold: bool = False
     _batches: dict[str, bool] = field(default_factory=dict)
 
     @property
@@ -111,7 +108,8 @@ class Runner:
         attempt.finished_rule = self.rules[0]
 
     def _records(self, attempts: Sequence[_Attempt]) -> Iterator[tuple[Run, Record]]:
-        scorer, records = _Scorer(self.prepared.splits[self.reported_split]), {}
+        splits, records = self.prepared.splits, {}
+        scorer = Scorer(splits[self.reported_split], splits["validation"] if self.tunes_threshold else None)
         for attempt in attempts:
             started = time.monotonic()
             outcomes: dict[str, Outcome] = {}
@@ -119,7 +117,7 @@ class Runner:
                 try:
                     outcomes[rule] = self._outcome(attempt, rule)
                     if outcomes[rule]["state"] == "complete":
-                        scorer.add(attempt.trainer, outcomes[rule])
+                        scorer.add(attempt.trainer, outcomes[rule], rule)
                 except RUN_FAILURES as error:
                     outcomes[rule] = {"state": "failed", "error": str(error)}
             seconds = round(attempt.seconds + time.monotonic() - started, 3)
@@ -144,49 +142,8 @@ class Runner:
         score = getattr(trainer, "held_out_scores", {}).get(rule, selected["value"])
         if score is None:
             rows = self.prepared.splits["validation"]
-            score = _table_of(trainer, rows, trainer.logits(rows).argmax(axis=1))[SELECTION_METRICS[rule]]
+            score = table_of(trainer, rows, trainer.logits(rows))[SELECTION_METRICS[rule]]
         outcome: Outcome = {"state": "complete", "validation": score, "step": selected["step"]}
         if pruning:
             outcome["curve"] = pruning.curves[rule]
         return outcome
-
-
-class _Scorer:
-    """Fills in outcomes' `reported` scores, which are taken after a model is selected: nothing selects by them.
-
-    Linear heads wait for `finish`, which reads the rows once for all.
-    """
-
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-        self._waiting: list[tuple[GroupTrainer, Outcome, torch.Tensor]] = []
-
-    def add(self, trainer: GroupTrainer, outcome: Outcome) -> None:
-        """Score the model as it is now."""
-        if is_linear_head(trainer.model, self.rows):
-            self._waiting.append((trainer, outcome, head_of(trainer.model)))
-        else:
-            self._fill_in(trainer, outcome, trainer.logits(self.rows).argmax(axis=1))
-
-    def finish(self) -> None:
-        if not self._waiting:
-            return
-        heads = torch.stack([head for _, _, head in self._waiting])
-        predictions = predicted_classes(heads, self.rows.batch(np.arange(len(self.rows)), heads.device)["inputs"])
-        for (trainer, outcome, _), predicted in zip(self._waiting, predictions, strict=True):
-            self._fill_in(trainer, outcome, predicted)
-
-    def _fill_in(self, trainer: GroupTrainer, outcome: Outcome, predictions: np.ndarray) -> None:
-        table = _table_of(trainer, self.rows, predictions)
-        worst = table["worst_group"]
-        outcome["reported"] = {key: table[key] for key in AVERAGES} | {"worst_group": worst and group_name(worst)}
-
-
-def _table_of(trainer: GroupTrainer, rows: Rows, predictions: np.ndarray) -> dict[str, Any]:
-    return group_table(
-        labels=rows.known_labels,
-        label_names=trainer.class_names or [],
-        predictions=predictions,
-        attributes=rows.attributes,
-        train_sizes=trainer.train_sizes(),
-    )

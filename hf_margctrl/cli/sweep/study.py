@@ -45,6 +45,7 @@ def study_identity(settings: SweepSettings, prepared: Prepared, rules: Sequence[
         "format_version": STUDY_FORMAT,
         "weights": prepared.weights,
         "fits_head": prepared.fits_head,
+        "tune_threshold": settings.tune_threshold,
     }
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_margctrl.cli.sweep.trials import Record, Run, Trial
-from hf_margctrl.metrics.groups import AVERAGES
 from hf_margctrl.settings.sweep import SweepSettings
 
 Records = Mapping[str, Record]
@@ -92,7 +91,7 @@ class MethodSearch:
             outcome = {key: value for key, value in records[run.key]["rules"][rule].items() if key != "curve"}
             runs.append({"seed": run.seed, "seconds": records[run.key]["seconds"], **outcome})
         scored = [run["reported"] for run in runs if "reported" in run]
-        values = {key: [scores[key] for scores in scored] for key in AVERAGES if scored[0][key] is not None}
+        values = {key: [run[key] for run in scored] for key, value in scored[0].items() if isinstance(value, float)}
         return {
             "trial": trial.number,
             "parameters": trial.parameters,

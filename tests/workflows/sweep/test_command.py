@@ -47,6 +47,24 @@ def test_each_winners_command_trains_it_again(sweep, tmp_path):
     assert_commands_give_the_winners(results, tmp_path)
 
 
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+def test_tuned_scores_and_margins_are_those_of_the_winners_own_run(sweep, tmp_path, model):
+    results = sweep(f"--loss erm --trials 1 --seeds 1 --tune_threshold --model {model}")
+    for rule, winner in results["methods"][0]["winners"].items():
+        flags = shlex.split(winner["command"])[2:]
+        tuned = tiny.train(tmp_path / f"tuned-{rule}", *flags, "--tune_threshold")["splits"]["test"]
+        assert winner["mean"]["tuned_worst_group_accuracy"] == tuned["worst_group_accuracy"]
+        assert winner["mean"]["tuned_accuracy"] == tuned["accuracy"]
+    plain = tiny.train(tmp_path / "plain", *flags)
+    # The test split reverses the shortcut, so its small groups are the large ones of training.
+    by_size = sorted(plain["splits"]["test"]["groups"], key=lambda group: group["n"])
+    for key, groups in (("shortcut_margin", by_size[:2]), ("leftover_margin", by_size[2:])):
+        calibrated = statistics.fmean(group["margin"] for group in groups)
+        assert winner["mean"][key] == pytest.approx(calibrated * plain["calibration"]["temperature"], rel=1e-3)
+    assert "tuned_accuracy_mean" in (tmp_path / "sweep/table.csv").read_text()
+    assert "tuned (by worst-group)" in (tmp_path / "sweep/table.md").read_text()
+
+
 def test_a_frozen_backbone_under_biased_validation(sweep, tmp_path, text_flags):
     task = [*text_flags, "--freeze_backbone", "--max_steps", "6", "--eval_steps", "3", "--validation_from_train", "0.3"]
     results = sweep("--loss jtt --trials 2 --seeds 0 --select label-balanced --learning_rate 1e-3", task=task)
