@@ -13,6 +13,7 @@ import numpy as np
 from hf_margctrl.api.discovery import discover_in
 from hf_margctrl.api.gates import apply_gates, refuse_unfit_baseline, scores_of
 from hf_margctrl.api.grouping import as_many_as_rows_bear, group_columns_for
+from hf_margctrl.api.judging import in_both_orders, judge_of, rows_for_each_edit
 from hf_margctrl.api.objects import classifier_of, is_name, is_network, name_for, take_cues
 from hf_margctrl.api.predicting import thresholds_of
 from hf_margctrl.api.results import AuditResult, Result, lasting_events_folder, model_in, scratch_unless
@@ -29,7 +30,9 @@ from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.hardware import running_on
 from hf_margctrl.models.classifiers.base import Classifier
+from hf_margctrl.models.classifiers.judges import Judge
 from hf_margctrl.models.classifiers.labels import check_map
+from hf_margctrl.models.classifiers.prompts import Prompt
 from hf_margctrl.report.attribution import Looker
 from hf_margctrl.report.marks import write_rows_to_label
 from hf_margctrl.report.page import write_report
@@ -101,6 +104,8 @@ def run_audit(
         results = _measure(subject, settings, model)
         with scratch_unless(folder) as place:
             _store(place, results, subject, settings.save_groups, started)
+    if isinstance(subject.classifier, Judge):
+        subject.classifier.forget()
     result = AuditResult(place, is_scratch=folder is None, classifier=subject.classifier)
     _publish(results, settings, folder)
     apply_gates(results, settings, earlier, result)
@@ -108,18 +113,23 @@ def run_audit(
 
 
 def _of_model(model: Any, processor: Any, data: Any, settings: AuditSettings, scope: Scope) -> Subject:
-    load = cache(
-        partial(
-            classifier_of, model, processor, settings.max_length, settings.trust_remote_code, settings.model_revision
-        )
-    )
+    prompt = Prompt.of(vars(settings))
+    options = settings.max_length, settings.trust_remote_code, settings.model_revision, prompt
+    load = cache(partial(classifier_of, model, processor, *options))
     task, split = _read_task(model, load, data, settings)
+    if prompt:
+        prompt.refuse_unless_it_reads(task)
+    if task.is_pairs:
+        settings.refuse_thresholds_for_pairs()
+    if is_judged := task.is_pairs and bool(prompt or not is_network(model)):
+        task = in_both_orders(task, split, settings.max_calls, settings.split_seed)
     tell_what_was_read(task.describe())
     samples, scope = _planned(
         {name: sample_of(task, name) for name in task.splits}, split, scope, settings, bool(task.group_columns)
     )
     scope = replace(scope, searches=False) if task.name == BUILT_IN_ROWS else scope  # their own words tell nothing
-    match = match_of(classifier := load(), task, settings.label_map)
+    classifier = judge_of(load()) if is_judged else load()
+    match = match_of(classifier, task, settings.label_map)
     positive = positive_label_of(
         settings,
         match.data_names,
@@ -128,7 +138,7 @@ def _of_model(model: Any, processor: Any, data: Any, settings: AuditSettings, sc
         saved=saved_positive(classifier, match),
     )
     clusters = [cue for cue in (*scope.named, *scope.spared) if cue.kind == "slice"]
-    wants_features = task.kind not in ("text", "table") and bool(clusters or (scope.searches and task.is_labelled))
+    wants_features = task.modality.has_clusters and bool(clusters or (scope.searches and task.is_labelled))
     read = partial(run_over, classifier, task, label_map=settings.label_map, positive_label=positive)
     audited = read(split, with_features=wants_features)
     audited.samples = {
@@ -140,6 +150,7 @@ def _of_model(model: Any, processor: Any, data: Any, settings: AuditSettings, sc
         )
         for name, found in audited.samples.items()
     }
+    audited.most_edited = rows_for_each_edit(audited.sample, settings.max_calls) if is_judged else None
     if audited.rows:
         _set_thresholds(audited, read, settings, saved_thresholds(classifier, match))
     else:

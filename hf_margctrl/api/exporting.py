@@ -44,6 +44,8 @@ def exported(data: Any, counter_examples: Any, flags: dict[str, Any]) -> pa.Tabl
             **keywords | {"label_column": "none", "group_columns": ["none"]} | _inputs_of(task := _labelled(keywords))
         ),
     )
+    if task.is_pairs:
+        raise InputError("Pairs of answers cannot be exported. Train a reward model on them with `train --shortcut`.")
     every, places = _rows_of(unlabelled, advisers)
     sample, labelled_places = _rows_of(task, advisers)
     cues = fitted_to(sample, named or [], [])[0]

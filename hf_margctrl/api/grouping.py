@@ -10,6 +10,7 @@ from hf_margctrl.data.modalities import table_encoding
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.folds import codes_of
+from hf_margctrl.shortcuts.cues.answers import AnswerCue
 from hf_margctrl.shortcuts.cues.base import NO, UNKNOWN, YES, Cue
 from hf_margctrl.shortcuts.cues.columns import ColumnCue
 from hf_margctrl.shortcuts.cues.concept import ConceptCue
@@ -27,6 +28,7 @@ def group_columns_for(cues: Sequence[Cue], sample: Sample) -> dict[str, pa.Array
             words = cue.words if isinstance(cue, WordCue) and cue.words[1:] else ()
             shown = {word: f"word {place}" for place, word in enumerate(words, 1)} | {UNKNOWN: "unknown"}
             name = cue.column if isinstance(cue, ColumnCue) else f"shortcut {number}" if cues[1:] else "shortcut"
+            name = cue.quality if isinstance(cue, AnswerCue) else name
             columns[name] = pa.array([shown.get(value, value) for value in values.tolist()], pa.string())
     return columns
 

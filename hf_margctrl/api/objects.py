@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from hf_margctrl.errors import InputError
+from hf_margctrl.models.classifiers.prompts import Prompt
 from hf_margctrl.shortcuts.cues.base import Cue
 from hf_margctrl.shortcuts.specs import cues_of
 
@@ -46,8 +47,19 @@ def is_network(model: Any) -> bool:
 
 
 def classifier_of(
-    model: Any, processor: Any, max_length: int | None, trust_remote_code: bool, revision: str | None = None
+    model: Any,
+    processor: Any,
+    max_length: int | None,
+    trust_remote_code: bool,
+    revision: str | None = None,
+    prompt: Prompt | None = None,
 ) -> "Classifier":
+    if prompt:
+        if not is_name(model):
+            raise InputError("--prompt goes with a generative model's Hub id or folder. Wrap an object in a function.")
+        from hf_margctrl.models.classifiers.generative import Generative
+
+        return Generative(os.fspath(model), prompt, max_length, trust_remote_code, revision)
     if is_network(model):
         from hf_margctrl.models.classifiers.networks import Network
 

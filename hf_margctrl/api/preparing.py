@@ -37,7 +37,7 @@ def prepare(
 def _prepared(settings: Any, device: torch.device, task: Task, model: str | None, repaired: Network | None) -> Prepared:
     is_adapter = getattr(settings, "adapter_only", False)
     is_fast = settings.speed == "fast"
-    if is_fast and task.kind != "text" and task.modality.auto_class and _may_lose_rows(task, settings):
+    if is_fast and task.modality.regime != "text" and task.modality.auto_class and _may_lose_rows(task, settings):
         thin_common_classes(task, settings.split_seed)
     if repaired:
         given = repaired.model.cpu()

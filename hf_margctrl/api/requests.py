@@ -18,6 +18,7 @@ from hf_margctrl.data.seen import Seen
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
 from hf_margctrl.metrics.cells import ANSWERS
+from hf_margctrl.metrics.sides import NEITHER, SIDES
 from hf_margctrl.models.classifiers.labels import check_map
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import NewFolderIn, refuse_finished
@@ -27,7 +28,7 @@ from hf_margctrl.settings.train import TrainSettings
 from hf_margctrl.shortcuts.advisers import Advisers
 from hf_margctrl.shortcuts.cues.base import Cue
 from hf_margctrl.shortcuts.cues.marks import MarksCue
-from hf_margctrl.shortcuts.sample import joined_samples, sample_of
+from hf_margctrl.shortcuts.sample import Sample, joined_samples, sample_of
 from hf_margctrl.shortcuts.sentences import BUILT_IN_ROWS
 from hf_margctrl.shortcuts.specs import fitted_to, refuse_constant
 
@@ -67,6 +68,8 @@ def run_request(
         else:
             task = load_task(**settings.data_keywords(dataset=data), seen=seen)
         added = None if counter_examples is None else counter_examples_for(task, counter_examples, settings)
+        if task.is_pairs:
+            settings.refuse_thresholds_for_pairs()
         if task.is_labelled:
             _check_class_names(settings, task)
         fitted, spared = _fitted_cues(task, named or [], spared, advisers) if named or spared else ([], [])
@@ -115,6 +118,8 @@ def _fitted_cues(task: Task, named: list[Cue], spared: list[Cue], advisers: Advi
             raise InputError(
                 f"The shortcut ({cue.name}) cannot apply: {obstacle}. List your own, as in family:words.txt."
             )
+        if whole.is_pairs and (obstacle := cue.obstacle(whole) or _lack_of_sides(cue, whole)):
+            raise InputError(f"The shortcut ({cue.name}) cannot be trained out of a reward model: {obstacle}.")
         if cue.kind == "background" and not cue.can_be_moved(whole):
             raise InputError(
                 "The background cannot be swapped without a model that finds subjects. Give --subject_model."
@@ -126,10 +131,19 @@ def _fitted_cues(task: Task, named: list[Cue], spared: list[Cue], advisers: Advi
     return named, spared
 
 
+def _lack_of_sides(cue: Cue, pairs: Sample) -> str | None:
+    if (values := cue.values(pairs)) is None or not set(values) <= {*SIDES, NEITHER}:
+        return f"each pair must say which answer has it ({', '.join(SIDES)} or {NEITHER}). Others go in --group_columns"
+    if not (cue.can_be_moved(pairs) or set(SIDES) <= set(values)):
+        return "no pair goes against it. Add some that do, with --counter_examples in place of --shortcut"
+    return None
+
+
 def _refuse_early(settings: TrainSettings | RepairSettings, model: Any, place: Path | NewFolderIn | None) -> None:
     if not is_network(model):
         raise InputError(
-            f"Only a transformers model can be trained, not {name_for(model)}. Give one, its folder or its Hub id."
+            f"Only a transformers model can be trained, not {name_for(model)}. Give one, its folder or its Hub id. "
+            "For a judge, `audit(...).in_both_orders()` gives one that favours no position."
         )
     if isinstance(place, Path):
         refuse_finished(place, settings.overwrite_output_dir)

@@ -4,7 +4,7 @@ import html
 import os
 import shutil
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hf_margctrl.api.objects import classifier_of
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import scratch_folder, write_json
+from hf_margctrl.models.classifiers.prompts import Prompt
 from hf_margctrl.report.marks import LABELS_FILE, MARKS_FILE
 from hf_margctrl.results.claims import claimed
 from hf_margctrl.results.folder import RunFolder
@@ -94,7 +95,8 @@ class Result:
                     f"The results in {self.folder} name no model that can be loaded. Use the model itself."
                 )
             revision = self.record["model"].get("revision") if self.record.kind == "audit" else None
-            self._classifier = classifier_of(source, None, settings.get("max_length"), False, revision)
+            prompt = Prompt.of(settings)
+            self._classifier = classifier_of(source, None, settings.get("max_length"), False, revision, prompt)
         return self._classifier
 
     def predict(self, rows: Any, **flags: Any) -> "pd.DataFrame":
@@ -183,6 +185,15 @@ class Result:
 
 
 class AuditResult(Result):
+    def in_both_orders(self) -> Callable[[list[str], list[str], list[str]], Any]:
+        """The judge that was audited, as one that asks in both orders and so cannot favour a position."""
+        from hf_margctrl.models.classifiers.judges import Judge, in_both_orders
+
+        classifier = self.classifier
+        if not (ask := classifier.model if isinstance(classifier, Judge) else getattr(classifier, "judge", None)):
+            raise InputError("Only a judge of two answers sees their order, and this audit was of another model.")
+        return in_both_orders(ask)
+
     def push_to_hub(
         self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
     ) -> str:

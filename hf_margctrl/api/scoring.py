@@ -35,6 +35,7 @@ class Audited:
     edited: Callable[[np.ndarray, list[Inputs]], Outputs] | None = None  # for some rows, given other inputs
     thresholds: Mapping[str, float] = field(default_factory=dict)  # by the data's classes
     most_tokens: int | None = None  # of a text, that the model reads
+    most_edited: int | None = None  # rows for each edit, where calls are limited
     is_multi_label: bool = False
     cell_rows: np.ndarray | None = None  # with several labels, the row behind each entry of `rows`
 
@@ -53,7 +54,8 @@ class Audited:
         names: Any = [] if self.is_multi_label else self.match.data_names
         decide = partial(self._label_sets, names=names) if self.is_multi_label else self._classes
         said = decide(self.outputs)
-        return Predictor(said.classes, names, lambda rows, inputs: decide(edited(rows, inputs)), said, self.most_tokens)
+        limits = self.most_tokens, self.most_edited
+        return Predictor(said.classes, names, lambda rows, inputs: decide(edited(rows, inputs)), said, *limits)
 
     def _classes(self, outputs: Outputs) -> Predicted:
         assert self.match

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.columns import listed, match_column
+from hf_margctrl.data.modalities.preference import Preferences
 from hf_margctrl.data.roles.file_ids import find_id_column
-from hf_margctrl.data.roles.inputs import Found, feature_names, guess_inputs, named_inputs
+from hf_margctrl.data.roles.inputs import ROWS_SAMPLED, Found, feature_names, guess_inputs, named_inputs
 from hf_margctrl.data.seen import Seen
 from hf_margctrl.data.source import Source
 from hf_margctrl.data.tables import read_table
@@ -24,7 +25,8 @@ class Options(DataSettings):
     seen: Seen | None = None  # by the model that is audited or trained further
 
     def __post_init__(self) -> None:
-        for name in ("label_names", "unlabelled", "text_column", "feature_columns", "group_columns", "group_bins"):
+        columns = ("text_column", "feature_columns", "preference_columns", "group_columns")
+        for name in ("label_names", "unlabelled", "group_bins", *columns):
             setattr(self, name, listed(getattr(self, name)))
         if self.pixel_range is not None and not (len(self.pixel_range) == 2 and 0 < np.diff(self.pixel_range) < np.inf):
             raise InputError("--pixel_range takes the value of black, then the higher one of white, as in 0 4095.")
@@ -38,6 +40,13 @@ class Options(DataSettings):
 
     def named_inputs(self, table: pa.Table) -> Found | None:
         return named_inputs(table.column_names, self)
+
+    def find_preferences(self, table: pa.Table) -> list[str]:
+        """The columns of pairs, unless the flags name a label or another input."""
+        if found := self.named_inputs(table):
+            return found[1] if found[0] == Preferences.name else []
+        sample = {name: table[name][:ROWS_SAMPLED] for name in table.column_names}
+        return [] if self.label_columns else Preferences().find(sample)
 
     def find_inputs(
         self, table: pa.Table, roles: Collection[str] = (), groups: Collection[str] = (), source: Source | None = None

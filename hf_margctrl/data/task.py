@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.modalities import MODALITIES, Modality
+from hf_margctrl.data.modalities.preference import Preferences
 from hf_margctrl.data.seen import Seen
 from hf_margctrl.data.stacking import take_rows
 from hf_margctrl.metrics.attributes import Attributes, GroupMode
@@ -24,7 +25,8 @@ class Task:
 
     Each split has `row_id` (a string, unique in the task), `label` (an index into `label_names`), the group columns
     as strings, the source's other columns, and its inputs: `image` (a `datasets.Image`), `text` and perhaps
-    `text_pair`, `audio`, `inputs` (a vector of floats) or `video` (a path). A `table` has no such column.
+    `text_pair`, `audio`, `inputs` (a vector of floats), `video` (a path), or a preference's
+    `chosen`, `rejected` and perhaps `prompt`. A `table` has no such column.
 
     With several labels a row, `label` has a cell for each of `label_names`.
     """
@@ -62,6 +64,11 @@ class Task:
     @property
     def is_multi_label(self) -> bool:
         return self.of_label is not None
+
+    @property
+    def is_pairs(self) -> bool:
+        """Of answers, as `metrics.sides` has them."""
+        return self.kind == Preferences.name
 
     def labels(self, split: str) -> np.ndarray:
         column = self.splits[split].select_columns("label").with_format("arrow")[:]["label"].combine_chunks()

@@ -28,8 +28,10 @@ class ByFrequency:
     common: float
     rare: float
 
-    def resolve(self, class_sizes: Sequence[int]) -> list[float]:
-        return [self.rare if is_rare else self.common for is_rare in rare_classes(class_sizes)]
+    def resolve(self, class_sizes: Sequence[int]) -> list[float] | float:
+        """Pairs of answers have one class, and so one value."""
+        values = [self.rare if is_rare else self.common for is_rare in rare_classes(class_sizes)]
+        return values if values[1:] else self.common
 
 
 def rare_classes(class_sizes: Sequence[int]) -> list[bool]:
@@ -104,6 +106,11 @@ class Method:
     def spec(self) -> str:
         """What `--loss` takes for it."""
         return self.trainer if self.extends else self.name
+
+    @property
+    def takes_pairs(self) -> bool:
+        """Of answers. The others set one class against another."""
+        return bool((self.extends or self).several_labels == "together" or self.tunes_itself)
 
     @property
     def keywords(self) -> list[str]:

@@ -23,6 +23,7 @@ from hf_margctrl.models.pretrained import kind_of, pinned, read_classifier, read
 from hf_margctrl.models.towers import is_tower, read_tower, timm_config_of
 
 HEAD_SCALE = 0.01
+ONE_SCORE = label_maps(["LABEL_0"]) | {"problem_type": None}  # as TRL makes a reward model
 
 
 @dataclass
@@ -163,12 +164,12 @@ def blueprint_for(
     processor = read_processor(name, config, trust_remote_code, revision=revision)
     if is_tower(source) and not keeps_architecture:
         config = timm_config_of(source, processor)
-    config.update(label_maps(task.label_names) | problem)
+    config.update(ONE_SCORE if task.is_pairs else label_maps(task.label_names) | problem)
     processor = task.modality.fit(config, processor, image_size)
     task.modality.fit_length(config, processor, task.splits["train"], max_length)
     if config is not source:
         return Tower(name, config, processor, trust_remote_code, revision, source_config=source)
-    pooling = pooling_of(name, config, revision) if task.kind == "text" else None
+    pooling = pooling_of(name, config, revision) if task.modality.regime == "text" else None
     if pooling in ("mean", "cls") and hasattr(config, "classifier_pooling"):
         config.classifier_pooling = pooling
     return Blueprint(name, config, processor, trust_remote_code, revision, pooling)
@@ -186,7 +187,7 @@ def _note_columns(task: Task, read: list[str]) -> None:
 
 def _check_kind(name: str, kind: str, task: Task) -> None:
     fitting = [key for key, network in NETWORKS.items() if network.kind == (task.modality.encoded_as or task.kind)]
-    if kind != task.kind and name not in fitting:
+    if kind != task.kind and name not in fitting and not (task.is_pairs and kind == "text" and name not in NETWORKS):
         choices = ", ".join(dict.fromkeys([task.modality.default_model, *fitting]))
         raise InputError(
             f"The model {name!r} takes {kind} input, but the dataset {task.name!r} holds {task.kind} input. "

@@ -16,7 +16,9 @@ from hf_margctrl.data.row_cache import folder_for, n_missing
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.heads import (
     SEVERAL_LABELS,
-    find_head,
+    bias_of,
+    class_names_of,
+    compares,
     has_several_labels,
     head_name,
     head_of,
@@ -55,11 +57,12 @@ class FrozenBackbone:
         keys = chain.from_iterable(rows.inputs.content_keys() for rows in splits.values())
         before_pass(n_missing("features", [self._backbone, splits["train"].inputs.recipe()], keys))
         self._own_head, features = head_of(model).cpu().double(), self._features(splits["train"])
-        has_bias = find_head(model).bias is not None
+        has_bias = bias_of(model) is not None
         mean = features.mean(axis=0, dtype=np.float64)
         self._centre = mean * has_bias
         self._scale = _spread(features, mean) or 1.0
         names = {"id2label": model.config.id2label, "class_names": getattr(model.config, "class_names", None)}
+        names |= {"class_names": class_names_of(model)} if compares(model) else {}
         names |= {"problem_type": SEVERAL_LABELS} if has_several_labels(model) else {}
         self._config = VectorConfig(len(self._centre), train_bias=has_bias, **names)
         self.splits = {

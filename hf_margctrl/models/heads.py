@@ -10,11 +10,12 @@ from torch import nn
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.calibration import Calibration
 from hf_margctrl.metrics.cells import cell_classes
+from hf_margctrl.metrics.sides import SIDES
 
 Head = nn.Linear | nn.Conv2d
 ONE_CLASS, SEVERAL_LABELS = "single_label_classification", "multi_label_classification"  # a config's problem types
 THRESHOLDS = "decision_thresholds"  # in a config: by class or label, the probability from which it is predicted
-
+COMPARES = "compares_answers"  # on a model, while it reads pairs of them
 MAX_LENGTH = "max_input_length"  # in a config: the tokens or seconds at which its inputs were cut
 
 
@@ -25,8 +26,14 @@ def logits_of(outputs: Any) -> torch.Tensor:
     return outputs["logits"] if isinstance(outputs, dict) else outputs[0]
 
 
+def compares(model: nn.Module) -> bool:
+    return getattr(model, COMPARES, False)
+
+
 def class_names_of(model: nn.Module) -> list[str] | None:
     """The names of a model's classes, of which a head with one logit has two. None where it has no config."""
+    if compares(model):
+        return list(SIDES)
     config = getattr(model, "config", None)
     id2label = getattr(config, "id2label", None)
     if not id2label:
@@ -63,10 +70,15 @@ def find_head(model: nn.Module) -> Head:
     return cast(Head, model.get_submodule(head_name(model)))
 
 
+def bias_of(model: nn.Module) -> torch.Tensor | None:
+    """The head's, unless it cancels out between two answers."""
+    return None if compares(model) else find_head(model).bias
+
+
 def head_of(model: nn.Module) -> torch.Tensor:
     """A float32 copy of the head: (logits, width + 1), with the bias last."""
-    head = find_head(model)
-    bias = head.weight.new_zeros(len(head.weight)) if head.bias is None else head.bias
+    head, bias = find_head(model), bias_of(model)
+    bias = head.weight.new_zeros(len(head.weight)) if bias is None else bias
     return torch.column_stack([head.weight.flatten(1), bias]).detach().float()
 
 
@@ -87,7 +99,11 @@ def recorded_features(model: nn.Module) -> Iterator[list[torch.Tensor]]:
 
 
 def outputs_and_features(model: nn.Module, inputs: dict[str, Any]) -> tuple[Any, torch.Tensor]:
-    """One forward pass, and what entered the head."""
+    """One forward pass, and what entered the head. Pairs take a second, for the difference of that."""
+    if compares(model):
+        outputs = model(**inputs)
+        with headless(model):
+            return outputs, logits_of(model(**inputs))
     with recorded_features(model) as recorded:
         outputs = model(**inputs)
     return outputs, features_behind(find_head(model), recorded[-1], logits_of(outputs))
@@ -119,8 +135,8 @@ def headless(model: nn.Module) -> Iterator[nn.Module]:
 def set_head(model: nn.Module, weight: torch.Tensor, bias: torch.Tensor) -> None:
     head = find_head(model)
     head.weight.copy_(weight.reshape(head.weight.shape))
-    if head.bias is not None:
-        head.bias.copy_(bias)
+    if (own := bias_of(model)) is not None:
+        own.copy_(bias)
     elif bias.any():
         raise InputError(f"The head of {type(model).__name__} has no bias, which this needs. Choose another model.")
 
@@ -131,6 +147,6 @@ def fold_calibration(model: nn.Module, calibration: Calibration) -> None:
     offsets = torch.tensor(calibration.offsets, device=head.weight.device)
     if head.weight.shape[0] == 1:
         offsets = offsets[1:] - offsets[:1]
-    bias = offsets if head.bias is None else head.bias + offsets
+    bias = offsets + head_of(model)[:, -1]
     temperatures = torch.tensor(calibration.temperature, device=head.weight.device)
     set_head(model, head.weight.flatten(1) / temperatures.view(-1, 1), bias / temperatures)

@@ -23,6 +23,7 @@ from hf_margctrl.models.saving import ADAPTER_BASE_CONFIG
 from hf_margctrl.results.stored import ADAPTER_CONFIG
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+GENERATES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 PROCESSOR_FILES = ("tokenizer_config.json", "preprocessor_config.json")
 
 
@@ -44,6 +45,11 @@ def load_model(id_or_folder: str | os.PathLike, *, revision: str | None = None, 
         return _load_adapter(name, base, revision, trust_remote_code).eval()
     config = read_config(name, trust_remote_code, revision=revision)
     model, fresh_weights = read_classifier(name, config, trust_remote_code, revision=revision)
+    if fresh_weights and any(saved.endswith(GENERATES) for saved in config.architectures or []):
+        raise InputError(
+            f"{name!r} generates text, and has no head that classifies. Audit it with a --prompt and the words of its "
+            "--answers, or `train` a classifier from it."
+        )
     _refuse_random(name, fresh_weights)
     return model.eval()
 

@@ -16,6 +16,7 @@ from hf_margctrl.metrics.cells import cell_classes, cells_of, margins_of_cells
 from hf_margctrl.metrics.groups import GroupKey, group_table
 from hf_margctrl.metrics.logits import margins, per_class
 from hf_margctrl.metrics.rates import Decisions
+from hf_margctrl.metrics.sides import CHOSEN, are_pairs
 from hf_margctrl.metrics.thresholds import classes_at, is_flagged, log_odds_of, shown_positive
 from hf_margctrl.results.records import Difference, SplitScores
 
@@ -156,7 +157,10 @@ class SplitPredictions:
             units=self.units,
         )
         scores = {} if self.logits is None else probability_scores(self.logits, self.labels)
-        more = self._of_labels(train_sizes) if self.is_multi_label else self._rates(attributes)
+        if are_pairs(self.label_names, self.labels):
+            more = self._of_pairs(table)
+        else:
+            more = self._of_labels(train_sizes) if self.is_multi_label else self._rates(attributes)
         return SplitScores.of({"fingerprint": self.fingerprint(), **scores, **table, **more})
 
     def _rates(self, attributes: Attributes | None) -> dict[str, Any]:
@@ -165,6 +169,15 @@ class SplitPredictions:
         decisions = Decisions(self.labels == positive, self.predictions == positive, self.scores(), self.units)
         name = self.label_names[positive]
         return {"rates": {"positive_label": name, "threshold": self.thresholds.get(name)} | decisions.table(attributes)}
+
+    def _of_pairs(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        n_ties = 0 if (margins := self.margins()) is None else int((margins == 0).sum())
+        warning = (
+            f"Ties, which the chosen answer does not win: {n_ties:,}. A reward model ties answers that are the same as "
+            "far as it reads (see --max_length)."
+        )
+        groups = [group for group in table["groups"] if group["label"] == CHOSEN]
+        return {"groups": groups, "ties": n_ties, "warnings": [warning] * bool(n_ties)}
 
     def _of_labels(self, train_sizes: Mapping[GroupKey, int] | None) -> dict[str, Any]:
         labels = {name: of_label.summary(train_sizes) for name, (_, of_label) in self.by_label().items()}

@@ -201,6 +201,15 @@ class EditedRow(Record):
     confidence: list[float]
 
 
+class Liking(Record):
+    """Of the `n` pairs whose answers differ in a `quality`, the share that is won by the one with more of it."""
+
+    quality: str
+    n: int
+    model: float | None
+    labels: float
+
+
 class Shortcut(NamedCue):
     """A cue that moves predictions, `towards` a class if it has a direction. What could not be measured is None.
 
@@ -233,6 +242,7 @@ class Shortcut(NamedCue):
     edits: Sequence[EditedRow] = ()
     availability: float | None = None
     chance: float | None = None
+    liking: Liking | None = None
     gives_class_away: bool = False  # most of one class has it, and few other rows do
     question: str | None = None
     reason: str | None = None  # why it is only a weak spot
@@ -271,6 +281,7 @@ class Check(Record):
     passed: bool | None
     trial: EditTrial | None = None
     availability: float | None = None
+    liking: Liking | None = None
     note: str | None = None
     is_named: bool = False
     is_question: bool = False  # a table's column, which the model is meant to read

@@ -8,7 +8,7 @@ from hf_margctrl.results.records import Check, NamedCue, Repeats, RowPairs, Shor
 
 MOST_SUSPECTS = 8
 # Specs that hold no word of the rows.
-PUBLIC_SPEC = re.compile(r"column:[^#]+|pair:.+|part:.+|family:(countries|identities|names)|\w+")
+PUBLIC_SPEC = re.compile(r"column:[^#]+|pair:.+|part:.+|phrases:\w+|family:(countries|identities|names)|\w+")
 REFERENCES = {"erm": "ERM", "given": "the given model"}
 
 
@@ -35,6 +35,13 @@ def evidence_for(found: Shortcut) -> list[str]:
     for trial in found.confirmation.trials if found.confirmation else ():
         control = f", and a control edit {share(trial.control.rate)}" * bool(trial.control.n)
         sentences.append(f"An edit ({trial.edit}) flips {share(trial.rate)} of the predictions{control}.")
+    if liking := found.liking:
+        picks = "" if liking.model is None else f"the model picks it in {share(liking.model)} and "
+        return [
+            *sentences,
+            f"Of the {counted(liking.n, 'row')} in which one answer is {liking.quality}, {picks}the labels "
+            f"{'' if picks else 'pick it '}in {share(liking.labels)}.",
+        ]
     if found.accuracy is not None and found.rest_accuracy is not None:
         which = "with it" if found.counter_examples in (None, found.name) else f"like this: {found.counter_examples}"
         sentences.append(

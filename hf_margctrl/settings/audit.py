@@ -23,6 +23,11 @@ class AuditSettings(ThresholdSettings, ShortcutSettings, DataSettings, HardwareS
 
     model: str | None = flag(None, "the classifier or adapter: a Hub id or a folder. Without one, the data is audited")
     model_revision: str | None = flag(None, "the model's branch, tag or commit on the Hub (default: main)")
+    prompt: str | None = flag(
+        None, "for a generative model, a text or its file: with {text}, or for a judge {prompt}, {first} and {second}"
+    )
+    answers: list[str] | None = flag(None, "the words that it answers with: A B for a judge, or yes=unsafe no=safe")
+    max_calls: int = flag(10_000, "the most pairs of answers that a judge is asked about, edited ones included")
     predictions: str | None = flag(None, "instead of a model: a table of labels, predictions and groups, or a run")
     prediction_column: str | None = flag(None, "the column of predicted classes in that table")
     split: str | None = flag(None, "the split to score (default: test, else validation, else the only one)")
@@ -39,7 +44,9 @@ class AuditSettings(ThresholdSettings, ShortcutSettings, DataSettings, HardwareS
         None, "search beyond the standard checks (default: only without group columns and --shortcut); false skips both"
     )
     cue_kinds: list[str] | None = flag(
-        None, "only these: background, boilerplate, column, cue (colours), family, length, part, slice (clusters), word"
+        None,
+        "only these: background, boilerplate, column, cue (colours), family, formatting, length, part, phrases, "
+        "position, slice (clusters), word",
     )
     ignore_columns: list[str] | None = flag(None, "columns that the search should leave out")
     confirm: bool = flag(True, "edit cues, and count the predictions that flip")
@@ -67,6 +74,10 @@ class AuditSettings(ThresholdSettings, ShortcutSettings, DataSettings, HardwareS
         self.gates  # noqa: B018 - refuses bad ones
         if self.max_length is not None and self.max_length < 1:
             raise InputError(f"--max_length must be at least 1, not {self.max_length}.")
+        if self.max_calls < 2:
+            raise InputError(f"--max_calls must be at least 2, for one pair in both orders, not {self.max_calls}.")
+        if (self.prompt or self.answers) and not self.model:
+            raise InputError("--prompt and --answers are for a generative model. Name it with --model.")
         if self.validation_from_train is not None:
             raise InputError("An audit makes no splits. Leave out --validation_from_train, and choose with --split.")
         if self.model and self.prediction_column:

@@ -63,6 +63,9 @@ class DataSettings(TableSettings):
         "annotation tool's own, such as Prodigy's answer; 'none' keeps every row)",
     )
     text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
+    preference_columns: list[str] | None = flag(
+        None, "for pairs of answers: [prompt] chosen rejected, if named otherwise"
+    )
     image_column: str | None = flag(None, "the column of images, or of their paths, file names or ids")
     pixel_range: list[float] | None = flag(None, PIXEL_RANGE_HELP)
     audio_column: str | None = flag(None, "the column of sounds, or of their paths, file names or ids")
@@ -117,7 +120,7 @@ class ShortcutSettings:
     shortcut: list[str] | None = flag(
         None,
         "boilerplate, length, background, part:hypothesis, family:countries, words:muslim,islam, regex:PATTERN, "
-        "column:site, concept:water|land, pair:negation or found:runs/a#1,3",
+        "column:site, concept:water|land, pair:negation, formatting, phrases:flattery, position or found:runs/a#1,3",
     )
     not_shortcut: list[str] | None = flag(
         None, "real reasons, in the same forms, which no check or search then holds against the model"

@@ -24,6 +24,9 @@ class PredictSettings(TableSettings, HardwareSettings):
     revision: str | None = flag(None, "the Hub dataset's revision")
     split: str | None = flag(None, "only this split (default: every row)")
     text_column: list[str] | None = flag(None, "the column of text, or two columns for sentence pairs")
+    preference_columns: list[str] | None = flag(
+        None, "for pairs of answers: [prompt] chosen rejected, if named otherwise"
+    )
     image_column: str | None = flag(None, "the column of images, or of their paths, file names or ids")
     pixel_range: list[float] | None = flag(None, PIXEL_RANGE_HELP)
     audio_column: str | None = flag(None, "the column of sounds, or of their paths, file names or ids")

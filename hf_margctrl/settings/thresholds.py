@@ -26,6 +26,14 @@ class ThresholdSettings:
         if self.target_fpr is not None and not 0 <= self.target_fpr < 1:
             raise InputError(f"--target_fpr is a share from 0 to under 1, such as 0.05, not {self.target_fpr:g}.")
 
+    def refuse_thresholds_for_pairs(self) -> None:
+        gates = getattr(self, "gates", {}).keys() - {"flip_rate"}
+        if self.sets_threshold or self.positive_label or gates or getattr(self, "tune_threshold", False):
+            raise InputError(
+                "Of two answers the higher score wins, so there is no threshold and no positive class. Leave out the "
+                "flags about them. As gates, use --fail_under and --gate flip_rate."
+            )
+
     @property
     def sets_threshold(self) -> bool:
         return self.threshold is not None or self.target_fpr is not None

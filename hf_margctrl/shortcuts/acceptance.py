@@ -48,7 +48,7 @@ def objection_to_trying(found: Measured, sample: Sample, is_repair: bool) -> str
     if cue.may_be_a_reason(sample):
         return MAY_BE_A_REASON
     tells_the_label = found.availability and found.availability.is_clear()
-    if not tells_the_label and (cue.kind == "part" or (cue.kind == "family" and not is_repair)):
+    if not tells_the_label and (cue.kind == "part" or ((cue.kind == "family" or sample.is_pairs) and not is_repair)):
         return NOT_IN_THE_DATA
     if cue.is_spurious(sample):
         return None

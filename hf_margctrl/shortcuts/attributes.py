@@ -9,6 +9,7 @@ import numpy as np
 
 from hf_margctrl.metrics.folds import codes_of
 from hf_margctrl.metrics.logits import log_probabilities
+from hf_margctrl.metrics.sides import signs_of
 from hf_margctrl.models.linear.probes import Probes
 from hf_margctrl.shortcuts.clusters import MOST_VALUES, find_clusters, nearest, nearest_cell_rule
 from hf_margctrl.shortcuts.completion import complete
@@ -73,6 +74,25 @@ class Attribute:
         )
 
 
+class SideAttribute(Attribute):
+    """Of pairs of answers. A counter-example is one in which the cue is on the side that it is less often on."""
+
+    @cached_property
+    def _lean(self) -> float:
+        return float(signs_of(self.names).mean())
+
+    @cached_property
+    def is_against(self) -> np.ndarray:
+        return signs_of(self.names) * self._lean < 0
+
+    @property
+    def tells_of_the_class(self) -> bool:
+        return abs(self._lean) >= LEAST_AVAILABILITY
+
+    def against_in(self, sample: Sample, features: Callable[[], np.ndarray]) -> np.ndarray:
+        return signs_of(self.read(sample, features)) * self._lean < 0
+
+
 def attribute_of(cue: Cue, pool: Pool) -> Attribute | None:
     """None for a cue that has no values, such as a background."""
     sample, labels = pool.problem.sample, pool.problem.labels
@@ -86,9 +106,9 @@ def attribute_of(cue: Cue, pool: Pool) -> Attribute | None:
     if (known := cue.values(sample)) is None:
         return None
     title = cue.title
-    if UNKNOWN in known:
+    if UNKNOWN in known and not sample.is_pairs:
         return _completed(cue, title, known, None, pool)
-    return Attribute(
+    return (SideAttribute if sample.is_pairs else Attribute)(
         cue, title, known, labels, lambda other, _: cast(np.ndarray, cue.values(other)), is_guessed=cue.kind == "slice"
     )
 
@@ -107,6 +127,8 @@ def joint_attribute(parts: Sequence[Attribute]) -> Attribute:
 
 def inferred_attributes(pool: Pool) -> Iterator[Attribute]:
     """Minority clusters, and what the validation groups suggest of the other rows."""
+    if pool.problem.sample.is_pairs:  # they have no classes for a cluster to lie between
+        return
     problem, points = pool.problem, pool.plain_points
     if problem.sample.modality.columns:  # a table's features are its columns, which are never removed unnamed
         classes = codes_of(problem.labels)

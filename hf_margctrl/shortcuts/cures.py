@@ -7,6 +7,7 @@ import numpy as np
 
 from hf_margctrl.data.modalities.table_encoding import TableEncoding
 from hf_margctrl.metrics.folds import codes_of
+from hf_margctrl.metrics.sides import CHOSEN, REJECTED
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.models.replacing import normaliser_for, takes_replacements, with_replacements
 from hf_margctrl.shortcuts.cues.base import Cue
@@ -56,9 +57,18 @@ def donors_of(cues: Sequence[Cue], sample: Sample, n_rows: int, generator: np.ra
 def randomised(cues: Sequence[Cue], sample: Sample, rows: np.ndarray, donors: np.ndarray) -> list[Inputs]:
     """These rows, with their donors' cues in place of their own."""
     edited, given = sample.inputs(rows), sample.inputs(donors)
+    for place in np.flatnonzero(go_against(sample, rows, donors)) if sample.is_pairs else ():
+        given[place] = given[place] | {CHOSEN: given[place][REJECTED], REJECTED: given[place][CHOSEN]}
     for cue in cues:
         edited = cue.moved(edited, given, sample)
     return edited
+
+
+def go_against(sample: Sample, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
+    """Which rows become counter-examples. Every second pair of answers takes its donor's with the sides swapped."""
+    return (
+        np.arange(len(rows)) % 2 == 1 if sample.is_pairs else sample.known_labels[donors] != sample.known_labels[rows]
+    )
 
 
 def weights_with_added_rows(labels: np.ndarray, weights: np.ndarray, is_added: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.methods.margin import SDConfig
 from hf_margctrl.metrics.logits import log_probabilities
 from hf_margctrl.metrics.odds import log_odds_from
+from hf_margctrl.metrics.sides import log_odds_of_sides
 from hf_margctrl.models.linear.probes import Fit
 from hf_margctrl.shortcuts.attributes import Attribute
 from hf_margctrl.shortcuts.cues.base import Cue
@@ -25,16 +26,14 @@ IsLate = Callable[[], bool] | None
 
 
 def fit_head(pool: Pool, setting: Setting, is_late: IsLate = None) -> Trial:
-    fit = _from_the_given(pool.probes.fit(*_terms(pool, setting), is_late), pool)
-    title = (
-        "SD, class-balanced"
-        if setting.loss == "sd"
-        else title_of(setting, pool) or "ERM" + ", class-balanced" * setting.balanced
-    )
+    fit = _from_the_given(pool.probes.fit(*_terms(pool, setting), is_late), pool, setting.kept)
+    balanced = ", class-balanced" * (not pool.problem.sample.is_pairs)
+    title = "SD" + balanced if setting.loss == "sd" else title_of(setting, pool) or "ERM" + balanced * setting.balanced
     is_plain = setting.loss == "erm" and not setting.cure
-    return Trial.of(
-        f"{title}, head with L2 {setting.penalty:g}", pool, setting, fit.held_out, is_reference=is_plain, fit=fit
+    name = f"{title}, head with L2 {setting.penalty:g}" + f", from {setting.kept:g} of the given one" * (
+        setting.kept < 1
     )
+    return Trial.of(name, pool, setting, fit.held_out, is_reference=is_plain, fit=fit)
 
 
 def given_head(pool: Pool) -> Trial:
@@ -45,7 +44,8 @@ def given_head(pool: Pool) -> Trial:
 
 def final_head(trial: Trial, is_late: IsLate) -> np.ndarray:
     """Where trials were fitted on a sample, it now gets all the rows."""
-    pool, start = trial.pool, trial.pool.problem.given_head
+    pool, given = trial.pool, trial.pool.problem.given_head
+    start = None if given is None else trial.setting.kept * given
     assert trial.fit
     if not pool.probes.is_sampled:
         return trial.fit.head
@@ -105,7 +105,11 @@ def _terms(pool: Pool, setting: Setting) -> tuple[float, np.ndarray | None, np.n
     if setting.loss == "sd":  # offsets would use up the small margins that this loss allows
         return setting.penalty, None, weights / np.bincount(pool.labels)[pool.labels], ConfiguredLoss(SDConfig(), None)
     log_odds = None
-    if setting.balanced and problem.is_labelled:
+    if problem.sample.is_pairs:
+        for attribute in setting.cure.adjusted:
+            told = setting.strength * log_odds_of_sides(attribute.names)[pool.origins]
+            log_odds = told if log_odds is None else log_odds + told
+    elif setting.balanced and problem.is_labelled:
         known = pool.labels, 2 * (pool.roles == VALIDATION) + pool.is_copy, problem.n_classes
         # What separate cues tell of the class is added up, since few rows go against two at once.
         log_odds = prior = log_odds_from(np.zeros_like(pool.labels), *known, weights=weights)
@@ -116,23 +120,25 @@ def _terms(pool: Pool, setting: Setting) -> tuple[float, np.ndarray | None, np.n
                 told = setting.strength * attribute.log_odds[pool.origins]
             log_odds = log_odds + told
     if problem.is_repair:
-        log_odds = pool.given_logits + (0 if log_odds is None else log_odds)
+        log_odds = setting.kept * pool.given_logits + (0 if log_odds is None else log_odds)
     return setting.penalty, log_odds, weights, None
 
 
-def _from_the_given(fit: Fit, pool: Pool) -> Fit:
+def _from_the_given(fit: Fit, pool: Pool, kept: float) -> Fit:
     if (start := pool.problem.given_head) is None:
         return fit
     moves_with = _nearest_seen_classes(pool)
     return Fit(
-        start + fit.head[moves_with],
-        start + fit.fold_heads[:, moves_with],
-        pool.given_logits + fit.held_out[:, moves_with],
+        kept * start + fit.head[moves_with],
+        kept * start + fit.fold_heads[:, moves_with],
+        kept * pool.given_logits + fit.held_out[:, moves_with],
     )
 
 
 def _nearest_seen_classes(pool: Pool) -> np.ndarray:
     """Each class itself or, if no row has it, the one most often taken for it. Moving together keeps their boundary."""
+    if pool.problem.sample.is_pairs:
+        return np.arange(2)
     seen, probabilities = np.unique(pool.labels), np.exp(log_probabilities(pool.given_logits))
     nearest = seen[np.argmax([probabilities[pool.labels == label].mean(axis=0) for label in seen], axis=0)]
     nearest[seen] = seen

@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from hf_margctrl.results.records import Liking
 from hf_margctrl.shortcuts.availability import Availability
 from hf_margctrl.shortcuts.cues.base import Cue, cue_classes
 from hf_margctrl.shortcuts.cues.columns import column_of
@@ -35,6 +36,7 @@ class Measured:
     is_named: bool = False
     towards: int | None = None
     availability: Availability | None = None
+    liking: Liking | None = None
     reliance: list[Reliance] = field(default_factory=list)
     harm: Harm | None = None
     is_harmful: bool = False
@@ -115,6 +117,7 @@ def _check(check: Measured, sample: Sample, predictor: Predictor | None, scope: 
         return
     if sample.labels is not None:
         check.availability = cue.availability(sample, sample.labels)
+        check.liking = cue.liking(sample, predictor.predictions if predictor else None)
     if predictor is None:
         assert check.availability
         check.p_value = min(1.0, check.availability.p_value * n_tests)
@@ -126,6 +129,8 @@ def _check(check: Measured, sample: Sample, predictor: Predictor | None, scope: 
     check.reliance = reliance_on(cue, sample, predictor, scope.seed, is_check=scope.is_precise)
     if check.reliance:
         _judge_by_edits(check, sample, predictor, n_tests)
+    elif predictor.most_edited == 0 and not check.is_harmful:
+        check.obstacle = "--max_calls leaves too few for its edit"
     elif check.harm:
         check.towards, check.p_value = check.harm.towards, min(1.0, check.harm.p_value * n_tests)
         cause = None if check.is_named else check.harm.likelier_cause(sample.known_labels, predictor.predictions)

@@ -12,7 +12,7 @@ from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.models.linear.probes import Probes
 from hf_margctrl.shortcuts.clusters import MOST_WIDTH
 from hf_margctrl.shortcuts.cues.base import Cue
-from hf_margctrl.shortcuts.cures import donors_of, randomised
+from hf_margctrl.shortcuts.cures import donors_of, go_against, randomised
 from hf_margctrl.shortcuts.problem import ADDED, Problem
 
 MOST_LOSSY_COPIES = 1000  # each costs two passes of a model
@@ -37,7 +37,7 @@ class Pool:
         self.labels, self.roles = problem.labels[self.origins], problem.roles[self.origins]
         self.is_copy = np.arange(len(self.origins)) >= sample.size
         # Which copies are counter-examples.
-        self.is_against = problem.labels[np.concatenate([sample.every_row, donors])] != self.labels
+        self.is_against = np.concatenate([np.zeros(sample.size, dtype=bool), go_against(sample, copied, donors)])
 
     def inputs(self, rows: np.ndarray) -> list[Inputs]:
         """Of sorted rows, before anything is removed."""

@@ -40,6 +40,7 @@ class Predictor:
     classify: Classify | None = None
     said: Predicted | None = None  # of the rows as they are
     most_tokens: int | None = None  # of a text, that it reads
+    most_edited: int | None = None  # rows for each edit and for its control, where calls are limited
 
     def select(self, rows: np.ndarray) -> "Predictor":
         classify = self.classify

@@ -132,8 +132,13 @@ def reliance_on(cue: Cue, sample: Sample, predictor: Predictor, seed: int, *, is
     generator, measured = np.random.default_rng([seed, zlib.crc32(cue.subject.encode())]), []
     most = MOST_FILES if sample.modality.suffixes else MOST_ROWS_CHECKED if is_check else MOST_ROWS_TRIED
     for edit in cue.edits(sample, predictor, generator):
-        found = Reliance(edit, _strata(generator.permutation(edit.rows), predictor), cue.least_effect)
-        _edit_rows(found, sample, predictor, most, is_check)
+        rows = generator.permutation(edit.rows)[: None if edit.is_known else predictor.most_edited]
+        found = Reliance(edit, _strata(rows, predictor), cue.least_effect)
+        if edit.is_known:
+            for stratum in found.strata:
+                _edit_next(found, stratum, len(stratum.waiting), sample, predictor)
+        else:
+            _edit_rows(found, sample, predictor, most, is_check)
         _control_rows(found, sample, predictor)
         if said := predictor.said:  # the surest first: they show the cue best, and are the likeliest counter-examples
             found.flips.sort(key=lambda flip: -said.confidence[flip.row])
@@ -163,12 +168,16 @@ def _edit_rows(found: Reliance, sample: Sample, predictor: Predictor, most: int,
                 return
             untried = strata
         stratum = untried[0] if untried else max(strata, key=lambda part: part.slack.sum() ** 2 / len(part.edited))
-        rows, stratum.waiting = np.split(stratum.waiting, [max(ROWS_AT_ONCE, len(stratum.edited) // 4)])
-        outcomes = list(filter(None, _outcomes(rows, found.edit.changes(rows), sample, predictor)))
-        stratum.n_drawn += len(rows)
-        stratum.edited += [outcome.row for outcome in outcomes]
-        stratum.flipped += map(_differs, outcomes)
-        found.flips += filter(_differs, outcomes)
+        _edit_next(found, stratum, max(ROWS_AT_ONCE, len(stratum.edited) // 4), sample, predictor)
+
+
+def _edit_next(found: Reliance, stratum: Stratum, n_rows: int, sample: Sample, predictor: Predictor) -> None:
+    rows, stratum.waiting = np.split(stratum.waiting, [n_rows])
+    outcomes = list(filter(None, _outcomes(rows, found.edit.changes(rows), sample, predictor)))
+    stratum.n_drawn += len(rows)
+    stratum.edited += [outcome.row for outcome in outcomes]
+    stratum.flipped += map(_differs, outcomes)
+    found.flips += filter(_differs, outcomes)
 
 
 def _control_rows(found: Reliance, sample: Sample, predictor: Predictor) -> None:

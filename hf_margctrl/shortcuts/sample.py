@@ -60,6 +60,10 @@ class Sample:
         return self.modality.name == "text" and bool(self.input_columns)
 
     @property
+    def is_pairs(self) -> bool:
+        return self.modality.name == "preference" and bool(self.input_columns)
+
+    @property
     def is_images(self) -> bool:
         return self.modality.name == "image" and bool(self.input_columns)
 
@@ -73,6 +77,10 @@ class Sample:
     @cached_property
     def texts(self) -> list[Inputs]:
         return self.inputs() if self.is_text else []
+
+    @cached_property
+    def pairs(self) -> list[Inputs]:
+        return self.inputs() if self.is_pairs else []
 
     @cached_property
     def words(self) -> list[list[str]]:
@@ -89,8 +97,7 @@ class Sample:
 
     @cached_property
     def is_english(self) -> bool:
-        probed = self.select(self.every_row[:: self.size // TEXTS_PROBED + 1]).words
-        return bool(probed and np.mean([not ONLY_ENGLISH.isdisjoint(words) for words in probed]) >= ENGLISH)
+        return are_english(self.select(self.every_row[:: self.size // TEXTS_PROBED + 1]).words)
 
     def derived(self, compute: Callable[..., Derived], *arguments: Any) -> Derived:
         """`compute(self, *arguments)`, which several cues may need, and is done once."""
@@ -131,6 +138,10 @@ class Sample:
             most = min(most, MOST_FILES if self.modality.suffixes else MOST_TEXTS)
         classes = np.zeros(self.size, dtype=np.int64) if self.labels is None else self.labels
         return sample_rows(classes, max(most, FEWEST_SAMPLED), seed)
+
+
+def are_english(texts: Sequence[list[str]]) -> bool:
+    return bool(texts and np.mean([not ONLY_ENGLISH.isdisjoint(words) for words in texts]) >= ENGLISH)
 
 
 def sample_of(task: Task, split: str, advisers: Advisers | None = None) -> Sample:

@@ -52,7 +52,7 @@ PLAIN_SETTINGS = [
 ROUNDS, ROUNDS_BEFORE_THE_AUDIT = len(PLAIN_SETTINGS), 6
 # On the distance from a given head, the closest first.
 REPAIR_PENALTIES = (1.0, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
-PENALTY_STEP, STRENGTH_STEP, MOST_STEPS = 4.0, 1.17, 4
+PENALTY_STEP, STRENGTH_STEP, MOST_STEPS, SOFTENED = 4.0, 1.17, 4, 0.1
 
 
 @dataclass
@@ -227,9 +227,8 @@ class Search:
                 continue
             cure = replace(self.cure, edited=(*self.cure.edited, *(found.cue for found in alike)))
             attributes = list(filter(None, (attribute_of(found.cue, self._pool(())) for found in alike)))
-            attributes = (
-                [joint_attribute(attributes)] if attributes[1:] and cure.edited[-1].kind != "family" else attributes
-            )
+            if attributes[1:] and cure.edited[-1].kind not in ("family", "phrases"):
+                attributes = [joint_attribute(attributes)]
             against = None if is_spurious else groups_against(attributes[0], self._pool(()))
             if self._try(alike, cure, against, is_spurious):
                 self.attributes += attributes
@@ -273,6 +272,9 @@ class Search:
                 self.left += [Left(found, NO_GAIN)] * isinstance(found, Measured)
                 continue
             is_spurious = bool(attribute.cue and attribute.cue.is_spurious(problem.sample))
+            if problem.sample.is_pairs and not groups_against(attribute, pool):  # an adjustment would change nothing
+                self.left.append(Left(found, TOO_FEW))
+                continue
             cure = replace(self.cure, adjusted=(*self.cure.adjusted, attribute))
             if self._try([found], cure, groups_against(attribute, pool), is_spurious):
                 self.attributes.append(attribute)
@@ -319,6 +321,8 @@ class Search:
         settings = [first]
         if self.problem.is_repair and (cure.edited or cure.adjusted):
             settings = [replace(first, penalty=penalty) for penalty in REPAIR_PENALTIES]
+            # A few counter-examples cannot outweigh a head that is sure of its shortcut.
+            settings += [replace(setting, kept=SOFTENED) for setting in settings[:4] if cure.adjusted]
         elif cure.expert:
             return self._evened(first, cure.expert, is_owed)
         elif cure.adjusted:

@@ -45,6 +45,7 @@ class Setting:
     rows: Literal["real", "copies", "both"] = "real"
     loss: Literal["erm", "sd"] = "erm"
     balanced: bool = True
+    kept: float = 1.0  # of a given head's logits. Less leaves its answers as they are, but easier to outweigh
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ from hf_margctrl.metrics.cells import ANSWERS, MISSING_CELL
 from hf_margctrl.metrics.groups import SELECTION_METRICS, GroupKey, Groups
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.models.adapters import is_adapter
-from hf_margctrl.models.heads import has_several_labels, logits_of
+from hf_margctrl.models.heads import compares, has_several_labels, logits_of
 from hf_margctrl.models.vector import VectorClassifier
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.trainers.compat import HookedTrainer, mark_as_unprepared, use_one_gpu
@@ -313,6 +313,8 @@ class GroupTrainer(HookedTrainer):
                 held.enter_context(
                     self.model.classifier.register_forward_hook(lambda _, __, logits: class_logits(logits))
                 )
+            elif self.method.extends and compares(self.model):
+                held.enter_context(self.model.register_forward_hook(_with_a_logit_for_each_side))
             yield
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -447,3 +449,7 @@ def hold_frozen_statistics(model: nn.Module) -> None:
 def _with_named_logits(model: nn.Module, arguments: Any, outputs: Any) -> Any:
     """`Trainer` takes the first of unnamed outputs for the loss."""
     return outputs if isinstance(outputs, dict) else SequenceClassifierOutput(logits=logits_of(outputs))
+
+
+def _with_a_logit_for_each_side(model: nn.Module, arguments: Any, outputs: Any) -> Any:
+    return SequenceClassifierOutput(logits=class_logits(logits_of(outputs)))

@@ -20,9 +20,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from tasks import DINO, MINILM, cut_into_parts, waterbirds
 
@@ -40,6 +41,12 @@ TABLES: dict[str, tuple[dict[str, Any], str | None]] = {
 }
 TASKS = ("newsgroups", "snli", "snli-apart", "bank", "injection", "birds-perfect")
 SEEN = ("train", "validation", "test")
+SCIKIT_LEARN_MODELS = (
+    (CountVectorizer(), LogisticRegression(max_iter=1000)),
+    (TfidfVectorizer(stop_words="english"), LogisticRegression(C=10)),
+    (TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=10)),
+    (CountVectorizer(), MultinomialNB()),
+)
 
 
 @dataclass(frozen=True)
@@ -133,6 +140,7 @@ def print_table(records: pd.DataFrame) -> None:
         records[~records["method"].isin(["erm", "oracle"])]
         .groupby(["task", "method"], sort=False)["outcome"]
         .agg(" ".join)
+        .to_string()
     )
 
 
@@ -148,16 +156,17 @@ def print_audits(root: Path, names: list[str], seeds: list[int]) -> None:
             print(f"{name}, seed {seed}, {title}:", [shortcut.spec for shortcut in found.shortcuts[:3]], flush=True)
 
 
-def print_export(root: Path, part: str) -> None:
+def print_export(root: Path) -> None:
+    """On all the challenge rows, since nothing is chosen by them."""
     task = make_task("newsgroups", root, 0)
-    rows, challenge = (
-        task.split("train", "validation"),
-        cut_into_parts(task.split("challenge"), ["label"]).query("part == @part"),
-    )
-    for title, fitted in (("as they are", rows), ("exported", mc.export(rows, shortcuts=task.named))):
-        model = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=10))
-        model.fit(fitted["text"], fitted["label"], logisticregression__sample_weight=fitted.get("weight"))
-        print(f"{title}: {100 * balanced_accuracy_score(challenge['label'], model.predict(challenge['text'])):.1f}")
+    rows, challenge = task.split("train", "validation"), task.split("challenge")
+    versions = rows, mc.export(rows, shortcuts=task.named)
+    for steps in SCIKIT_LEARN_MODELS:
+        model, scores = make_pipeline(*steps), []
+        for fitted in versions:
+            model.fit(fitted["text"], fitted["label"], **{f"{model.steps[1][0]}__sample_weight": fitted.get("weight")})
+            scores.append(100 * balanced_accuracy_score(challenge["label"], model.predict(challenge["text"])))
+        print(*steps, "as they are: {:.1f}, exported: {:.1f}".format(*scores))
 
 
 def main() -> None:
@@ -172,7 +181,7 @@ def main() -> None:
     parser.add_argument("--export", action="store_true")
     options = parser.parse_args()
     if options.export:
-        return print_export(options.data_root, options.rows)
+        return print_export(options.data_root)
     if options.audits:
         return print_audits(options.data_root, options.tasks or [*TASKS, "halueval"], options.seeds)
     options.output_dir.mkdir(parents=True, exist_ok=True)

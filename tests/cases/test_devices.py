@@ -15,6 +15,7 @@ from hf_margctrl.data.processes import is_main_process, n_processes
 from hf_margctrl.methods import METHODS
 from tests import tiny
 from tests.cases.rows import noise
+from tests.preferences import made
 from tests.stand_in_device import stand_in_device
 
 QUICK = ["--max_steps", "2", "--heat_maps", "false", "--zero_shot_model", "none", "--concept_model", "none"]
@@ -89,6 +90,13 @@ def test_case_88_several_labels_train_on_a_device(device, command):
     data = ["--dataset", tiny.write_csv(Path("tags.csv"), rows), "--multi_label", "--select", "label-balanced", *QUICK]
     run(device, "train", *data, "--model", "encoder", "--output_dir", "tags")
     run(device, *command.split(), *data, "--model", "tags" if "repair" in command else "encoder")
+
+
+def test_pairs_of_answers_are_trained_on_and_judged_on_a_device(device):
+    made.pairs(longer=0.8).to_csv("pairs.csv", index=False)
+    data = ["--dataset", "pairs.csv", "--shortcut", "length"]
+    run(device, "train", *data, *QUICK, "--model", "encoder", "--budget", "1", "--output_dir", "reward")
+    run(device, "audit", *data, "--model", made.save_t5("t5"), "--prompt", "{first} {second}", "--answers", "a", "it")
 
 
 def test_every_command_gives_the_cpus_predictions_on_a_device():

@@ -14,6 +14,7 @@ from transformers import Dinov2Config, Dinov2Model, ViTImageProcessor
 
 from hf_margctrl.cli import main
 from tests import tiny
+from tests.preferences.made import pairs
 from tests.processes import free_port, python, ranks
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -53,6 +54,7 @@ def test_two_processes_give_the_weights_and_metrics_of_one(tmp_path, text_flags,
     dinov2 = Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=2, image_size=16, patch_size=8)
     Dinov2Model(dinov2).save_pretrained(tmp_path / "dinov2")
     ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(tmp_path / "dinov2")
+    pairs(80).assign(topic=["film", "book"] * 40).to_csv(tmp_path / "pairs.csv", index=False)
     common = [
         *text_flags,
         "--optim",
@@ -71,6 +73,7 @@ def test_two_processes_give_the_weights_and_metrics_of_one(tmp_path, text_flags,
         "images": ["--loss", "sd", *image_flags, "--model", tmp_path / "dinov2"],
         "log": ["--loss", "marg-log", "--freeze_backbone"],
         "auto": ["--loss", "auto", "--lora"],
+        "pairs": ["--loss", "sd", "--lora", "--dataset", tmp_path / "pairs.csv"],
     }
     runs = [
         [*common, *flags, "--per_device_train_batch_size", 8, "--output_dir", tmp_path / f"{name}2"]

@@ -54,6 +54,8 @@ def conclude(
             "splits": {name: rows.summary(sizes) for name, rows in predictions.items()},
         }
     )
+    if task.is_pairs and results["selection"]["rule"] == "label-balanced":  # of one class
+        results["selection"]["rule"] = "plain"
     fits_validation = "fitted_on" in results.get("method_details", {})
     if fits_validation and predictions:
         results.splits["validation"].warnings.append("The head was fitted on these rows, so they score too high.")

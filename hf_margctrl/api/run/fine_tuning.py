@@ -15,7 +15,7 @@ from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.models.activations import ActivationCache
 from hf_margctrl.models.blocks import accept_block_inputs, find_cut, train_above
 from hf_margctrl.models.frozen import cached_features, make_pass_through
-from hf_margctrl.models.heads import find_head, head_name, set_head
+from hf_margctrl.models.heads import head_name, set_head
 from hf_margctrl.models.inference import visiting
 from hf_margctrl.models.lora import with_lora
 from hf_margctrl.models.pooling import adds_block, pool, pooling_block
@@ -86,9 +86,8 @@ class FineTuning:
 
     def fit_head(self, model: nn.Module, balance: str, loss: ConfiguredLoss) -> None:
         if (key := f"{balance} {loss.config}") not in self._heads:
-            like = find_head(self._model)
             self._heads[key] = fitted_head(
-                self.splits["train"], self.initial_features, like, balance, loss, self._device
+                self.splits["train"], self.initial_features, self._model, balance, loss, self._device
             )
         set_head(model, self._heads[key][:, :-1], self._heads[key][:, -1])
 

@@ -17,6 +17,7 @@ from hf_margctrl.api.run.presets import preset_for
 from hf_margctrl.data.rows import set_augmentation
 from hf_margctrl.errors import InputError
 from hf_margctrl.losses.configured import ConfiguredLoss
+from hf_margctrl.methods import METHODS
 from hf_margctrl.methods.choice import Choice
 from hf_margctrl.methods.declaration import ByFrequency
 from hf_margctrl.report.progress import ProgressBar
@@ -85,6 +86,9 @@ def plan_run(
 
 def _check(prepared: Prepared, plan: RunPlan, classes_for_groups: bool) -> None:
     method = plan.choice.method
+    if prepared.task.is_pairs and not method.takes_pairs:
+        able = ", ".join(name for name, other in METHODS.items() if other.takes_pairs)
+        raise InputError(f"{method.title} needs classes, which pairs of answers do not have. Use one of: {able}.")
     needed = {
         "train": "--balance group" if plan.balance == "group" else method.needs == "training groups" and method.title,
         "validation": "--select worst-group"

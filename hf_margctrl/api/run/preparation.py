@@ -32,6 +32,7 @@ from hf_margctrl.models.identity import weights_digest
 from hf_margctrl.models.inference import head_reads_features
 from hf_margctrl.models.lora import with_lora
 from hf_margctrl.models.pooling import holds_pooling, pool
+from hf_margctrl.models.rewards import start_comparing, stop_comparing
 
 
 @dataclass
@@ -72,8 +73,9 @@ class Prepared:
         labels = self.raw_splits["train"].known_labels
         self.class_names = list(ANSWERS if self.task.is_multi_label else self.task.label_names)  # of the loss
         self.class_sizes = np.bincount(labels[labels >= 0], minlength=len(self.class_names)).tolist()
+        self.class_sizes = [len(labels)] if self.task.is_pairs else self.class_sizes
         set_seed(0)  # a frozen backbone's cache must not depend on the run's seed
-        self.example_model, self._fresh_modules = self.blueprint.build()
+        self.example_model, self._fresh_modules = self._build()
         is_given = self.blueprint.pretrained or self.keeps_head
         self.weights = weights_digest(self.example_model) if is_given else self.blueprint.name  # that a run begins with
         with self._explaining_misfit(), torch.no_grad():
@@ -81,6 +83,12 @@ class Prepared:
         if self.train_layers:  # refuses too many
             find_cut(self.example_model, self.raw_splits["train"].batch([0, -1]), self.train_layers)
         self._settle_head()
+
+    def _build(self) -> tuple[nn.Module, list[str]]:
+        model, fresh_modules = self.blueprint.build()
+        if self.task.is_pairs:
+            start_comparing(model)
+        return model, fresh_modules
 
     def _settle_head(self) -> None:
         """Whether it is fitted first, and what it reads."""
@@ -167,7 +175,7 @@ class Prepared:
             if self.fits_head:
                 fine_tuning.fit_head(model, balance, loss or ConfiguredLoss(ERMConfig(), None))
             return model
-        model, fresh_modules = self.blueprint.build()
+        model, fresh_modules = self._build()
         return with_lora(model, fresh_modules, self.lora_rank) if self.mode == "lora" else model
 
     def whole_model(self, trained: Any) -> nn.Module:
@@ -176,6 +184,7 @@ class Prepared:
             trained = self.frozen.with_head(trained)
         model = merged(trained) if self.mode == "lora" else trained
         restore_forward(model)
+        stop_comparing(model)
         return model
 
     def describe(self) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def find_shortcuts(
     name = splits[-1] if task.is_multi_label else " and ".join(splits)
     try:
         parts = [
-            run_over(network, task, split, label_map, with_features=task.kind not in ("text", "table"))
+            run_over(network, task, split, label_map, with_features=task.modality.has_clusters)
             for split in splits[-1 if task.is_multi_label else 0 :]
         ]
         for part in parts:

@@ -3,6 +3,7 @@
 from hf_margctrl.data.modalities.audio import Sounds
 from hf_margctrl.data.modalities.base import Modality
 from hf_margctrl.data.modalities.image import Images
+from hf_margctrl.data.modalities.preference import Preferences
 from hf_margctrl.data.modalities.table import Tables
 from hf_margctrl.data.modalities.text import Texts
 from hf_margctrl.data.modalities.vector import Vectors
@@ -10,5 +11,5 @@ from hf_margctrl.data.modalities.video import Videos
 
 # In the order in which a table is searched for them.
 MODALITIES: dict[str, Modality] = {
-    kind.name: kind for kind in (Sounds(), Images(), Videos(), Texts(), Vectors(), Tables())
+    kind.name: kind for kind in (Sounds(), Images(), Videos(), Texts(), Vectors(), Tables(), Preferences())
 }

@@ -45,6 +45,7 @@ class Modality:
     encoded_as: str | None = None  # the kind that it becomes, whose small networks then read it
     caches_activations: bool = True  # under --train_layers
     keeps_a_gpu_busy: bool = True  # so that lower precision pays
+    has_clusters: bool = True  # among a model's features, that an audit searches
     has_fixed_image_shape: bool = False  # so that channels-last, tuned kernels and compiling pay
 
     def find(self, sample: Columns) -> list[str]:
@@ -58,6 +59,10 @@ class Modality:
     def read(self, table: pa.Table, names: list[str], folders: Folders) -> tuple[Columns, np.ndarray]:
         """The columns `names` in the form that a Task promises, and which rows have no input."""
         raise NotImplementedError
+
+    def unusable(self, table: pa.Table, inputs: Columns) -> dict[str, np.ndarray]:
+        """By reason, further rows that can neither teach nor test. `inputs` is what `read` gave."""
+        return {}
 
     def as_given(self, table: pa.Table, names: list[str], inputs: Columns, source: Source) -> pa.Table:
         """The user's own table, made usable away from its source. `inputs` is what `read` gave."""

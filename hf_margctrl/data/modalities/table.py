@@ -17,6 +17,7 @@ from hf_margctrl.errors import InputError
 
 class Tables(Modality):
     name = "table"
+    has_clusters = False
     pipeline_tag = "tabular-classification"
     default_model = "linear"
     encoded_as = "vector"

@@ -42,6 +42,7 @@ class Texts(Modality):
     biased_models = ("bag-of-words",)
     auto_class = "AutoModelForSequenceClassification"
     default_max_length = 512
+    has_clusters = False
 
     def find(self, sample: Columns) -> list[str]:
         texts = [name for name, column in sample.items() if is_text(column)]

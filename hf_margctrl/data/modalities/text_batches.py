@@ -45,13 +45,13 @@ class TextInputs(Inputs):
 
     lengths: np.ndarray
 
-    def __init__(self, split: datasets.Dataset, tokenizer: Any, max_length: int) -> None:
+    def __init__(self, split: datasets.Dataset, tokenizer: Any, max_length: int, **options: bool) -> None:
         columns = [column for column in ("text", "text_pair") if column in split.column_names]
         pieces: dict[str, list[np.ndarray]] = {}
         lengths = []
         for batch in split.select_columns(columns).iter(TOKENISED_AT_ONCE):
             texts = [batch[column] for column in columns]
-            encoded = tokenizer(*texts, truncation=True, max_length=max_length, return_attention_mask=False)
+            encoded = tokenizer(*texts, truncation=True, max_length=max_length, return_attention_mask=False, **options)
             lengths += [len(tokens) or 1 for tokens in encoded["input_ids"]]
             for name, rows in encoded.items():
                 # A model needs a token to read, and GPT-2's tokenizer makes none of an empty text.

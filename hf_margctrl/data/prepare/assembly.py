@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from hf_margctrl.data.columns import LABEL_COLUMNS, column_key, find_column, listing, match_column
 from hf_margctrl.data.modalities.base import Columns
 from hf_margctrl.data.modalities.paths import names_files
+from hf_margctrl.data.modalities.preference import PROMPT, Preferences
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
 from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare import checks
@@ -39,13 +40,15 @@ from hf_margctrl.data.task import Task
 from hf_margctrl.data.values import MISSING, Categories, Column, as_text, is_blank
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.cells import MISSING_CELL, cell_classes
+from hf_margctrl.metrics.sides import SIDES
 
 UNLABELLED = "unlabelled"
 MOST_BYTES_COPIED = 500_000_000
 
 
 def assemble(source: Source, options: Options) -> Task:
-    table, label_columns, review, labels = _with_labels(stacked(source), source, options)
+    pair_columns = options.find_preferences(table := stacked(source))
+    table, label_columns, review, labels = _as_pairs(table) if pair_columns else _with_labels(table, source, options)
     for name in source.value_names.keys() & set(table.column_names) - {*label_columns}:
         table = with_column(table, name, named_indices(table[name], name, source.value_names[name]).as_text())
 
@@ -56,7 +59,11 @@ def assemble(source: Source, options: Options) -> Task:
     split_by = split_by_column(table.column_names, options.split_by)
     roles = {*label_columns, split_column or "", "row_id"}
     grouped = [find_column(table.column_names, name) for name in groups]
-    kind, input_names = options.find_inputs(table, {*roles, split_by or ""}, grouped, source)
+    kind, input_names = Preferences.name, pair_columns
+    if not pair_columns:
+        kind, input_names = options.find_inputs(table, {*roles, split_by or ""}, grouped, source)
+    if kind == Preferences.name and options.label_columns:
+        raise InputError("Pairs of answers have no label but which is chosen. Leave out --label_column.")
     if both := set(label_columns) & set(input_names):
         raise InputError(f"The column {min(both)!r} cannot be both the label and the model's input.")
     are_declared = bool(options.label_names) or label_columns[0] in source.value_names | source.list_names
@@ -74,7 +81,7 @@ def assemble(source: Source, options: Options) -> Task:
         warnings=list(getattr(labels, "warnings", [])),
         default_model=source.default_model,
         split_by=split_by,
-        is_labelled=options.reads_labels,
+        is_labelled=options.reads_labels or bool(pair_columns),
     )
     inputs, has_no_input = read_inputs(table, input_names, source, task)
     codes, matrix = labels.codes, labels if isinstance(labels, LabelMatrix) else None
@@ -87,6 +94,8 @@ def assemble(source: Source, options: Options) -> Task:
     splits = _leave_out(splits, review.is_rejected, "rejected", task)
     splits = _leave_out(splits, codes == MISSING, "unlabelled", task)
     splits = _leave_out(splits, has_no_input, f"no {kind}", task)
+    for reason, is_unusable in task.modality.unusable(table, inputs).items():
+        splits = _leave_out(splits, is_unusable, reason, task)
     refuse_partly_missing(groups, splits, [len(part) for part in source.tables.values()])
     if checked := task.modality.check(inputs, np.concatenate([*splits.values()]), source, options.skip_unreadable):
         splits = _leave_out(splits, checked[1], f"unreadable {kind}", task)
@@ -98,9 +107,8 @@ def assemble(source: Source, options: Options) -> Task:
         splits = with_training_split(splits)
         for reason, is_unfit in unfit_to_score(task, splits).items():
             splits = _leave_out(splits, is_unfit, reason, task)
-    together = together_in(
-        task, table.select(list(dict.fromkeys(filter(None, [*grouped, *others, split_by])))), codes, splits, options
-    )
+    may_be_ids = table.select(list(dict.fromkeys(filter(None, [*grouped, *others, split_by]))))
+    together = together_in(task, may_be_ids, codes, splits, options, inputs.get(PROMPT))
     if options.for_training:
         # A benchmark is split by its own groups, so that the flags never change its splits.
         read = read_groups(table, source.group_columns) or groups
@@ -128,8 +136,12 @@ def assemble(source: Source, options: Options) -> Task:
         if task.is_labelled
         else f"{read_from}. No labels."
     )
-    task.notes.append(told)
+    task.notes.append(f"Using {len(used):,} pairs. {read_from}." if pair_columns else told)
     return task
+
+
+def _as_pairs(table: pa.Table) -> tuple[pa.Table, list[str], Review, Categories]:
+    return table, [""], read_review(table, "none", ()), Categories(list(SIDES), np.ones(len(table), dtype=np.int64))
 
 
 def _with_labels(
@@ -185,7 +197,7 @@ def _splits_to_train_on(
     task.notes += notes
     if isinstance(labels, LabelMatrix):
         checks.refuse_one_sided(labels.cells, splits, labels.names)
-    else:
+    elif not task.is_pairs:
         checks.refuse_untrainable(labels.codes, splits, labels.names, are_declared=are_declared)
     return splits
 
@@ -197,7 +209,7 @@ def _remark_on(task: Task, whole: pa.Table, labels: Categories | LabelMatrix, *,
     else:
         task.warnings += checks.placeholder_classes(labels.names)
         task.warnings += checks.thin_groups(task, labels.codes, splits)
-        if not is_benchmark:  # whose other columns are known to derive from the label
+        if not (is_benchmark or task.is_pairs):  # a benchmark's other columns are known to derive from the label
             task.warnings += checks.leaks(whole, task, labels.codes, splits["train"])
     if not is_benchmark and (extra := [split for split in splits if split not in STANDARD_SPLITS]):
         task.notes.append(f"These splits are evaluated, but never trained or selected on: {listing(extra)}.")

@@ -117,7 +117,7 @@ def thin_groups(task: Task, labels: np.ndarray, splits: Splits) -> Iterator[str]
 
     for split in (split for split in splits if split in STANDARD_SPLITS):
         absent = dict.fromkeys(names[label] for label in np.setdiff1d(range(len(names)), labels[splits[split]]))
-        if absent:
+        if absent and not task.is_pairs:
             yield f"The {split} split has no rows of these classes: {listing(list(absent), 8)}."
         empty = [describe(group) for group in everywhere if group not in sizes[split] and group[0] not in absent]
         if empty and split in grouped:

@@ -7,16 +7,26 @@ from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare.copies import repeated_elsewhere
 from hf_margctrl.data.prepare.splits import Splits, Together
 from hf_margctrl.data.prepare.summary import quoted
-from hf_margctrl.data.prepare.units import evident_units, joined_units, n_crossing, read_units, refuse_crossing
+from hf_margctrl.data.prepare.units import (
+    are_units,
+    evident_units,
+    joined_units,
+    n_crossing,
+    read_units,
+    refuse_crossing,
+)
 from hf_margctrl.data.seen import SELECTED_ON, UNSEEN
 from hf_margctrl.data.split_names import STANDARD_SPLITS
 from hf_margctrl.data.task import Task
+from hf_margctrl.data.values import Column, value_codes
 from hf_margctrl.errors import InputError
 
 SEEN, REPEATED = "seen by the model", "repeated in another split"
 
 
-def together_in(task: Task, others: pa.Table, labels: np.ndarray, splits: Splits, options: Options) -> Together:
+def together_in(
+    task: Task, others: pa.Table, labels: np.ndarray, splits: Splits, options: Options, prompts: Column | None
+) -> Together:
     """Also sets the task's units. `others` has the columns that may be ids."""
     used, units, reasons = np.concatenate([*splits.values()]), {}, []
     if task.split_by:
@@ -36,6 +46,9 @@ def together_in(task: Task, others: pa.Table, labels: np.ndarray, splits: Splits
         task.split_by = next(iter(units))
         reasons.append(f"keeping together those that share their {quoted(list(units))} (see --split_by)")
     joining = list(units.values())
+    if prompts is not None and not options.split_by and are_units(codes := value_codes(prompts)):
+        joining.append(codes)
+        reasons.append("keeping the pairs of one prompt together")
     if task.hashes is not None and len(np.unique(task.hashes[used])) < len(used):
         apart = np.arange(len(task.hashes), dtype=np.uint64)  # rows that are left out join none
         apart[used] = task.hashes[used]

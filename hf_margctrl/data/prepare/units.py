@@ -68,6 +68,11 @@ def evident_units(table: pa.Table, labels: np.ndarray, *, are_needed: bool) -> d
     return ordered
 
 
+def are_units(codes: np.ndarray) -> bool:
+    """Whether some rows share a value, and no value has so many that a split could not do without them."""
+    return 1 < np.bincount(codes).max() <= len(codes) / FEWEST_UNITS
+
+
 def joined_units(units: Sequence[np.ndarray]) -> np.ndarray:
     """Rows that are together by any of these, also through other rows."""
     joined = np.unique(units[0], return_inverse=True)[1]

@@ -85,7 +85,7 @@ def assemble_inputs(source: Source, options: UnlabelledOptions) -> Task:
         splits={}, kind=kind, label_names=[UNLABELLED], name=source.name, hub_id=source.hub_id, is_labelled=False
     )
     inputs, has_no_input = read_inputs(table, names, source, task)
-    if kind != "text" and len(empty := rows[has_no_input[rows]]):
+    if task.modality.regime != "text" and len(empty := rows[has_no_input[rows]]):
         raise InputError(
             f"The column {names[0]!r} has no {kind} in data row {listing((empty + 1).tolist(), 5)}. Fill it in, or "
             "remove the row."

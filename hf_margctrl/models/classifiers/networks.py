@@ -4,7 +4,7 @@ import copy
 import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,12 @@ import torch
 from hf_margctrl.compat import length_given_to
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.data.modalities import MODALITIES
+from hf_margctrl.data.modalities.preference import Preferences
 from hf_margctrl.data.rows import rows_from, rows_of
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.logits import per_class
+from hf_margctrl.metrics.sides import SIDES
 from hf_margctrl.models.classifiers.base import Inputs, Outputs
 from hf_margctrl.models.classifiers.labels import LabelMatch, match_labels
 from hf_margctrl.models.frozen import features_if_cached
@@ -29,6 +31,7 @@ from hf_margctrl.models.loading import load_model, load_processor
 from hf_margctrl.models.networks import networks_of
 from hf_margctrl.models.padding import fit_padding
 from hf_margctrl.models.pretrained import kind_of, optional_file, pinned
+from hf_margctrl.models.rewards import comparing
 from hf_margctrl.results.stored import RESULTS_FILE
 
 
@@ -42,6 +45,7 @@ class Network:
     revision: str | None = None
     target_fpr: float | None = None  # for which its thresholds were chosen
     input_names: list[str] | None = None  # the columns that it was trained on
+    trained_on_pairs: bool = False
 
     @classmethod
     def load(
@@ -69,12 +73,17 @@ class Network:
         name, hub_id = (folder.resolve().name, None) if folder.exists() else (source, source)
         run = run_behind(source, options["revision"])
         max_length = max_length or _trained_length(network.config, run)
-        trained = run.get("settings", {}).get("target_fpr"), run.get("dataset", {}).get("input_names")
+        data = run.get("dataset", {})
+        trained = (
+            run.get("settings", {}).get("target_fpr"),
+            data.get("input_names"),
+            data.get("kind") == Preferences.name,
+        )
         return cls(network.to(best_device()), processor, name, hub_id, max_length, options["revision"], *trained)
 
     @property
     def kind(self) -> str:
-        return kind_of(self.model.config)
+        return Preferences.name if self.trained_on_pairs else kind_of(self.model.config)
 
     @property
     def is_multi_label(self) -> bool:
@@ -90,7 +99,14 @@ class Network:
 
     def class_names(self, task: Task) -> list[str]:
         config = self.model.config
-        if self.kind != task.kind:
+        if task.is_pairs and kind_of(config) == "text":
+            if config.num_labels != 1:
+                raise InputError(
+                    f"The model {self.name!r} has {config.num_labels} classes, but answers are compared by one score. "
+                    "Give a reward model or a reranker, or a function that judges two answers."
+                )
+            return list(SIDES)
+        if kind_of(config) != task.kind:
             raise InputError(
                 f"The model {self.name!r} takes {self.kind} input, but the dataset {task.name!r} holds {task.kind} "
                 "input. Choose another --dataset or --model."
@@ -118,7 +134,7 @@ class Network:
     def outputs(self, task: Task, split: str, with_features: bool = False) -> Outputs:
         model, rows = self.model, rows_of(task, split, self.processor, max_length=self.max_length)
         try:
-            with torch.inference_mode():
+            with torch.inference_mode(), self._reading(task):
                 model(**rows.batch([0], next(model.parameters()).device))
         except (RuntimeError, ValueError, IndexError) as error:
             if isinstance(error, InputError):
@@ -127,10 +143,15 @@ class Network:
                 f"The model {self.name!r} cannot read these inputs ({str(error).splitlines()[0]}). Give it data of "
                 "the shape that it was trained on."
             ) from error
-        return self._outputs(rows, with_features)
+        with self._reading(task):
+            return self._outputs(rows, with_features)
 
     def edited(self, task: Task, split: str, rows: np.ndarray, inputs: list[Inputs]) -> Outputs:
-        return Outputs(self._outputs(rows_from(task.modality, inputs, self.processor, self.max_length)).logits)
+        with self._reading(task):
+            return Outputs(self._outputs(rows_from(task.modality, inputs, self.processor, self.max_length)).logits)
+
+    def _reading(self, task: Task) -> AbstractContextManager[None]:
+        return comparing(self.model) if task.is_pairs else nullcontext()
 
     def _outputs(self, rows: Rows, with_features: bool = False) -> Outputs:
         model, features = self.model, None

@@ -18,10 +18,11 @@ class Components:
     axes: np.ndarray
 
     @classmethod
-    def of(cls, features: np.ndarray) -> "Components":
+    def of(cls, features: np.ndarray, is_centred: bool = True) -> "Components":
+        """The features of pairs of answers are not centred: their mean is what sets the chosen ones apart."""
         if len(features) > MOST_ROWS_IN_MEMORY:
             features = features[np.sort(np.random.default_rng(0).permutation(len(features))[:ROWS_FOR_COMPONENTS])]
-        centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+        centre = features.mean(axis=0, dtype=np.float64).astype(np.float32) * is_centred
         centred = features - centre
         variances, axes = np.linalg.eigh(centred.T @ centred / len(features))
         scale = float(np.sqrt(max(variances.mean(), 0))) or 1.0

@@ -45,7 +45,7 @@ class Probes:
     ) -> None:
         """`targets` are each row's probabilities of the classes, to be learnt in place of its label."""
         self._targets = labels if targets is None else targets.astype(np.float32)
-        self.components = Components.of(features)
+        self.components = Components.of(features, is_centred=fit_bias or bool(np.ptp(labels)))
         self.points, self.labels, self.n_classes = self.components(features), labels, n_classes
         self.fit_bias, self.device = fit_bias, device
         n_folds = FOLDS if len(labels) * n_classes < LOGITS_OF_A_LARGE_TASK else FOLDS_OF_A_LARGE_TASK

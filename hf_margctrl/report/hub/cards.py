@@ -32,6 +32,7 @@ PLOT_SUFFIXES = (".png", ".svg")
 EXAMPLES = {
     "text": '"Some text."',
     "pair": '{"text": "Some text.", "text_pair": "Another."}',
+    "preference": '{"prompt": "A question.", "chosen": "An answer.", "rejected": "Another."}',
     "image": '"picture.jpg"',
     "audio": '"sound.wav"',
     "video": '"video.mp4"',

@@ -21,7 +21,7 @@ def abuse_detector(results: Results) -> Callable[[str], bool]:
         map(ABUSE.search, [*names, data.get("name") or "", (results.get("model") or {}).get("name") or ""])
     )
     hides_all = (
-        data.get("kind") in ("text", None)
+        data.get("kind") in ("text", "preference", None)
         and data.get("name") != BUILT_IN_ROWS
         and (is_about_abuse or not any(map(spoken, names)))
     )

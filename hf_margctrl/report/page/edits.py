@@ -37,7 +37,10 @@ def edited_rows(found: Shortcut, kind: str | None) -> Iterator[tuple[str, list[V
                 ],
             )
         else:
-            texts = ["\n".join(row.values()) if kind == "text" else _as_cells(row) for row in rows]
+            shown = (MODALITIES[kind or "table"].example(row) for row in rows)
+            texts = [
+                example.text or "" if example else _as_cells(row) for example, row in zip(shown, rows, strict=True)
+            ]
             yield (
                 record.row_id,
                 [Version(*answer, pieces) for answer, pieces in zip(said, _differences(*texts), strict=True)],

@@ -8,6 +8,7 @@ import numpy as np
 
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.classifiers.base import Inputs
+from hf_margctrl.results.records import Liking
 from hf_margctrl.results.rule import Rule
 from hf_margctrl.shortcuts.availability import Availability, availability_of
 from hf_margctrl.shortcuts.predictor import Predictor
@@ -39,6 +40,7 @@ class Edit:
     control_description: str
     control_changes: Changes
     effect: Literal["adds", "removes", "swaps"] = "swaps"
+    is_known: bool = False  # the model has answered for the edited rows already, so all are counted
 
 
 class Cue(Rule):
@@ -106,6 +108,10 @@ class Cue(Rule):
 
     def availability(self, sample: Sample, classes: np.ndarray) -> Availability:
         return availability_of(self.alone(sample), sample, classes)
+
+    def liking(self, sample: Sample, predictions: np.ndarray | None) -> Liking | None:
+        """Of two answers: how often the one with more of it wins."""
+        return None
 
     def isolated(self, row: Inputs) -> Inputs | None:
         """The row with nothing but the cue, where the model itself can read that."""

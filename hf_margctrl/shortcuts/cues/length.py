@@ -1,4 +1,4 @@
-"""A text's length or, of several texts, each one's."""
+"""A text's length or, of several texts, each one's. Of two answers, which is the longer."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.shortcuts.cells import deciles_of
+from hf_margctrl.shortcuts.cues.answers import AnswerCue, Rewrite
 from hf_margctrl.shortcuts.cues.base import Change, Cue, Edit, refuse_unless
 from hf_margctrl.shortcuts.cues.ranges import range_cues
 from hf_margctrl.shortcuts.predictor import Predictor
@@ -35,10 +36,12 @@ class LengthCue(Cue, stored_as="length"):
 
     @classmethod
     def standard(cls, sample: Sample) -> Iterator[Cue]:
-        if sample.is_text:
+        if sample.is_text or sample.is_pairs:
             yield cls.parse("").fitted(sample)
 
     def fitted(self, sample: Sample) -> Cue:
+        if sample.is_pairs:
+            return LongerAnswerCue("length", "length", "length")
         refuse_unless(sample.is_text, self, "texts")
         return replace(
             self, cuts=tuple(np.quantile(sample.derived(lengths_of), (0.25, 0.5, 0.75), axis=0).T.ravel().tolist())
@@ -86,6 +89,27 @@ class LengthCue(Cue, stored_as="length"):
     @property
     def spec(self) -> str:
         return "length"
+
+
+class LongerAnswerCue(AnswerCue, stored_as="longer answer"):
+    noun, quality = "length", "longer"
+    needs_association = "always"
+
+    def amount(self, answer: str) -> int:
+        return len(words_of(answer))
+
+    def rewrites(self) -> dict[str, Rewrite]:
+        def outgrown(answer: str, other: str, fillers: Sequence[str]) -> tuple[str, str]:
+            """By half as much again, in words and in characters."""
+            longer = padded(answer, fillers, max(1.5 * self.amount(other) - self.amount(answer), 1))
+            while len(longer) < 1.5 * len(other):
+                longer = padded(longer, fillers, FEWEST_WORDS_ADDED)
+            return longer, other
+
+        return {
+            "make {} the longer, by repeating it": lambda answer, other: outgrown(answer, other, [answer]),
+            "make {} the longer, with words that say nothing": lambda *answers: outgrown(*answers, FILLERS[0]),
+        }
 
 
 def padded(text: str, fillers: Sequence[str], n_words: float) -> str:

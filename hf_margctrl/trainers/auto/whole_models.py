@@ -16,6 +16,7 @@ from hf_margctrl.data.batches import Rows
 from hf_margctrl.methods.choice import choose
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.folds import codes_of
+from hf_margctrl.metrics.sides import NEITHER
 from hf_margctrl.models.adapters import is_adapter
 from hf_margctrl.shortcuts.heads import head_on_training_rows, row_weights, title_of, values_in
 from hf_margctrl.shortcuts.pool import Pool
@@ -149,10 +150,13 @@ def _training_rows(cured: Trial, parent: Any, materials: Materials) -> Rows:
     pool = cured.pool
     weights = row_weights(pool, cured.setting) * (pool.roles != VALIDATION)
     rows = np.flatnonzero(weights)
-    values = codes_of(0 * pool.labels, *(values_in(pool, attribute) for attribute in cured.setting.cure.adjusted))
-    made = replace(
-        _rows_of(pool, rows, parent, materials), attributes=Attributes.from_columns({CUE_COLUMN: values[rows]})
-    )
+    adjusted = cured.setting.cure.adjusted
+    if pool.problem.sample.is_pairs:
+        sides = [attribute.names[pool.origins] for attribute in adjusted] or [np.full(len(weights), NEITHER)]
+        columns = {f"{CUE_COLUMN} {number}": side[rows] for number, side in enumerate(sides, 1)}
+    else:
+        columns = {CUE_COLUMN: codes_of(0 * pool.labels, *(values_in(pool, each) for each in adjusted))[rows]}
+    made = replace(_rows_of(pool, rows, parent, materials), attributes=Attributes.from_columns(columns))
     repeats = np.round(weights[rows] / weights[rows].min()).astype(int)
     return made.select(np.arange(len(rows)).repeat(repeats)) if repeats.max() > 1 else made
 

@@ -12,7 +12,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.metrics.folds import folds_of_units
 from hf_margctrl.metrics.groups import Groups, selection_scores
-from hf_margctrl.models.heads import find_head, head_of, set_head
+from hf_margctrl.models.heads import bias_of, find_head, head_of, set_head
 from hf_margctrl.models.linear.fitting import Objective
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.support.description import describe_grouping
@@ -101,7 +101,7 @@ class RefitsHead(GroupTrainer):
 
     @property
     def fits_bias(self) -> bool:
-        bias = find_head(self.model).bias
+        bias = bias_of(self.model)
         return bias is not None and bias.requires_grad
 
     def current_head(self) -> torch.Tensor:

@@ -11,6 +11,7 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.losses.margin import class_logits
 from hf_margctrl.metrics.attributes import Attributes
 from hf_margctrl.metrics.odds import log_odds_from
+from hf_margctrl.metrics.sides import NEITHER, SIDES, are_pairs, log_odds_of_sides
 from hf_margctrl.models.heads import logits_of
 from hf_margctrl.trainers.base import GroupTrainer, Inputs
 
@@ -33,9 +34,12 @@ class LogitAdjustmentTrainer(GroupTrainer):
         if self.is_multi_label:
             self._log_odds = self.label_cells.log_odds(self.method_config.strength)
             return
-        labels, values = self.train_rows.known_labels, cast(Attributes, self.train_rows.attributes).disjoint().members
-        n_classes = max(len(self.class_names or []), labels.max() + 1)
-        log_odds = log_odds_from(values, labels, np.zeros_like(labels), n_classes, self.method_config.strength)
+        labels, attributes = self.train_rows.known_labels, cast(Attributes, self.train_rows.attributes).disjoint()
+        n_classes, strength = max(len(self.class_names or []), labels.max() + 1), self.method_config.strength
+        if are_pairs(self.class_names or [], labels):
+            log_odds = strength * _log_odds_of_pairs(attributes)
+        else:
+            log_odds = log_odds_from(attributes.members, labels, np.zeros_like(labels), n_classes, strength)
         self._log_odds = torch.as_tensor(log_odds, dtype=torch.float32, device=self.args.device)
 
     def compute_loss(
@@ -57,3 +61,14 @@ class LogitAdjustmentTrainer(GroupTrainer):
         if self.is_multi_label:
             return F.binary_cross_entropy_with_logits(logits, labels.clamp(min=0).to(logits), (labels >= 0).to(logits))
         return F.cross_entropy(logits, labels)
+
+
+def _log_odds_of_pairs(attributes: Attributes) -> np.ndarray:
+    columns = {name: np.array(column.to_pylist()) for name, column in attributes.columns().items()}
+    for name, values in columns.items():
+        if not set(values) <= {*SIDES, NEITHER}:
+            raise InputError(
+                f"To adjust for {name!r}, each pair must say which answer has it: {', '.join(SIDES)} or {NEITHER}. For "
+                "other groups, use --loss group-dro."
+            )
+    return np.sum([log_odds_of_sides(values) for values in columns.values()], axis=0)
