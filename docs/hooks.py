@@ -134,7 +134,7 @@ def _method(method: Method) -> Iterator[str]:
     if rows:
         yield _table(["`--hp`", "default", "meaning", "a sweep tries"], rows)
     presets = {f"for {REGIMES[regime]}": values for regime, values in method.presets.items() if values}
-    presets |= {"for common/rare classes": method.uneven_classes} if method.uneven_classes else {}
+    presets |= {"for a pretrained model": method.when_pretrained} if method.when_pretrained else {}
     yield "\n".join(f"- Preset {case}: {_settings(values)}" for case, values in presets.items())
 
 

@@ -23,7 +23,7 @@ RELATIONS = {"above": operator.gt, "at least": operator.ge, "at most": operator.
 
 @dataclass(frozen=True)
 class ByFrequency:
-    """In presets and search spaces: a per-class value for classes that are rare in training, and one for the rest."""
+    """In search spaces: a per-class value for classes that are rare in training, and one for the rest."""
 
     common: float
     rare: float
@@ -95,8 +95,8 @@ class Method:
     reads_raw_inputs: bool = False  # with a second network, beside the model
     # What the commands use in place of the general presets: config fields, `balance` and TrainingArguments.
     presets: Mapping[Regime, Mapping[str, Any]] = field(default_factory=dict)
-    # A margin loss's preset for a pretrained model where some classes are rare. It applies whole, or not at all.
-    uneven_classes: Mapping[str, ByFrequency] = field(default_factory=dict)
+    # A margin loss's preset for a pretrained model. It applies whole, or not at all.
+    when_pretrained: Mapping[str, float] = field(default_factory=dict)
     # Of a user's own method: the declared one that it extends, its class, and a digest of its file.
     extends: "Method | None" = None
     given_class: Any = None

@@ -3,9 +3,9 @@
 The margin m is the true class's logit less the log-sum-exp of the others, so log(1 + exp(-m)) is the cross-entropy.
 With two classes m is the paper's y f(x), and its targets for the logit are `target_margin=-gamma_minus,gamma_plus`.
 
-Where a pretrained model meets a class that is under 90% of the mean size, the presets control the margins of the common
-classes alone, which also moves the threshold towards the rare ones. Any `--hp` of the loss turns that off. The values
-are mild on purpose: tighter margins gain more on Waterbirds, and ruin the rare class where labels are noisy.
+On a pretrained model the presets follow one rule: the loss is lowest at a margin of about 2.5 in every class, and
+classes are balanced if one is under 90% of the mean size, since equal margins would favour the common one. Tighter
+margins cost accuracy wherever the features cannot get every row right. Any `--hp` of the loss turns the preset off.
 """
 
 from hf_margctrl.methods.declaration import ByFrequency, MethodConfig, PerClass, declare, hyperparameter
@@ -25,7 +25,7 @@ class ERMConfig(MethodConfig):
     "spectral decoupling: a squared penalty on the margin",
     paper=f"Pezeshki et al. 2021; {PULI}",
     margin_loss="spectral_decoupling",
-    uneven_classes={"penalty": ByFrequency(0.02, 0.0), "target_margin": ByFrequency(-1.0, 0.0)},
+    when_pretrained={"penalty": 0.015},
 )
 class SDConfig(MethodConfig):
     """log(1 + exp(-m)) + penalty * (m - target_margin)^2
@@ -44,7 +44,7 @@ class SDConfig(MethodConfig):
     title="Sigma-damp",
     paper=PULI,
     margin_loss="sigma_damp",
-    uneven_classes={"temperature": ByFrequency(3.0, 20.0), "class_scale": ByFrequency(1.0, 1.0)},
+    when_pretrained={"temperature": 2.0},
 )
 class SigmaDampConfig(MethodConfig):
     """log(1 + exp(-m * sigmoid(-m / temperature))), or with `class_scale` the paper's class-dependent form.
@@ -67,7 +67,7 @@ class SigmaDampConfig(MethodConfig):
     title="Sigma-stitch",
     paper=PULI,
     margin_loss="sigma_stitch",
-    uneven_classes={"turning_margin": ByFrequency(2.0, 20.0), "class_scale": ByFrequency(2.0, 2.0)},
+    when_pretrained={"turning_margin": 2.5},
 )
 class SigmaStitchConfig(MethodConfig):
     """log(1 + exp(-class_scale * min(m, 2 * turning_margin - m)))"""
@@ -87,7 +87,7 @@ class SigmaStitchConfig(MethodConfig):
     title="Marg-log",
     paper=PULI,
     margin_loss="marg_log",
-    uneven_classes={"penalty": ByFrequency(0.1, 0.0)},
+    when_pretrained={"penalty": 0.1},
 )
 class MargLogConfig(MethodConfig):
     """log(1 + exp(-m)) + penalty * log(1 + (m - target_margin)^2)"""

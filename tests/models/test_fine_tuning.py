@@ -9,6 +9,8 @@ from safetensors.torch import load_file
 
 import hf_margctrl as mc
 from hf_margctrl.errors import InputError
+from hf_margctrl.losses import margin
+from hf_margctrl.methods import METHODS
 from hf_margctrl.models.activations import ActivationCache
 from hf_margctrl.models.blocks import BLOCK_INPUTS, accept_block_inputs, find_cut, restore_forward
 from tests import tiny
@@ -148,13 +150,20 @@ def test_auto_and_repair_train_the_top_blocks(bert):
     assert names[1].startswith("The head alone") and "word removed" in names[-1]
 
 
-def test_margins_follow_the_class_sizes_unless_one_is_given(bert):
+@pytest.mark.parametrize("loss", ["sd", "sigma-damp", "sigma-stitch", "marg-log"])
+def test_presets_control_every_class_alike_and_balance_a_rare_one(bert, loss):
     uneven = ROWS[(ROWS["label"] == "pos") | (ROWS.index % 4 == 0)]
+    used, even = (
+        mc.train(rows, model=bert, freeze_backbone=True, loss=loss, **QUICK).record for rows in (uneven, ROWS)
+    )
+    assert (used["settings"]["balance"], even["settings"]["balance"]) == ("class", "none")
+    margins = torch.linspace(0, 10, 1001)
+    losses = getattr(margin, METHODS[loss].loss_function.partition(":")[2])(margins, **used["hyperparameters"])
+    assert used["hyperparameters"] == even["hyperparameters"] and margins[losses.argmin()] == pytest.approx(
+        2.5, abs=0.2
+    )
 
-    def margins(rows, **flags):
-        used = mc.train(rows, model=bert, freeze_backbone=True, loss="sd", **QUICK, **flags).record["settings"]
-        return used.get("penalty"), used["target_margin"]
 
-    assert margins(uneven) == ([0, 0.02], [0, -1])
-    assert margins(uneven, hp=["target_margin=2"]) == (None, 2)
-    assert margins(ROWS) == (None, [0, 0])
+def test_any_hyperparameter_turns_the_preset_off(bert):
+    used = mc.train(ROWS, model=bert, freeze_backbone=True, loss="sd", hp=["target_margin=2"], **QUICK).record
+    assert used["hyperparameters"] == {"penalty": 0.1, "target_margin": 2}

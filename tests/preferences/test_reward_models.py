@@ -218,7 +218,7 @@ def test_what_pairs_cannot_have_is_refused(flags, message):
 )
 def test_messages_of_another_form_are_refused(message):
     with pytest.raises(ValueError, match="Cannot read the messages of 'chosen' in data row 1"):
-        mc.audit(dataset=write_jsonl(pd.DataFrame({"chosen": [[message]], "rejected": [[message]]})))
+        mc.audit(dataset=write_jsonl(pd.DataFrame({"chosen": [[message]] * 2, "rejected": [[message]] * 2})))
 
 
 def test_a_classifier_of_two_classes_is_no_reward_model():

@@ -19,7 +19,6 @@ from hf_margctrl.errors import InputError
 from hf_margctrl.losses.configured import ConfiguredLoss
 from hf_margctrl.methods import METHODS
 from hf_margctrl.methods.choice import Choice
-from hf_margctrl.methods.declaration import ByFrequency
 from hf_margctrl.report.progress import ProgressBar
 from hf_margctrl.trainers.base import GroupTrainer
 from hf_margctrl.trainers.support.checkpoints import SaveAfterEpochEvaluation, SaveByTheClock
@@ -71,11 +70,7 @@ def plan_run(
             prepared, max(by_steps, 0) or values["num_train_epochs"] * len(prepared.raw_splits["train"])
         )
         values = fast | ({"bf16": False} if values.get("fp16") else {}) | values
-    hyperparameters = {
-        name: value.resolve(prepared.class_sizes) if isinstance(value := values.pop(name), ByFrequency) else value
-        for name in choice.hyperparameters
-        if name in values
-    }
+    hyperparameters = {name: values.pop(name) for name in choice.hyperparameters if name in values}
     balance, augment = values.pop("balance"), values.pop("augment", False)
     has_groups = prepared.raw_splits["validation"].attributes is not None
     rule = select or ("worst-group" if has_groups else "label-balanced")

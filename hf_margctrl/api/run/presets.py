@@ -9,7 +9,7 @@ from torch import nn
 
 from hf_margctrl.api.run.preparation import Prepared
 from hf_margctrl.methods.choice import Choice
-from hf_margctrl.methods.declaration import ByFrequency, rare_classes
+from hf_margctrl.methods.declaration import rare_classes
 
 REGIME_PRESETS: dict[str, dict[str, Any]] = {
     # A high constant rate keeps the decision threshold moving, and frequent evaluations let validation pick one.
@@ -81,6 +81,7 @@ REPAIR_EPOCHS, FEWEST_REPAIR_STEPS = {"text": 2, "image": 3}, 60
 # Behind BatchNorm only a step's size relative to the weights matters, and checkpoints differ tenfold in weight scale.
 STEP_PER_WEIGHT_SCALE = 0.005
 LORA_LEARNING_RATE = 5e-4
+VIT_RATE, TOP_BLOCK_RATE = 2e-5, 2e-4  # the fewer blocks share the work, the further each must move
 # Past this ratio of largest to smallest class, unbalanced training risks never predicting the smallest.
 SEVERE_IMBALANCE = 5
 
@@ -111,19 +112,14 @@ def preset_for(prepared: Prepared, choice: Choice, given: Collection[str] = ()) 
         preset["weight_decay"] /= len(prepared.task.label_names)  # it is coupled to a loss that is a mean over labels
     if regime != "head" and prepared.raw_splits["train"].inputs.is_changed_by_padding:
         preset["per_device_eval_batch_size"] = 1
-    return {
-        name: value.resolve(prepared.class_sizes) if isinstance(value, ByFrequency) else value
-        for name, value in preset.items()
-    }
+    return preset
 
 
 def _margins(prepared: Prepared, choice: Choice, sizes: list[int], given: Collection[str]) -> dict[str, Any]:
-    """Class-dependent margins also move the threshold to the rare classes' side, as balancing would."""
     loss, is_alone = choice.loss, choice.method is choice.loss
-    is_suited = prepared.regime != "scratch" and is_alone and any(rare_classes(sizes))
-    if is_suited and loss.uneven_classes and not loss.hyperparameters.keys() & given:
-        return {**loss.uneven_classes, "balance": "none"}
-    return {"target_margin": ByFrequency(0.0, 1.0)} if loss.name == "sd" and prepared.regime == "head" else {}
+    if prepared.regime == "scratch" or not (is_alone and loss.when_pretrained) or loss.hyperparameters.keys() & given:
+        return {}
+    return {**loss.when_pretrained, **({"balance": "class"} if any(rare_classes(sizes)) else {})}
 
 
 def _fine_tuning_rate(prepared: Prepared) -> float:
@@ -133,7 +129,7 @@ def _fine_tuning_rate(prepared: Prepared) -> float:
     if prepared.regime == "text":
         return 1e-4 if getattr(model.config, "hidden_size", 768) < 512 else 3e-5
     if not any(hasattr(module, "running_mean") for module in model.modules()):
-        return 2e-5
+        return max(TOP_BLOCK_RATE / prepared.train_layers, VIT_RATE) if prepared.train_layers else VIT_RATE
     scales = [
         module.weight.detach().square().mean().sqrt() for module in model.modules() if isinstance(module, nn.Conv2d)
     ]

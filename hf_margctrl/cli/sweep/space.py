@@ -126,7 +126,7 @@ def trial_parameters(
         # The first trial is what `train` does unasked, so that a small budget cannot lose to the defaults.
         candidates[0] |= {name: defaults[name] for name in space if name not in given_space}
         if preset_for(prepared, choice, given_space) != preset_for(prepared, choice, choice.hyperparameters):
-            # Naming one of the loss's hyperparameters would turn its class-dependent preset off.
+            # Naming one of the loss's hyperparameters would turn its preset off.
             candidates[0] = {name: value for name, value in candidates[0].items() if name not in choice.hyperparameters}
     resolved = [
         {name: v.resolve(prepared.class_sizes) if isinstance(v, ByFrequency) else v for name, v in candidate.items()}
