@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.modalities.preference import ORDER
+from hf_margctrl.data.columns import ORDER
 from hf_margctrl.data.stacking import with_column
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError

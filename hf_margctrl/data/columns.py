@@ -10,6 +10,10 @@ from hf_margctrl.errors import InputError, NoLabels, unknown
 LABEL_COLUMNS = ("label", "labels", "class", "target", "y", "gold_label", "label_gold", "true_label", "y_true")
 MORE_LABEL_COLUMNS = ("category", "sentiment", "class_name", "label_name", "ground_truth")
 
+# Of a pair of answers in a Task, beside the two.
+PROMPT = "prompt"
+TURNS = "turns"  # for a chat template: as JSON, the messages that lead up to each of the two answers
+ORDER = "shown_first"  # the side, where a judge is asked in both orders
 TEXT_COLUMNS = ("text", "sentence", "comment", "comment_text", "review", "content", "tweet", "message", "body")
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$|^unnamed)|[a-z](Id|ID)$")
 NAMELESS = re.compile(r"column \d+")

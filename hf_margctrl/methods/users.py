@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 import inspect
 import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -74,9 +75,8 @@ def _defaults_of(trainer: type, base: type) -> dict[str, Any]:
     for owner in reversed(trainer.__mro__[: trainer.__mro__.index(base)]):
         keywords = inspect.signature(vars(owner).get("__init__", lambda: None)).parameters
         defaults |= vars(owner) | {name: keyword.default for name, keyword in keywords.items()}
-    taken = {
-        name for owner in base.__mro__[:-1] for name in (*vars(owner), *inspect.signature(owner.__init__).parameters)
-    }  # type: ignore[misc]
+    owners: Sequence[Any] = base.__mro__[:-1]
+    taken = {name for owner in owners for name in (*vars(owner), *inspect.signature(owner.__init__).parameters)}
     return {
         name: value
         for name, value in defaults.items()

@@ -1,6 +1,6 @@
 """A verdict in plain words. It names no word of the rows, since it is published."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hf_margctrl.results.records import Difference, RelianceChange, Verdict
 from hf_margctrl.results.wording import PUBLIC_SPEC, REFERENCES, counted, share
@@ -67,7 +67,7 @@ def _changed(verdict: Verdict) -> Iterator[str]:
     yield f"{headline_of(verdict)}."
 
 
-def _about_reliance(changes: list[RelianceChange]) -> Iterator[str]:
+def _about_reliance(changes: Sequence[RelianceChange]) -> Iterator[str]:
     """A cue whose name may hold words of the rows goes by its place in the list of what was trained out."""
     for number, change in enumerate(changes, 1):
         unnamed = f"shortcut {number}" if changes[1:] else "the shortcut"

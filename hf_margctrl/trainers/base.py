@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -93,7 +93,7 @@ class GroupTrainer(HookedTrainer):
         select: str | None = None,
         **kwargs: Any,
     ) -> None:
-        self.method = method_of(type(self))
+        self.method = method_of(cast(Any, type(self)))
         self.method_config: Any = self._configured(method_config, kwargs)
         self.group_columns = [group_columns] if isinstance(group_columns, str) else list(group_columns or [])
         self.group_mode, self.balance = group_mode, balance
@@ -414,9 +414,9 @@ class GroupTrainer(HookedTrainer):
             vars(given) if given else {}
         )
         values |= {name: keywords.pop(name) for name in method.keywords if name in keywords}
-        vars(self).update(
-            {name: values[name] for name in method.keywords if name in values and hasattr(type(self), name)}
-        )
+        for name in method.keywords:
+            if name in values and hasattr(type(self), name):
+                setattr(self, name, values[name])
         return method.config(**values)
 
     def _check_loss_arguments(self, loss_config: MethodConfig | None) -> None:

@@ -1,6 +1,6 @@
 """The four claims that the reproduction of ReBias examined, on Biased MNIST.
 
-    python recipes/rebias/claims.py --output_dir runs/reduced
+    python recipes/rebias/claims.py --output_dir runs/reduced --seeds 0 1 2 3 4 5
 
 1. The min-max converges: both losses, HSIC and the gradient norms over training.
 2. The biased model helps: ReBias against a second model that is not biased, but has the main one's architecture.
@@ -10,6 +10,7 @@
 It writes claims.png and claims.md, and shares its runs with biased_mnist.py. Other flags go on to `hf-margctrl train`.
 """
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,10 +18,10 @@ import numpy as np
 from biased_mnist import mnist_parser, runs_of, unbiased_accuracy
 from matplotlib.figure import Figure
 from runs import write_table
+from scipy.stats import ttest_rel
 
-from hf_margctrl.results.wording import percent
-
-VARIANTS = {"ReBias": "rebias", "without a biased model": "rebias,biased_model=same", "without HSIC (vanilla)": "erm"}
+ABLATION, VANILLA = "without a biased model", "without HSIC (vanilla)"
+VARIANTS = {"ReBias": "rebias", ABLATION: "rebias,biased_model=same", VANILLA: "erm"}
 CURVES = {
     "cross-entropy": {"main_loss": "main", "biased_loss": "biased"},
     "HSIC": {"hsic": None},
@@ -57,26 +58,40 @@ def plot(by_variant: Mapping[str, Mapping[float, Runs]], followed: float) -> Fig
     return figure
 
 
+def summary(runs: Runs, vanilla: Runs) -> str:
+    """The mean over seeds, and with several their spread and the 95% t interval of the gain over vanilla."""
+    ours, theirs = (100 * np.array([unbiased_accuracy([run]) for run in side]) for side in (runs, vanilla))
+    if len(ours) < 2:
+        return f"{ours.mean():.1f}"
+    interval = "" if runs is vanilla else " ({:+.1f} to {:+.1f})".format(*ttest_rel(ours, theirs).confidence_interval())
+    return f"{ours.mean():.1f} ± {ours.std(ddof=1):.1f}{interval}"
+
+
 def main() -> None:
     parser = mnist_parser(__doc__)
-    parser.add_argument("--rho", type=float, nargs="+", default=[0.9, 0.95, 0.98, 0.99, 0.999])
-    parser.add_argument("--curves_rho", type=float, default=0.98, help="whose training curves are drawn")
+    parser.add_argument("--rho", type=float, nargs="+", default=[0.9, 0.999], help="beside --curves_rho")
+    parser.add_argument("--curves_rho", type=float, default=0.98, help="with the ablation, and its curves drawn")
+    parser.add_argument("--seeds_elsewhere", type=int, default=3, help="how many of --seeds the other rhos get")
     options, flags = parser.parse_known_args()
-    rhos = sorted({*options.rho, options.curves_rho})
+    rhos, fewer = sorted({*options.rho, options.curves_rho}), copy.copy(options)
+    fewer.seeds = options.seeds[: options.seeds_elsewhere]
     # The ablation trains two full networks, so it runs at one rho.
-    tried = dict.fromkeys(VARIANTS, rhos) | {"without a biased model": [options.curves_rho]}
+    tried = dict.fromkeys(VARIANTS, rhos) | {ABLATION: [options.curves_rho]}
     by_variant = {
-        name: {rho: runs_of(method, rho, options, flags) for rho in tried[name]} for name, method in VARIANTS.items()
+        name: {rho: runs_of(method, rho, options if rho == options.curves_rho else fewer, flags) for rho in tried[name]}
+        for name, method in VARIANTS.items()
     }
     plot(by_variant, options.curves_rho).savefig(options.output_dir / "claims.png", dpi=80)
     write_table(
         options.output_dir / "claims.md",
         ["rho", *rhos],
         (
-            [name, *(percent(unbiased_accuracy(by_rho[rho]) if rho in by_rho else None) for rho in rhos)]
+            [name, *(summary(by_rho[rho], by_variant[VANILLA][rho]) if rho in by_rho else "-" for rho in rhos)]
             for name, by_rho in by_variant.items()
         ),
     )
+    compared = (by_variant[name][options.curves_rho] for name in ("ReBias", ABLATION))
+    print(f"ReBias against itself {ABLATION}: {summary(*compared)}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@ import importlib
 import io
 import json
 import logging
+import re
 import runpy
+import sys
 from pathlib import Path
 
 import datasets
@@ -124,6 +126,22 @@ def test_tables_1_and_2(layout, flags_for, tmp_path):
     assert list(zip(table.method, table.rule, table.split, strict=True)) == expected
     assert table.worst_group_accuracy_mean.between(0, 1).all()
     assert table.command.str.contains("--balance none").all()
+
+
+def test_the_tables_command_has_every_cell_at_both_sizes(flags_for, tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(RECIPES)
+    monkeypatch.delitem(sys.modules, "tasks", raising=False)
+    tables, flags = importlib.import_module("tables"), flags_for(civilcomments_original)
+    (tmp_path / "civilcomments").mkdir()
+    rows = pd.DataFrame(tiny.reviews(2200)).rename(columns={"topic": "religion"})
+    rows.assign(text=rows["text"] + rows.index.map(" {}".format)).to_csv(
+        tmp_path / "civilcomments/religion.csv", index=False
+    )
+    short = ["--tasks", "civilcomments", "--seeds", "0", "--trials", "1", "--max_steps", "2", "--eval_strategy", "no"]
+    tables.main([*short, *flags[2:], "--data_root", str(tmp_path), "--train_layers", "1"])
+    tables.main([*short, *flags, "--size", "full", "--search", "random"])
+    lines = [line.split("|")[2:-1] for line in capsys.readouterr().out.splitlines() if re.match(r"\|[A-Z]", line)]
+    assert np.array(lines, dtype=float).shape == (2 * len(METHODS), 6)
 
 
 def test_erm_curves_show_that_only_the_large_rate_learns(run, flags_for):

@@ -11,16 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import match_column
+from hf_margctrl.data.columns import ORDER, PROMPT, TURNS, match_column
 from hf_margctrl.data.modalities.base import Columns, Example, Folders
 from hf_margctrl.data.modalities.text import Texts
 from hf_margctrl.data.values import Column, as_text, is_blank, is_text, to_numpy
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.sides import CHOSEN, REJECTED
 
-PROMPT = "prompt"
-TURNS = "turns"  # for a chat template: as JSON, the messages that lead up to each of the two answers
-ORDER = "shown_first"  # the side, where a judge is asked in both orders
 PROMPT_COLUMNS = (PROMPT, "question", "instruction", "query", "input")
 RATINGS = (("score_chosen", "score_rejected"), ("chosen_score", "rejected_score"), ("chosen_rating", "rejected_rating"))
 MESSAGES = re.compile(r"""\[\s*'?\{\s*["'](role|content|from)["']""")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_margctrl.data.batches import Inputs, Tensors
-from hf_margctrl.data.modalities.preference import PROMPT, TURNS
+from hf_margctrl.data.columns import PROMPT, TURNS
 from hf_margctrl.data.modalities.text_batches import TextInputs
 from hf_margctrl.data.row_cache import content_key
 from hf_margctrl.errors import InputError

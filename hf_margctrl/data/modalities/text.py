@@ -34,12 +34,13 @@ FEWEST_WORDS_IN_A_SECOND_TEXT = 4
 
 
 class Texts(Modality):
-    name = regime = "text"
+    name: str = "text"
+    regime = "text"
     pipeline_tag = "text-classification"
-    columns = ("text", "text_pair")
+    columns: tuple[str, ...] = ("text", "text_pair")
     flag = "--text_column"
     default_model = concept_model = "sentence-transformers/all-MiniLM-L6-v2"
-    biased_models = ("bag-of-words",)
+    biased_models: tuple[str, ...] = ("bag-of-words",)
     auto_class = "AutoModelForSequenceClassification"
     default_max_length = 512
     has_clusters = False

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_margctrl.data.columns import LABEL_COLUMNS, column_key, find_column, listing, match_column
+from hf_margctrl.data.columns import LABEL_COLUMNS, PROMPT, column_key, find_column, listing, match_column
 from hf_margctrl.data.modalities.base import Columns
 from hf_margctrl.data.modalities.paths import names_files
-from hf_margctrl.data.modalities.preference import PROMPT, Preferences
+from hf_margctrl.data.modalities.preference import Preferences
 from hf_margctrl.data.modalities.stored_files import FILE_TYPE
 from hf_margctrl.data.options import Options
 from hf_margctrl.data.prepare import checks
@@ -59,8 +59,9 @@ def assemble(source: Source, options: Options) -> Task:
     split_by = split_by_column(table.column_names, options.split_by)
     roles = {*label_columns, split_column or "", "row_id"}
     grouped = [find_column(table.column_names, name) for name in groups]
-    kind, input_names = Preferences.name, pair_columns
-    if not pair_columns:
+    if pair_columns:
+        kind, input_names = str(Preferences.name), pair_columns
+    else:
         kind, input_names = options.find_inputs(table, {*roles, split_by or ""}, grouped, source)
     if kind == Preferences.name and options.label_columns:
         raise InputError("Pairs of answers have no label but which is chosen. Leave out --label_column.")

@@ -52,7 +52,7 @@ class AnswerScorer(nn.Module):
         else:
             mask = F.pad(mask, (0, len(start)), value=1)
             tokens = torch.cat([tokens, tokens.new_tensor(start).expand(len(tokens), -1)], dim=1)
-            wanted = {"position_ids": (mask.cumsum(dim=1) - 1).clamp(min=0), "logits_to_keep": n_kept}
+            wanted: dict[str, Any] = {"position_ids": (mask.cumsum(dim=1) - 1).clamp(min=0), "logits_to_keep": n_kept}
             taken = inspect.signature(self.model.forward).parameters
             inputs = {"input_ids": tokens, "attention_mask": mask} | {k: v for k, v in wanted.items() if k in taken}
         return self.model(**inputs, use_cache=False).logits[:, -n_kept:].float().log_softmax(dim=2)
@@ -66,7 +66,7 @@ class Generative:
     ) -> None:
         is_local = (folder := Path(name).expanduser()).exists()
         source, self.prompt, self.thresholds = str(folder) if is_local else name, prompt, dict[str, float]()
-        self.name, self.hub_id = (folder.resolve().name, None) if is_local else (name, name)
+        self.name, self.hub_id = folder.resolve().name if is_local else name, None if is_local else name
         self.revision = pinned(source, revision)
         config = read_config(source, trust_remote_code, revision=self.revision)
         model_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM

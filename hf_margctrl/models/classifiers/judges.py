@@ -11,7 +11,7 @@ import xxhash
 from scipy.special import logit
 from tqdm.auto import tqdm
 
-from hf_margctrl.data.modalities.preference import ORDER, PROMPT
+from hf_margctrl.data.columns import ORDER, PROMPT
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import cache_folder

@@ -42,6 +42,8 @@ class Prompt:
         return list(dict.fromkeys(FIELD.findall(self.template)))
 
     def refuse_unless_it_reads(self, task: Task) -> None:
+        needed: Sequence[str]
+        known: Sequence[str]
         if task.is_pairs:
             needed, known = JUDGE_FIELDS[1:], JUDGE_FIELDS
         elif task.kind == "text":

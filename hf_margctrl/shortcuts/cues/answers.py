@@ -60,13 +60,13 @@ class AnswerCue(ChoiceCue):
         return Availability((agreement <= 0).astype(int), float(1 + agreement.mean()) / 2, 0.5, p_value)
 
     def liking(self, sample: Sample, predictions: np.ndarray | None) -> Liking | None:
+        def share_in(classes: np.ndarray) -> float:
+            return float((self._agreement(sample, classes)[differs] > 0).mean())
+
         if not (differs := signs_of(self.values(sample)) != 0).any():
             return None
-        model, labels = (
-            None if classes is None else float((self._agreement(sample, classes)[differs] > 0).mean())
-            for classes in (predictions, sample.known_labels)
-        )
-        return Liking(quality=self.quality, n=int(differs.sum()), model=model, labels=labels)
+        model = None if predictions is None else share_in(predictions)
+        return Liking(quality=self.quality, n=int(differs.sum()), model=model, labels=share_in(sample.known_labels))
 
     def edits(self, sample: Sample, predictor: Predictor, generator: np.random.Generator) -> list[Edit]:
         """The loser gets the cue, and as a control the winner. Where the model shuns the cue, it is the reverse."""

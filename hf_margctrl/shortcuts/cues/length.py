@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -108,7 +109,7 @@ class LongerAnswerCue(AnswerCue, stored_as="longer answer"):
 
         return {
             "make {} the longer, by repeating it": lambda answer, other: outgrown(answer, other, [answer]),
-            "make {} the longer, with words that say nothing": lambda *answers: outgrown(*answers, FILLERS[0]),
+            "make {} the longer, with words that say nothing": partial(outgrown, fillers=FILLERS[0]),
         }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hf_margctrl.data.modalities.preference import ORDER
+from hf_margctrl.data.columns import ORDER
 from hf_margctrl.metrics.sides import CHOSEN, REJECTED
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.shortcuts.cues.answers import AnswerCue
