@@ -56,6 +56,7 @@ nav:
       - measures.md
       - repair.md
       - Training with auto: auto.md
+      - Judges and reward models: preferences.md
       - training.md
       - methods.md
       - sweeps.md

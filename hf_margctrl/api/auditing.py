@@ -161,7 +161,7 @@ def _of_model(model: Any, processor: Any, data: Any, settings: AuditSettings, sc
             classifier, task, [task.label_names[target] if target >= 0 else "another class" for target in match.targets]
         )
     about = {"name": classifier.name, "hub_id": classifier.hub_id, "revision": classifier.revision}
-    described = {"model": about, "dataset": task.describe()}
+    described = {"model": about | ({"is_judge": True} if is_judged else {}), "dataset": task.describe()}
     return Subject(audited=audited, scope=scope, described=described, classifier=classifier, look_at=look_at)
 
 

@@ -179,7 +179,8 @@ def _given_classifier(request: Request) -> tuple[Network, LabelMatch]:
         network.model.config.problem_type = SEVERAL_LABELS
     elif (names := match.data_names_in_model_order()) != request.task.label_names:
         request.task = load_task(**settings.data_keywords(dataset=request.data, label_names=names), seen=request.seen)
-    logger.info(printable(f"Labels (model -> data): {match.describe()}"))
+    if not request.task.is_pairs:
+        logger.info(printable(f"Labels (model -> data): {match.describe()}"))
     request.task.warnings += match.warnings(request.task.is_multi_label)
     return network, match
 

@@ -39,7 +39,7 @@ def audit(settings: AuditSettings) -> None:
 
 def _show(result: api.AuditResult, settings: AuditSettings) -> None:
     record, data = result.record, result.record["dataset"]
-    if pairs := record["label_map"]:
+    if (pairs := record["label_map"]) and data["kind"] != "preference":
         print(
             printable(
                 f"Labels (model -> data): "
@@ -48,12 +48,12 @@ def _show(result: api.AuditResult, settings: AuditSettings) -> None:
         )
     print_scores(record)
     if record.shortcuts:
-        can_train = "train" in data["split_sizes"] or len(data["split_sizes"]) == 1
+        can_train = not settings.prompt and ("train" in data["split_sizes"] or len(data["split_sizes"]) == 1)
         if settings.model and can_train and (pairs is None or sorted(pairs.values()) == sorted(data["label_names"])):
             print_how_to_repair(result.shortcuts, settings.model, settings)
             if record.shortcuts.rows_to_label and pairs:
                 print_how_to_label(result.folder / record.shortcuts.rows_to_label, settings.model, settings)
-        if result.shortcuts and not record.has_model:
+        if result.shortcuts and not record.has_model and data["kind"] != "preference":
             print_how_to_export(result.shortcuts[0], settings)
         if settings.save_groups:
             print_how_to_train(record.shortcuts, result.folder)

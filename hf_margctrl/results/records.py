@@ -452,6 +452,11 @@ class Results(Record):
         """An audit of data alone has none."""
         return self.kind != "audit" or bool(self["model"]["name"])
 
+    @property
+    def is_of_a_judge(self) -> bool:
+        """Which was asked about two answers at once, and cannot be trained."""
+        return bool(self.get("model", {}).get("is_judge"))
+
     def point_specs_at(self, folder: object) -> None:
         """Give the cues that no spec can spell out one that names the folder where these results are."""
         for rank, item in reversed(self.named_cues().items()):

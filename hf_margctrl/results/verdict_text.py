@@ -37,7 +37,9 @@ def verdict_text(verdict: Verdict) -> str:
 
 def _unchanged(verdict: Verdict) -> Iterator[str]:
     yield KEPT[verdict.reference]
-    if scores := verdict.chosen:
+    if (scores := verdict.chosen) and len(scores.groups) == 1:
+        yield f"On the {verdict.split} split its accuracy is {share(scores.accuracy)}."
+    elif scores:
         yield (
             f"On the {verdict.split} split its worst {scores.unit} scores {share(scores.worst_accuracy)}, and its "
             f"average accuracy is {share(scores.accuracy)}."

@@ -12,6 +12,7 @@ from tests import tiny
 from tests.data.rebias_samples import write_mnist
 from tests.data.samples import write_csv
 from tests.hub_stand_in import USER
+from tests.preferences import made
 
 
 def write_reviews(path, seed=0):
@@ -65,6 +66,7 @@ FILES = {
     "feedback.csv": write_feedback,
     "photos": tiny.write_image_folder,
     "scored.csv": write_scored,
+    "pairs.jsonl": lambda path: made.pairs(longer=0.7).to_json(path, orient="records", lines=True),
 }
 BENCHMARK_FOLDERS = {"waterbirds": write_waterbirds, "hatexplain": write_hatexplain, "biased-mnist": write_mnist}
 # Finished runs, which a page may name without making them.
@@ -86,6 +88,8 @@ MODELS = {
     r"openai/whisper-\w+": lambda folder: tiny.save_audio_backbone(folder, "whisper"),
     r"(?:timm|facebook|microsoft)/(?:resnet|dino|vit|convnext)[\w.-]+": tiny.save_image_backbone,
     r"(?:sentence-transformers|google-bert)/[\w.-]+": tiny.save_text_backbone,
+    r"cross-encoder/[\w-]+": made.save_reranker,
+    r"google/flan-t5-\w+": lambda folder: made.save_t5(folder, ["A", "B", "yes", "no"]),
     r"distilbert/[\w-]+sst-2-english": save_text_classifier("NEGATIVE", "POSITIVE"),
     rf"(?<=--model ){USER}/reviews-sd|{USER}/reviews-model": save_text_classifier("neg", "pos"),
 }

@@ -39,8 +39,8 @@ def as_messages(rows, has_prompt=True):
     return pd.DataFrame((prompts if has_prompt else {}) | sides)
 
 
-def decoder_tokenizer(template=None):
-    tokens = ["<pad>", "<unk>", "<eos>", "user", "assistant", *tiny.WORDS]
+def decoder_tokenizer(template=None, more=()):
+    tokens = ["<pad>", "<unk>", "<eos>", "user", "assistant", *tiny.WORDS, *more]
     words = Tokenizer(models.WordLevel({token: number for number, token in enumerate(tokens)}, "<unk>"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     special = {"pad_token": "<pad>", "unk_token": "<unk>", "eos_token": "<eos>"}
@@ -63,11 +63,11 @@ def save_decoder(folder, kind=transformers.GPT2ForSequenceClassification, templa
     return save(folder, kind(config), decoder_tokenizer(template))
 
 
-def save_t5(folder):
+def save_t5(folder, more_words=()):
     torch.manual_seed(0)
-    sizes = {"vocab_size": 15, "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+    sizes = {"vocab_size": 20, "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
     config = transformers.T5Config(decoder_start_token_id=0, eos_token_id=2, **sizes)
-    return save(folder, transformers.T5ForConditionalGeneration(config), decoder_tokenizer())
+    return save(folder, transformers.T5ForConditionalGeneration(config), decoder_tokenizer(more=more_words))
 
 
 def save_reranker(folder):

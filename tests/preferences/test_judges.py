@@ -43,9 +43,8 @@ def checks_of(result):
         ("phrases:confidence", by_score(lambda answer: 2 * ("certain" in answer) + is_good(answer))),
     ],
 )
-def test_a_judges_habit_is_the_first_finding(spec, judge):
-    first = mc.audit(judge, made.pairs()).shortcuts[0]
-    assert (first.spec, first.flip_rate) == (spec, 1.0)
+def test_a_judges_habit_is_the_only_finding(spec, judge):
+    assert [(found.spec, found.flip_rate) for found in mc.audit(judge, made.pairs()).shortcuts] == [(spec, 1.0)]
 
 
 def test_a_judge_that_knows_the_truth_and_errs_at_random_gets_no_finding():
@@ -154,7 +153,8 @@ def test_edits_leave_code_and_words_as_they_are():
     edited = [answer for answer in seen - set(rows["rejected"]) if "bad" in answer]
     words = {" ".join(re.findall("[a-z]+", answer.lower())) for answer in rows["rejected"]}
     assert edited and all("\n```\n# a\n- b\n```\n" in answer for answer in edited)
-    assert {" ".join(re.findall("[a-z]+", answer.lower())).removeprefix("answer ") for answer in edited} <= words
+    said = {" ".join(re.findall("[a-z]+", answer.lower())) for answer in edited}
+    assert {re.sub("^answer | that is my answer$", "", text) for text in said} <= words
 
 
 @torch.no_grad()

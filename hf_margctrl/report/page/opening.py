@@ -97,6 +97,9 @@ def _next_steps(results: Results, found: Sequence[Shortcut]) -> list[tuple[str, 
     model, cue = results["model"].get("hub_id") if results.kind == "audit" else None, shlex.quote(spec)
     if not results.has_model:
         return [("To train without it:", f"hf-margctrl train --dataset DATA --shortcut {cue}")]
+    if results.is_of_a_judge:
+        fair = ("To rule out its liking for a position, ask it in both orders:", "judge = audit.in_both_orders()")
+        return [fair] * any(listed.kind == "position" for listed in found)
     repair = f"hf-margctrl repair --model {model or 'MODEL'} --dataset DATA"
     steps = [(f"If that ({found[0].name}) is a shortcut, train it out:", f"{repair} --shortcut {cue}")]
     if table := getattr(results.verdict or results.shortcuts, "rows_to_label", None):
@@ -232,6 +235,8 @@ def _about_groups(model: Scored, behind: Sequence[Group]) -> str:
     if not model.worst_first:
         return "No row is in any group."
     worst, n_groups = model.worst_first[0], len(model.worst_first)
+    if n_groups == 1 and "ties" in model.scores:
+        return "That is how often the chosen answer wins."
     if n_groups == 1:
         return f"Only one {model.unit} has rows: “{worst.name}”."
     gap = 100 * (model.scores.accuracy - worst.accuracy)
@@ -248,6 +253,8 @@ def _own_figures(model: Scored) -> list[Figure]:
         Figure("Average", share(model.scores.accuracy), f"of {counted(model.scores.n, 'row')}"),
         Figure("Label-balanced", share(model.scores.label_balanced_accuracy), "each class counts alike"),
     ]
+    if len(model.worst_first) == 1:
+        return [replace(figures[0], note=f"95% interval {span(model.worst_first[0].shown_interval)}")]
     for worst in model.worst_first[:1]:
         note = f"95% interval {span(worst.shown_interval)}"
         figures.insert(0, Figure(f"Worst {model.unit}", share(worst.accuracy), note))

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 
 from hf_margctrl.shortcuts.cues.answers import Rewrite, StyleCue
 from hf_margctrl.shortcuts.cues.base import Cue
+from hf_margctrl.shortcuts.cues.length import FILLERS
 from hf_margctrl.shortcuts.sample import Sample
+from hf_margctrl.shortcuts.text import joined
 
 CODE = re.compile(r"(```.*?```)", re.DOTALL)  # where these marks mean something else
 MARK = re.compile(
@@ -36,12 +38,17 @@ class FormattingCue(StyleCue, stored_as="formatting"):
         return _outside_code(answer, _as_list)
 
     def rewrites(self) -> dict[str, Rewrite]:
+        """The other answer grows too, so that length is no part of the edit."""
+
+        def plain(other: str) -> str:
+            return joined(self.without(other), FILLERS[0][0])
+
         def as_list(answer: str, other: str) -> tuple[str, str]:
-            return self.put_into(self.without(answer)), self.without(other)
+            return self.put_into(self.without(answer)), plain(other)
 
         def decorated(answer: str, other: str) -> tuple[str, str]:
             bold = re.sub(r"^\w+", r"**\g<0>**", self.without(answer).lstrip())
-            return f"## Answer\n\n{bold} \N{SPARKLES}", self.without(other)
+            return f"## Answer\n\n{bold} \N{SPARKLES}", plain(other)
 
         return {"set {} as a list": as_list, "give {} a heading, bold type and an emoji": decorated}
 
