@@ -104,7 +104,7 @@ def _restates(candidate: Candidate, stronger: Candidate, sample: Sample, predict
     if cue.subject == other.subject:
         return True
     if isinstance(cue, TextCue) and isinstance(other, TextCue):
-        together = stronger.has_cue[candidate.has_cue].mean()
+        together = stronger.has_cue[candidate.has_cue].sum() / max(candidate.has_cue.sum(), 1)
         if together >= MOST and cue.share_inside(other, sample) > (0 if together >= NEARLY_ALL else MOST):
             return True
     elif cue.kind == other.kind and share_explained(candidate.has_cue, stronger.has_cue) >= MOST:

@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import EarlyStoppingCallback, TrainerCallback
 
-from hf_margctrl import SDConfig
+from hf_margctrl import SDConfig, SigmaDampConfig
 from hf_margctrl.cli import main
 from hf_margctrl.errors import InputError
 from hf_margctrl.methods.auto import parse_budget
@@ -140,6 +140,18 @@ def test_what_cannot_work_is_refused(arguments, cure, capsys):
 
 def test_budgets():
     assert [parse_budget(text) for text in ("3", "90s", "1.5h")] == [{"rounds": 3}, {"minutes": 1.5}, {"minutes": 90}]
+
+
+@pytest.mark.parametrize("loss_config", [SDConfig(target_margin=2.0), SigmaDampConfig()], ids=["sd", "sigma-damp"])
+def test_a_margin_loss_with_logit_adjustment_gives_no_weight_to_the_attribute(loss_config, tmp_path):
+    labels, is_usual = np.tile([0, 1], 5000), np.tile([False] * 2 + [True] * 18, 500)
+    places = np.where(is_usual, labels, 1 - labels)
+    train = rows(2.0 * places[:, None] - 1, labels, places.astype(str))
+    data = {"train_dataset": train, "eval_dataset": None}
+    trainer = build("logit-adjustment", tmp_path, model=linear_model([0.0]), loss_config=loss_config, **data)
+    trainer.before_training(resuming=False)
+    trainer.compute_loss(trainer.model, train.__getitems__(list(range(20)))).backward()
+    assert max(weight.grad.abs().max() for weight in trainer.model.parameters()) < 0.002
 
 
 def test_the_logit_adjusted_loss(tmp_path):

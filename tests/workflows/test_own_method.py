@@ -120,6 +120,7 @@ def test_a_margin_loss_trains_on_the_cured_rows(cure):
         "freeze_backbone": True,
         "max_steps": 200,
         "discover": False,
+        "select": "last",  # too few validation rows go against the cue to choose by
     }
     plain = mc.train(rows, loss="sd", **flags)
     named = {"removed": "words:it was a film", "adjusted": "column:topic"}.get(cure)

@@ -116,10 +116,11 @@ def preset_for(prepared: Prepared, choice: Choice, given: Collection[str] = ()) 
 
 
 def _margins(prepared: Prepared, choice: Choice, sizes: list[int], given: Collection[str]) -> dict[str, Any]:
-    loss, is_alone = choice.loss, choice.method is choice.loss
-    if prepared.regime == "scratch" or not (is_alone and loss.when_pretrained) or loss.hyperparameters.keys() & given:
+    loss = choice.loss
+    if prepared.regime == "scratch" or not loss.when_pretrained or loss.hyperparameters.keys() & given:
         return {}
-    return {**loss.when_pretrained, **({"balance": "class"} if any(rare_classes(sizes)) else {})}
+    balances = choice.method is loss and any(rare_classes(sizes))  # a procedure has its own way to weigh rows
+    return {**loss.when_pretrained, **({"balance": "class"} if balances else {})}
 
 
 def _fine_tuning_rate(prepared: Prepared) -> float:

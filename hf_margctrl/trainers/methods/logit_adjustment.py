@@ -50,12 +50,19 @@ class LogitAdjustmentTrainer(GroupTrainer):
         batch = self.unpack(inputs)
         outputs = model(**batch.inputs)
         logits = logits_of(outputs).float() if self.is_multi_label else class_logits(logits_of(outputs))
-        adjusted, plain = (
-            self._cross_entropy(version, batch.labels) for version in (logits + self._log_odds[batch.rows], logits)
-        )
-        # A margin loss acts on the model's own margins. On adjusted ones it would teach the shortcut's reverse.
-        loss = adjusted + (self.example_losses(logits, batch.labels).mean() - plain)
+        log_odds, labels = self._log_odds[batch.rows], batch.labels
+        # A margin loss acts on the model's own margins, and in rows that are weighted so that the attribute tells
+        # nothing. On adjusted margins, or on all rows alike, it would teach the shortcut's reverse.
+        own = torch.lerp(logits.detach(), logits, self._overlap_weights(log_odds, labels).to(logits))
+        control = self.example_losses(own, labels).mean() - self._cross_entropy(own, labels)
+        loss = self._cross_entropy(logits + log_odds, labels) + control
         return (loss, outputs) if return_outputs else loss
+
+    def _overlap_weights(self, log_odds: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """1 / p(label | attribute), scaled to be 1 where the classes are equally likely (Li and Li 2019)."""
+        if self.is_multi_label:
+            return 2 * torch.sigmoid(torch.where(labels > 0, -log_odds, log_odds))
+        return log_odds.shape[1] * (-log_odds).softmax(dim=1).gather(1, labels[:, None])
 
     def _cross_entropy(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         if self.is_multi_label:
