@@ -20,7 +20,7 @@ from pathlib import Path
 
 import pandas as pd
 from runs import METHODS, ORACLES, stored_or_run
-from tasks import CONTROLS, TASKS, make_task
+from tasks import CONTROLS, EXTRAS, TASKS, make_task
 
 OURS = {"auto": "`auto`", "named": "named", "marked": "40 marked"}
 
@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--rows", choices=["research", "final"], default="research")
     parser.add_argument("--controls", action="store_true")
-    parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *CONTROLS])
+    parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *EXTRAS, *CONTROLS])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--train_layers", type=int, help="fine-tune so many top blocks, not the head alone")
     parser.add_argument("--speed", choices=["exact", "fast"], default="exact")

@@ -5,7 +5,7 @@ rows from the others.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import pandas as pd
 
 DINO = {"model": "facebook/dinov2-small", "freeze_backbone": True}
 MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2", "freeze_backbone": True, "max_length": 128}
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RESEARCH_SHARE = 0.4
 SCENERY = "concept:a lake or the sea|a forest"
 PRODUCTS = "concept:a book or a film|an appliance or a gadget"
@@ -115,6 +116,17 @@ def products(root: Path, generator: Generator, share: float = 0.95) -> Task:
     rest, test = held_out(reviews(root), ["label", "product"], 500)
     seen = skewed(rest, "product", {"negative": ("goods", 1500), "positive": ("media", 1500)}, share, generator)
     return Task(seen, test, MINILM, ["product"], [PRODUCTS])
+
+
+def half_named_religion(root: Path, generator: Generator) -> Task:
+    return replace(religion(root, generator), named=["words:muslim,muslims,islam,islamic"])
+
+
+def chinese_products(root: Path, generator: Generator) -> Task:
+    rows = pd.read_csv(root / "chinese_reviews" / "chinese_reviews.csv").query("category in ['books', 'computer']")
+    rest, test = held_out(rows, ["label", "category"], 300)
+    seen = skewed(rest, "category", {"negative": ("computer", 1000), "positive": ("books", 1000)}, 0.95, generator)
+    return Task(seen, test, MINILM | {"model": MULTILINGUAL}, ["category"], ["concept:一本书|一台电脑"])
 
 
 def with_phrase(rows: pd.DataFrame, has: Any) -> pd.DataFrame:
@@ -248,6 +260,8 @@ TASKS: dict[str, Maker] = {
     "two-cues": two_cues,
     "tags": tags,
 }
+# Run only when asked for: a cue that is named in part, and one that is named in another language.
+EXTRAS: dict[str, Maker] = {"religion-half": half_named_religion, "chinese": chinese_products}
 CONTROLS: dict[str, Maker] = {
     "birds-even": partial(skewed_birds, share=0.5, sizes=(1200, 350)),
     "reviews": plain_reviews,
@@ -262,4 +276,4 @@ CONTROLS: dict[str, Maker] = {
 
 
 def make_task(name: str, root: Path, seed: int) -> Task:
-    return (TASKS | CONTROLS)[name](root, np.random.default_rng(seed))
+    return (TASKS | EXTRAS | CONTROLS)[name](root, np.random.default_rng(seed))
