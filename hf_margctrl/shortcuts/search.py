@@ -39,6 +39,7 @@ from hf_margctrl.shortcuts.trials import (
     has_many_counter_examples,
     score_by,
     side_accuracies,
+    without_harm,
 )
 
 # In the order of trying, so that a small budget already spans the range.
@@ -306,6 +307,8 @@ class Search:
         groups, self.cure = groups_for(cure, self._pool(cure.edited)), cure
         if not (self.problem.is_repair or cure.expert) and (cure.edited or cure.adjusted):
             trials = trials + list(self._tuning(trials, groups))
+        if self.problem.is_repair:
+            trials = without_harm(trials, groups) or trials
         self.best = self.cured = first_of_the_best(trials, groups)
         if self.problem.is_repair and not self._is_worth_a_new_head(cure, groups):
             self.best = self._untouched(cure)

@@ -185,6 +185,20 @@ def first_of_the_best(trials: Sequence[Trial], groups: Sequence[ScoredGroups]) -
     return next(trial for trial, score in zip(trials, scores, strict=True) if score >= bar)
 
 
+def without_harm(trials: Sequence[Trial], groups: Sequence[ScoredGroups]) -> list[Trial]:
+    """Those that the adjusted cues no longer harm, at no clear cost to the worst group.
+
+    A given model may have learnt the counter-examples by heart, which flatters the heads that stay close to it.
+    """
+    best = first_of_the_best(trials, groups)
+    return [
+        trial
+        for trial in trials
+        if not any(attribute.harms(trial.correct) for attribute in trial.setting.cure.adjusted)
+        and not any(scored.clear_gain(trial, best, in_the_worst=True) for scored in groups)
+    ]
+
+
 def class_score(trial: Trial, validation_only: bool = False) -> float:
     return classes_of(trial.pool, validation_only).score(trial.correct)
 
