@@ -236,7 +236,7 @@ class Search:
 
     def _adjust_for_what_edits_left(self) -> None:
         """A word may stand for a topic, and a column have proxies."""
-        for attribute in self.attributes:
+        for attribute in sorted(self.attributes, key=self._left_unexplained):
             if (
                 attribute not in self.cure.adjusted
                 and attribute.tells_of_the_class
@@ -247,8 +247,11 @@ class Search:
                 if groups and any(groups.clear_gain(self.best, trial, in_the_worst=True) for trial in trials):
                     self._accept(cure, trials)
 
-    def _try_adjustments(self, findings: Sequence[Measured]) -> None:
+    def _left_unexplained(self, attribute: Attribute) -> float:
         """The cue that tells most of the label goes first, since a weaker one may be only a side of it."""
+        return 1 - share_explained(self.problem.labels, attribute.values)
+
+    def _try_adjustments(self, findings: Sequence[Measured]) -> None:
         problem, pool = self.problem, self._pool(self.cure.edited)
         if not problem.is_labelled:
             self.left += [Left(found, ONLY_YOU_KNOW) for found in findings]
@@ -265,7 +268,7 @@ class Search:
             if not self._is_spared(attribute)
             and (problem.named is None or self._goes_with_named(attribute.values, every_row))
         ]
-        offered.sort(key=lambda entry: -share_explained(problem.labels, entry[0].values))
+        offered.sort(key=lambda entry: self._left_unexplained(entry[0]))
         for attribute, found in offered:
             if any(self._repeats(attribute, other) for other in self.cure.adjusted):
                 continue
