@@ -52,4 +52,4 @@ def cache_folder() -> Path:
 def scratch_folder() -> Path:
     """A new folder in the cache, for what the user has not asked to keep."""
     (parent := cache_folder() / "scratch").mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(dir=parent))
+    return Path(tempfile.mkdtemp(prefix="unsaved-", dir=parent))  # an audit names a model by its folder
