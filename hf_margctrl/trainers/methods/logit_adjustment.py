@@ -59,7 +59,7 @@ class LogitAdjustmentTrainer(GroupTrainer):
         return (loss, outputs) if return_outputs else loss
 
     def _overlap_weights(self, log_odds: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """1 / p(label | attribute), scaled to be 1 where the classes are equally likely (Li and Li 2019)."""
+        """1 / p(label | attribute), scaled to be 1 where the classes are equally likely."""
         if self.is_multi_label:
             return 2 * torch.sigmoid(torch.where(labels > 0, -log_odds, log_odds))
         return log_odds.shape[1] * (-log_odds).softmax(dim=1).gather(1, labels[:, None])
