@@ -239,9 +239,9 @@ def _about_groups(model: Scored, behind: Sequence[Group]) -> str:
         return "That is how often the chosen answer wins."
     if n_groups == 1:
         return f"Only one {model.unit} has rows: “{worst.name}”."
-    gap = 100 * (model.scores.accuracy - worst.accuracy)
     if worst.accuracy == model.worst_first[-1].accuracy:
         return f"Every {model.unit} has the same accuracy."
+    gap = 100 * (model.scores.accuracy - worst.accuracy)
     standing = f"{abs(gap):.1f} points {'below' if gap >= 0 else 'above'} the average"
     sentence = f"The worst {model.unit} is “{worst.name}” ({counted(worst.n, 'row')}), {standing}."
     if not behind:

@@ -53,6 +53,7 @@ class LogitAdjustmentTrainer(GroupTrainer):
         log_odds, labels = self._log_odds[batch.rows], batch.labels
         # A margin loss acts on the model's own margins, and in rows that are weighted so that the attribute tells
         # nothing. On adjusted margins, or on all rows alike, it would teach the shortcut's reverse.
+        # The weights scale the gradient, since `example_losses` gives no loss for each of several labels.
         own = torch.lerp(logits.detach(), logits, self._overlap_weights(log_odds, labels).to(logits))
         control = self.example_losses(own, labels).mean() - self._cross_entropy(own, labels)
         loss = self._cross_entropy(logits + log_odds, labels) + control
