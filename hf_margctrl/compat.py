@@ -56,3 +56,16 @@ def drop_autocast_wrapper(copied_model: Any) -> None:
 def length_given_to(pipeline: Any) -> int | None:
     """The `max_length` that a pipeline was made with."""
     return getattr(pipeline, "_preprocess_params", {}).get("max_length")
+
+
+def onednn_linear(inputs: Any, weight: Any, bias: Any) -> Any:
+    """`F.linear`, by the operator that `torch.compile` gives a processor. The weight may be packed."""
+    import torch
+
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def packed_for_onednn(weight: Any) -> Any:
+    import torch
+
+    return torch.ops.mkldnn._reorder_linear_weight(weight)

@@ -1,9 +1,9 @@
-"""Which device and batch a run may use. Nothing here imports torch."""
+"""Which device, batch, precision and cache a run may use. Nothing here imports torch."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,8 @@ class Hardware:
 
     use_cpu: bool = False
     batch_size: int | None = None
+    may_round: bool = True  # to bf16, on a processor. Not with a threshold, whose decisions may lie anywhere
+    keeps_answers: bool = False  # a given model's, in the cache
 
 
 _hardware = ContextVar("hardware", default=Hardware())  # noqa: B039 - it is frozen
@@ -24,6 +26,10 @@ def running_on(hardware: Hardware) -> Iterator[None]:
         yield
     finally:
         _hardware.reset(before)
+
+
+def in_float32() -> AbstractContextManager[None]:
+    return running_on(replace(hardware(), may_round=False))
 
 
 def hardware() -> Hardware:

@@ -94,7 +94,8 @@ def run_audit(
     if earlier is not None:
         refuse_unfit_baseline(earlier, settings)
     scope = Scope(named=named or (), spared=spared, kinds=settings.cue_kinds, seed=settings.split_seed)
-    with running_on(settings.hardware):
+    may_round = settings.fast_path and not settings.sets_threshold
+    with running_on(replace(settings.hardware, may_round=may_round, keeps_answers=True)):
         if predictions is not None:
             subject = _of_predictions(predictions, settings, scope)
         elif model is not None:

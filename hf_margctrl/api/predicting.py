@@ -1,6 +1,7 @@
 """A classifier's predictions for rows that need have no labels."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from itertools import compress
 from typing import Any
 
@@ -12,6 +13,7 @@ from hf_margctrl.api.scoring import refuse_broken, saved_positive
 from hf_margctrl.api.thresholds import positive_label_of
 from hf_margctrl.data.source import UNSPLIT
 from hf_margctrl.data.task import Task
+from hf_margctrl.hardware import in_float32
 from hf_margctrl.metrics.logits import log_probabilities
 from hf_margctrl.metrics.thresholds import classes_at, evident_positive, is_flagged
 from hf_margctrl.models.classifiers.answers import PROBABILITY
@@ -34,7 +36,9 @@ def decisions(
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The classes or labels, and for each row their probabilities and which of them are predicted."""
     names = list(classifier.class_names(task))
-    thresholds, outputs = thresholds_of(classifier, names, settings), classifier.outputs(task, UNSPLIT)
+    thresholds = thresholds_of(classifier, names, settings)
+    with in_float32() if thresholds else nullcontext():
+        outputs = classifier.outputs(task, UNSPLIT)
     refuse_broken(logits := outputs.logits, classifier.name)
     if classifier.is_multi_label:
         flagged = [

@@ -16,7 +16,7 @@ from hf_margctrl.api.grouping import add_groups
 from hf_margctrl.api.objects import is_name
 from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import chosen_flags, command_line, data_digest, resolved_settings
-from hf_margctrl.api.run.arguments import given_arguments, join_processes
+from hf_margctrl.api.run.arguments import given_arguments, hardware_for, join_processes
 from hf_margctrl.api.run.conclusion import conclude
 from hf_margctrl.api.run.cured_rows import trains_on_cured_rows
 from hf_margctrl.api.run.each_label import fit_each_label
@@ -33,7 +33,7 @@ from hf_margctrl.api.thresholds import positive_label_of
 from hf_margctrl.data.loading import load_task
 from hf_margctrl.data.seen import Seen
 from hf_margctrl.errors import InputError
-from hf_margctrl.hardware import Hardware, running_on
+from hf_margctrl.hardware import running_on
 from hf_margctrl.models.adapters import base_of, is_adapter
 from hf_margctrl.models.classifiers.labels import LabelMatch
 from hf_margctrl.models.classifiers.networks import Network
@@ -64,7 +64,7 @@ def run_training(
     if not is_name(request.model) and not isinstance(request.settings, RepairSettings):
         backbone = held.enter_context(saved_copy(request.model, request.processor))
     given = given_arguments(request.settings.training_flags, request.settings.training_values)
-    with running_on(Hardware(bool(given.get("use_cpu")), given.get("per_device_eval_batch_size"))):
+    with running_on(hardware_for(request.settings, given)):
         return _run(request, backbone, given, place, held)
 
 

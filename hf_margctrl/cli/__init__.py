@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from hf_margctrl import __version__
+from hf_margctrl.cli.memory import keep_freed_memory
 from hf_margctrl.cli.stops import explain_stop, release_quietly
 from hf_margctrl.compat import close_progress_bars
 from hf_margctrl.data.processes import is_main_process
@@ -108,6 +109,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _log_to_terminal()
         kept = getattr(settings, "when_stopped", "Unfinished work is not kept: run the same command again.")
         less_memory = command.less_memory
+        if getattr(settings, "fast_path", False):
+            keep_freed_memory()
         with _collecting_seldom():
             pkgutil.resolve_name(command.workflow)(settings)
     except (Exception, KeyboardInterrupt) as error:

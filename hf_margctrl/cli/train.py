@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hf_margctrl import api
 from hf_margctrl.cli.advice import print_how_to_label, print_how_to_mark, print_how_to_repair
-from hf_margctrl.cli.memory import keep_freed_memory
 from hf_margctrl.data.processes import is_main_process
 from hf_margctrl.report.page import REPORT_FILE
 from hf_margctrl.report.terminal import print_scores
@@ -28,8 +27,6 @@ def repair(settings: RepairSettings) -> None:
 
 
 def _run(function: Callable[..., api.TrainResult], settings: RunSettings) -> None:
-    if settings.fast_path:
-        keep_freed_memory()
     result = function(**vars(settings) | {"output_dir": settings.output_dir or NewFolderIn(Path("runs"))})
     if not is_main_process():
         return

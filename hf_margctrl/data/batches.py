@@ -1,7 +1,7 @@
 """The one kind of dataset that the trainers see: labelled rows that are fetched a batch at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -139,8 +139,8 @@ def in_batches(rows: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
     return (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
 
 
-def in_threads(work: Callable[[np.ndarray], Done], rows: np.ndarray, batch_size: int) -> Iterator[Done]:
-    """`work` on each batch of `rows`, in order, on one single-threaded worker for each of torch's threads.
+def in_threads(work: Callable[[np.ndarray], Done], batches: Iterable[np.ndarray]) -> Iterator[Done]:
+    """`work` on each batch, in order, on one single-threaded worker for each of torch's threads.
 
     Small batches on one core stay in its cache and never wait for another core, which beats splitting large ones.
     The work must not touch an accelerator: MPS is not safe to use from several threads.
@@ -149,7 +149,7 @@ def in_threads(work: Callable[[np.ndarray], Done], rows: np.ndarray, batch_size:
     n_workers = min(n_threads, MOST_THREADS)
     pool = ThreadPoolExecutor(n_workers, initializer=torch.set_num_threads, initargs=(1,))
     try:
-        for batch in in_batches(rows, batch_size):
+        for batch in batches:
             begun.append(pool.submit(work, batch))
             if len(begun) > BATCHES_AHEAD * n_workers:
                 yield begun.popleft().result()

@@ -81,7 +81,7 @@ class Encoder:
 
         def batches(missing: np.ndarray) -> Iterator[np.ndarray]:
             if self._embedder.model.device.type == "cpu":
-                return in_threads(read, missing, TEXTS_AT_ONCE)
+                return in_threads(read, in_batches(missing, TEXTS_AT_ONCE))
             return map(read, in_batches(missing, TEXTS_AT_ONCE))
 
         keys = [content_key(description.encode()) for description in descriptions]

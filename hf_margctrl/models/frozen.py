@@ -14,6 +14,8 @@ from transformers import PreTrainedModel
 from hf_margctrl.data.batches import Rows, VectorInputs
 from hf_margctrl.data.row_cache import folder_for, n_missing
 from hf_margctrl.errors import InputError
+from hf_margctrl.hardware import hardware
+from hf_margctrl.models.arithmetic import may_round
 from hf_margctrl.models.heads import (
     SEVERAL_LABELS,
     bias_of,
@@ -26,7 +28,7 @@ from hf_margctrl.models.heads import (
     set_head,
 )
 from hf_margctrl.models.identity import identity_of
-from hf_margctrl.models.inference import cached_outputs, head_reads_features
+from hf_margctrl.models.inference import cached_outputs, head_reads_features, recipe_of
 from hf_margctrl.models.vector import VectorClassifier, VectorConfig
 
 # Around this point tanh, ReLU and GELU are all close to linear over the range that the slope leaves.
@@ -42,9 +44,9 @@ class FrozenBackbone:
         model: PreTrainedModel,
         fresh_modules: Collection[str],
         splits: Mapping[str, Rows],
-        before_pass: Callable[[int], None] = lambda n_rows: None,
+        before_pass: Callable[[int, bool], None] = lambda n_rows, is_rounded: None,
     ) -> None:
-        self.model = model
+        self.model, self.is_rounded = model, may_round(model)
         for name in set(fresh_modules) - {head_name(model)}:
             make_pass_through(model.get_submodule(name))
         if not head_reads_features(model, splits["train"]):
@@ -53,9 +55,10 @@ class FrozenBackbone:
                 "cache its features. Use --lora, or another model."
             )
         with headless(model):
-            self._backbone = _identity_in_cache(model, splits["train"]) or identity_of(model)
+            self._backbone = backbone_in_cache(model, splits["train"]) or identity_of(model)
         keys = chain.from_iterable(rows.inputs.content_keys() for rows in splits.values())
-        before_pass(n_missing("features", [self._backbone, splits["train"].inputs.recipe()], keys))
+        recipe = recipe_of(self._backbone, splits["train"], self.is_rounded)
+        before_pass(n_missing("features", recipe, keys), self.is_rounded)
         self._own_head, features = head_of(model).cpu().double(), self._features(splits["train"])
         has_bias = bias_of(model) is not None
         mean = features.mean(axis=0, dtype=np.float64)
@@ -80,7 +83,9 @@ class FrozenBackbone:
 
     def _features(self, raw_rows: Rows) -> np.ndarray:
         with headless(self.model):
-            return cached_outputs(self.model, self._backbone, raw_rows)
+            return cached_outputs(
+                self.model, self._backbone, raw_rows, "features", self.is_rounded and hardware().may_round
+            )
 
     def _standardised(self, raw_rows: Rows, features: np.ndarray) -> Rows:
         features -= self._centre.astype(np.float32)
@@ -106,27 +111,18 @@ class FrozenBackbone:
 
 def cached_features(model: nn.Module, rows: Rows) -> np.ndarray:
     with headless(model):
-        return cached_outputs(model, _identity_in_cache(model, rows) or identity_of(model), rows)
+        return cached_outputs(model, backbone_in_cache(model, rows) or identity_of(model), rows)
 
 
-def features_if_cached(model: nn.Module, rows: Rows) -> np.ndarray | None:
-    """The features of a model whose backbone was trained on frozen here. Rows that the cache lacks are added.
-
-    Any other model gets None, since a cache of its features would serve nobody else.
-    """
-    with headless(model):
-        backbone = _identity_in_cache(model, rows)
-        return cached_outputs(model, backbone, rows) if backbone else None
-
-
-def _identity_in_cache(model: nn.Module, rows: Rows) -> list[Any] | None:
+def backbone_in_cache(model: nn.Module, rows: Rows) -> list[Any] | None:
     """Saving a model renames its architecture, and the cache goes by the name in the backbone's own checkpoint."""
     name, weights, config = identity_of(model)
     family = [type(model).__name__, *getattr(sys.modules[type(model).__module__], "__all__", [])]
     unnamed = {key: value for key, value in config.items() if key != "architectures"}
     for spelling in [config, unnamed, *(unnamed | {"architectures": [member]} for member in family)]:
-        if folder_for("features", [[name, weights, spelling], rows.inputs.recipe()]).is_dir():
-            return [name, weights, spelling]
+        backbone = [name, weights, spelling]
+        if any(folder_for("features", recipe_of(backbone, rows, is_rounded)).is_dir() for is_rounded in (True, False)):
+            return backbone
     return None
 
 

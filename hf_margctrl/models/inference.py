@@ -1,5 +1,6 @@
 """The one way to run a model over rows. A trainer brings its own batches, and everyone else gets them from threads."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, starmap
@@ -14,12 +15,14 @@ from hf_margctrl.data.processes import local_rank, n_processes
 from hf_margctrl.data.row_cache import cached_rows, room_for
 from hf_margctrl.errors import InputError
 from hf_margctrl.hardware import hardware
+from hf_margctrl.models.arithmetic import arithmetic_for
 from hf_margctrl.models.heads import find_head, head_of, headless, logits_of, outputs_and_features
 from hf_margctrl.models.identity import identity_of
 
 GPU_BATCH = 128
 CPU_IMAGE_BATCH, CPU_SMALL_IMAGE_BATCH = 2, 4
-CPU_TEXT_BATCH = 16
+CPU_TOKENS = 768  # of a batch: enough to keep a core busy, and few enough to stay in its cache
+FEWEST_ROWS_SHARED = 17
 
 
 def best_device() -> torch.device:
@@ -79,14 +82,19 @@ def forward(model: nn.Module, inputs: Tensors, with_features: bool = False) -> l
     return [tensor.flatten(1).float() for tensor in (logits_of(outputs), *features)]
 
 
-def logit_batches(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[np.ndarray]:
-    """The model's logits for `rows` in `order`, a batch at a time, on the device where it is."""
-    return (logits.numpy() for _, logits in _numbered_logits(model, rows, order))
+def logit_batches(model: nn.Module, rows: Rows, order: np.ndarray, is_rounded: bool = False) -> Iterator[np.ndarray]:
+    """The model's logits for `rows` in `order`, a batch at a time, on the device where it is.
+
+    `is_rounded` has a processor compute in bf16. Whoever decides by such logits must `Recheck` them.
+    """
+    return (logits.numpy() for _, logits in _numbered_logits(model, rows, order, is_rounded))
 
 
-def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterator[Sequence[torch.Tensor]]:
+def _numbered_logits(
+    model: nn.Module, rows: Rows, order: np.ndarray, is_rounded: bool
+) -> Iterator[Sequence[torch.Tensor]]:
     device = next(model.parameters(), torch.empty(0)).device  # a linear model without its head has none
-    size = batch_size_for(rows, device)
+    batches, size, arithmetic = batches_for(rows, order, device), len(order), arithmetic_for(model, device, is_rounded)
     model.eval()
 
     def fetch(batch: np.ndarray) -> tuple[np.ndarray, Tensors]:
@@ -94,7 +102,9 @@ def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterato
 
     @torch.inference_mode()
     def run(batch: np.ndarray, fetched: Tensors) -> Sequence[torch.Tensor]:
-        return torch.tensor(batch), forward(model, rows.finished(fetched, device))[0].cpu()
+        inputs = rows.finished(fetched, device)
+        with arithmetic():
+            return torch.tensor(batch), forward(model, inputs)[0].cpu()
 
     def halving(batch: np.ndarray, fetched: Tensors) -> Iterator[Sequence[torch.Tensor]]:
         nonlocal size
@@ -109,48 +119,57 @@ def _numbered_logits(model: nn.Module, rows: Rows, order: np.ndarray) -> Iterato
             yield from halving(*fetch(part))
 
     if device.type != "cpu":
-        return chain.from_iterable(starmap(halving, in_threads(fetch, order, size)))
-    return in_threads(lambda batch: run(*fetch(batch)), order, size)
+        return chain.from_iterable(starmap(halving, in_threads(fetch, batches)))
+    return in_threads(lambda batch: run(*fetch(batch)), batches)
 
 
-def batch_size_for(rows: Rows, device: torch.device) -> int:
-    if rows.inputs.is_changed_by_padding:
-        return 1
-    if device.type != "cpu":
-        return hardware().batch_size or GPU_BATCH
-    usual = CPU_SMALL_IMAGE_BATCH if rows.inputs.is_small else CPU_IMAGE_BATCH
-    return min(usual if rows.inputs.lengths is None else CPU_TEXT_BATCH, hardware().batch_size or GPU_BATCH)
+def batches_for(rows: Rows, order: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
+    """`order` has the longest rows first."""
+    most, lengths = 1 if rows.inputs.is_changed_by_padding else hardware().batch_size or GPU_BATCH, rows.inputs.lengths
+    if device.type != "cpu" or isinstance(rows.inputs, VectorInputs):
+        yield from in_batches(order, most)
+    elif lengths is None:
+        yield from in_batches(order, min(most, CPU_SMALL_IMAGE_BATCH if rows.inputs.is_small else CPU_IMAGE_BATCH))
+    else:
+        most = min(most, math.ceil(len(order) / torch.get_num_threads()))  # so that a few rows use every core
+        while len(order):
+            size = min(most, math.ceil(CPU_TOKENS / max(lengths[rows.positions[order[0]]], 1)))
+            yield order[:size]
+            order = order[size:]
 
 
-def cached_outputs(model: nn.Module, backbone: object, rows: Rows, kind: str = "features") -> np.ndarray:
-    return outputs_on_demand(lambda: model, backbone, rows, kind)
+def cached_outputs(
+    model: nn.Module, backbone: object, rows: Rows, kind: str = "features", is_rounded: bool = False
+) -> np.ndarray:
+    return outputs_on_demand(lambda: model, backbone, rows, kind, is_rounded)
 
 
-def outputs_on_demand(load: Callable[[], nn.Module], backbone: object, rows: Rows, kind: str) -> np.ndarray:
+def outputs_on_demand(
+    load: Callable[[], nn.Module], backbone: object, rows: Rows, kind: str, is_rounded: bool = False
+) -> np.ndarray:
     """The model is asked for only if the cache lacks a row."""
     order = cheapest_order(rows)
     keys = rows.inputs.content_keys()
     cached = cached_rows(
         kind,
-        [backbone, rows.inputs.recipe()],
+        recipe_of(backbone, rows, is_rounded),
         [keys[position] for position in rows.positions[order]],
-        lambda missing: logit_batches(load(), rows, order[missing]),
+        lambda missing: logit_batches(load(), rows, order[missing], is_rounded),
     )
     return cached.copy(np.argsort(order))
 
 
-def predict_logits(model: nn.Module, rows: Rows) -> np.ndarray:
+def recipe_of(backbone: object, rows: Rows, is_rounded: bool) -> list[object]:
+    """What names these outputs' folder in the cache. Each precision has its own."""
+    return [backbone, rows.inputs.recipe(), *["bf16"] * is_rounded]
+
+
+def predict_logits(model: nn.Module, rows: Rows, is_rounded: bool = False) -> np.ndarray:
     """Several processes share out the rows through the cache, and each gets them all."""
-    if n_processes() > 1 and len(rows) > CPU_TEXT_BATCH and not isinstance(rows.inputs, VectorInputs):
-        return cached_outputs(model, identity_of(model), rows, "outputs")
-    columns = ByRow(len(rows)).fill(_numbered_logits(model, rows, cheapest_order(rows)))
+    if n_processes() > 1 and len(rows) >= FEWEST_ROWS_SHARED and not isinstance(rows.inputs, VectorInputs):
+        return cached_outputs(model, identity_of(model), rows, "outputs", is_rounded)
+    columns = ByRow(len(rows)).fill(_numbered_logits(model, rows, cheapest_order(rows), is_rounded))
     return columns[0] if columns else np.empty((0, 0), dtype=np.float32)
-
-
-def predict_features(model: nn.Module, rows: Rows) -> np.ndarray:
-    """What enters the head. Where `head_reads_features`, `logits_from` completes the forward pass."""
-    with headless(model):
-        return predict_logits(model, rows)
 
 
 def logits_from(model: nn.Module, features: np.ndarray) -> np.ndarray:

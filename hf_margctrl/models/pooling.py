@@ -82,6 +82,17 @@ def _add_pooling_block(model: Any) -> None:
     model.config.num_hidden_layers = len(blocks)
 
 
+def layers_for_first_token(model: Any) -> list[nn.Linear]:
+    """Those after the last attention of a stock classifier, which reads nothing but the first token from them."""
+    is_stock = type(model).__module__.startswith("transformers.") and hasattr(model, "classifier")
+    if not (
+        is_stock and type(model).__name__.endswith("SequenceClassification") and model.config.model_type in LAYOUTS
+    ):
+        return []
+    last = model.base_model.get_submodule(LAYOUTS[model.config.model_type][0])[-1]
+    return [layer for layer in last.modules() if isinstance(layer, nn.Linear)][-3:]
+
+
 def pooling_block(model: Any) -> str:
     """The name of the block that `pool` added."""
     return f"{model.base_model_prefix}.{LAYOUTS[model.config.model_type][0]}.{model.config.num_hidden_layers - 1}"

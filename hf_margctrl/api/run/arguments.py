@@ -15,6 +15,9 @@ from transformers.hf_argparser import string_to_bool
 
 from hf_margctrl.data.processes import n_processes
 from hf_margctrl.errors import InputError
+from hf_margctrl.hardware import Hardware
+from hf_margctrl.settings.repair import RepairSettings
+from hf_margctrl.settings.training import TrainingSettings
 from hf_margctrl.trainers.compat import use_one_gpu
 
 logger = logging.getLogger(__name__)
@@ -93,3 +96,14 @@ def make_arguments(values: Mapping[str, Any], *, quietly: bool = True) -> Traini
         raise InputError(f"The training arguments are not valid: {error}") from error
     use_one_gpu(arguments, quietly=quietly)
     return arguments
+
+
+def hardware_for(settings: TrainingSettings, given: Mapping[str, Any]) -> Hardware:
+    """A repair keeps the given model's answers, as the audit before it did."""
+    has_threshold = any(getattr(settings, name, False) for name in ("sets_threshold", "tune_threshold"))
+    return Hardware(
+        bool(given.get("use_cpu")),
+        given.get("per_device_eval_batch_size"),
+        may_round=settings.fast_path and not has_threshold,
+        keeps_answers=isinstance(settings, RepairSettings),
+    )

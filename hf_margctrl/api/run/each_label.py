@@ -19,11 +19,11 @@ from hf_margctrl.api.run.scores import Scored
 from hf_margctrl.methods.choice import choose
 from hf_margctrl.metrics.calibration import Calibration
 from hf_margctrl.metrics.cells import MISSING_CELL
+from hf_margctrl.models.answering import Answerer
 from hf_margctrl.models.building import GivenClassifier
 from hf_margctrl.models.classifiers.labels import LabelMatch
-from hf_margctrl.models.frozen import cached_features
 from hf_margctrl.models.heads import head_of, set_head, trains_features
-from hf_margctrl.models.inference import logits_from, visiting
+from hf_margctrl.models.inference import visiting
 from hf_margctrl.models.one_label import copy_for_label
 from hf_margctrl.results.records import Verdict
 from hf_margctrl.results.wording import printable
@@ -50,7 +50,7 @@ def fit_each_label(prepared: Prepared, plan: RunPlan, folder: Path, options: Run
     if prepared.keeps_head and (values := _plain_values(options.samples["train"], options.named or ())):
         with visiting(model, prepared.device):
             for name, rows in prepared.raw_splits.items():
-                logits[name] = logits_from(model, cached_features(model, rows))[:, columns]
+                logits[name] = Answerer(model, rows).answers(rows)[0][:, columns]
         searched = touched_labels(values, task.labels("train"), logits["train"] > 0)
     for number, label in enumerate(searched, 1):
         name, column = task.label_names[label], columns[label]

@@ -61,6 +61,7 @@ def materials_for(prepared: Prepared, options: RunOptions) -> Materials:
         rows_of=rows_of,
         can_remove=lambda cue: options.may_remove and can_be_removed(cue, processor, samples["train"]),
         cached_features=fine_tuning.initial_features if fine_tuning else cached,
+        is_rounded=prepared.is_rounded,
         most_tokens=prepared.max_length or getattr(processor, "model_max_length", None),
         named=options.named,
         spared=options.spared,

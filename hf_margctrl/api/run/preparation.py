@@ -25,6 +25,7 @@ from hf_margctrl.methods.declaration import Regime
 from hf_margctrl.methods.margin import ERMConfig
 from hf_margctrl.metrics.cells import ANSWERS
 from hf_margctrl.models.adapters import merged
+from hf_margctrl.models.arithmetic import may_round
 from hf_margctrl.models.blocks import find_cut, restore_forward
 from hf_margctrl.models.building import Blueprint
 from hf_margctrl.models.frozen import FrozenBackbone
@@ -119,6 +120,11 @@ class Prepared:
         passing = [*self._fresh_modules, *pool(self.example_model, self.pooling)]
         return FrozenBackbone(self.example_model.to(self.device), passing, self.raw_splits, self._announce_pass)
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether heads are fitted on features that were computed in bf16."""
+        return (self.mode == "frozen" or self.keeps_head) and may_round(self.example_model)
+
     @cached_property
     def fine_tuning(self) -> FineTuning | None:
         """None where each run builds its model afresh."""
@@ -136,8 +142,8 @@ class Prepared:
             before_pass=self._announce_pass,
         )
 
-    def _announce_pass(self, n_rows: int) -> None:
-        announce_pass(self.example_model, self.raw_splits.values(), n_rows, self.advice)
+    def _announce_pass(self, n_rows: int, is_rounded: bool = False) -> None:
+        announce_pass(self.example_model, self.raw_splits.values(), n_rows, is_rounded, self.advice)
 
     @cached_property
     def splits(self) -> dict[str, Rows]:

@@ -21,6 +21,7 @@ from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.metrics.thresholds import classes_at
 from hf_margctrl.models.classifiers.networks import Network
 from hf_margctrl.models.heads import fold_calibration
+from hf_margctrl.models.rechecking import Recheck
 from hf_margctrl.results.predictions import SplitPredictions, predictions_of
 from hf_margctrl.results.records import Discovery, Verdict
 from hf_margctrl.results.wording import printable
@@ -46,10 +47,18 @@ def score_run(trainer: Any, prepared: Prepared, select: str, options: RunOptions
     if search and search.best.pool.removed:
         prepared.read_with(processor_without(prepared.blueprint.processor, search.best.pool.removed))
     splits = {name: rows for name, rows in prepared.splits.items() if name != "train"}
-    if search:
-        raw = {name: trainer.logits_by(search.best, rows) for name, rows in splits.items()}
-    else:
-        raw = {name: trainer.logits_and_features(rows, with_features=False)[0] for name, rows in splits.items()}
+
+    def logits_for(rows: Rows) -> np.ndarray:
+        if search:
+            return trainer.logits_by(search.best, rows)
+        return trainer.logits_and_features(rows, with_features=False)[0]
+
+    def rechecked(logits: np.ndarray, rows: Rows) -> np.ndarray:
+        return Recheck(prepared.task.is_multi_label)(logits, lambda near: logits_for(prepared.rows(rows.select(near))))
+
+    raw = {name: logits_for(rows) for name, rows in splits.items()}
+    if prepared.is_rounded:
+        raw = {name: rechecked(logits, prepared.raw_splits[name]) for name, logits in raw.items()}
 
     def calibration_of(logits: np.ndarray, is_as_given: bool) -> Calibration:
         if is_as_given or not prepared.task.is_labelled:  # then its probabilities stay too

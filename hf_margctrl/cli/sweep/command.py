@@ -14,10 +14,9 @@ from tqdm.auto import tqdm
 
 from hf_margctrl.api.preparing import prepare
 from hf_margctrl.api.record import essential
-from hf_margctrl.api.run.arguments import given_arguments, join_processes
+from hf_margctrl.api.run.arguments import given_arguments, hardware_for, join_processes
 from hf_margctrl.api.run.plan import plan_run
 from hf_margctrl.api.run.preparation import Prepared
-from hf_margctrl.cli.memory import keep_freed_memory
 from hf_margctrl.cli.sweep.runner import Runner
 from hf_margctrl.cli.sweep.space import Space, given_spaces, trial_parameters
 from hf_margctrl.cli.sweep.study import (
@@ -32,7 +31,7 @@ from hf_margctrl.cli.sweep.trials import Record, Run, Trial, digest, shared_flag
 from hf_margctrl.cli.sweep.winners import MethodSearch
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError, unknown
-from hf_margctrl.hardware import Hardware, running_on
+from hf_margctrl.hardware import running_on
 from hf_margctrl.report.sweep_tables import print_sweep, write_tables
 from hf_margctrl.results.replacing import replacing_run
 from hf_margctrl.results.stored import write_results
@@ -56,9 +55,7 @@ def run_sweep(settings: SweepSettings, task: Task, folder: Path, started: float)
     for name in chain(given, *spaces.values()):
         if cure := RETRAIN if name.startswith("hub_") else REFUSED_ARGUMENTS.get(name):
             raise InputError(f"A sweep does not take --{name}. {cure}")
-    if settings.fast_path:
-        keep_freed_memory()
-    with running_on(Hardware(bool(given.get("use_cpu")), given.get("per_device_eval_batch_size"))):
+    with running_on(hardware_for(settings, given)):
         _sweep(settings, prepare(settings, join_processes(given).device, task), given, spaces, folder, started)
 
 

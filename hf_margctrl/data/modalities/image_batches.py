@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from hf_margctrl.data.batches import Inputs, Tensors, in_threads
+from hf_margctrl.data.batches import Inputs, Tensors, in_batches, in_threads
 from hf_margctrl.data.modalities.augmentation import crop_and_flip
 from hf_margctrl.data.modalities.bitmaps import read_bitmaps
 from hf_margctrl.data.modalities.decoding import open_image
@@ -77,7 +77,7 @@ class ImageInputs(Inputs):
     def cache(self, device: torch.device) -> None:
         """Decode every image once, to disk, and keep the result on a GPU that has room for it."""
         self._cached = cached_rows(
-            "images", self.recipe(), self.content_keys(), lambda rows: in_threads(self._decode, rows, 16)
+            "images", self.recipe(), self.content_keys(), lambda rows: in_threads(self._decode, in_batches(rows, 16))
         )
         shape = self._cached.shape
         if device.type == "cuda" and np.prod(shape) < GPU_SHARE_FOR_IMAGES * torch.cuda.mem_get_info(device)[0]:

@@ -21,11 +21,13 @@ from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.modalities.text_batches import Padding, TextInputs, set_padding
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
+from hf_margctrl.models.arithmetic import may_round
 from hf_margctrl.models.classifiers.base import Inputs, Outputs
 from hf_margctrl.models.classifiers.labels import LabelMatch, match_labels
 from hf_margctrl.models.classifiers.prompts import JUDGE_FIELDS, Prompt
 from hf_margctrl.models.inference import best_device, predict_logits
 from hf_margctrl.models.pretrained import explaining_failure, pinned, read_config, read_model
+from hf_margctrl.models.rechecking import Recheck
 
 LONGEST_INPUT = 2**30  # the texts have been cut to fit already
 
@@ -86,7 +88,7 @@ class Generative:
         answers = [self.processor.encode(space + word, add_special_tokens=False) for word in prompt.words]
         if len(set(map(tuple, answers))) < len(answers) or not all(answers):
             raise InputError(f"{name!r} cannot tell the words of --answers apart. Choose others.")
-        self._scorer = AnswerScorer(self.model, answers).to(best_device())
+        self._scorer, self._recheck = AnswerScorer(self.model, answers).to(best_device()), Recheck()
         positions = getattr(config.get_text_config(), "max_position_embeddings", None)
         self.most_tokens = min(max_length or sys.maxsize, (positions or sys.maxsize) - max(map(len, answers)))
         self.input_names = list(prompt.fields)
@@ -115,7 +117,11 @@ class Generative:
     def _scores(self, rows: list[dict[str, str]]) -> np.ndarray:
         texts = Dataset(pa.table({"text": list(map(self._fitting, rows))}), fingerprint=uuid.uuid4().hex)
         inputs = TextInputs(texts, self.processor, LONGEST_INPUT, add_special_tokens=not self._is_chat)
-        return predict_logits(self._scorer, Rows(inputs, np.arange(len(rows)))).astype(np.float64)
+        asked, is_rounded = Rows(inputs, np.arange(len(rows))), may_round(self._scorer)
+        scores = predict_logits(self._scorer, asked, is_rounded)
+        if is_rounded:
+            scores = self._recheck(scores, lambda near: predict_logits(self._scorer, asked.select(near)))
+        return scores.astype(np.float64)
 
     def _fitting(self, fields: dict[str, str]) -> str:
         """The longest text is cut, and never the prompt, whose end asks the question."""

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from hf_margctrl.compat import length_given_to
-from hf_margctrl.data.batches import Rows
 from hf_margctrl.data.modalities import MODALITIES
 from hf_margctrl.data.modalities.preference import Preferences
 from hf_margctrl.data.rows import rows_from, rows_of
@@ -21,12 +20,12 @@ from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.metrics.sides import SIDES
+from hf_margctrl.models.answering import Answerer
 from hf_margctrl.models.classifiers.base import Inputs, Outputs
 from hf_margctrl.models.classifiers.labels import LabelMatch, match_labels
-from hf_margctrl.models.frozen import features_if_cached
 from hf_margctrl.models.given import copy_of_given, name_of
 from hf_margctrl.models.heads import MAX_LENGTH, ONE_CLASS, THRESHOLDS, class_names_of, has_several_labels
-from hf_margctrl.models.inference import best_device, head_reads_features, logits_from, predict_features, predict_logits
+from hf_margctrl.models.inference import best_device
 from hf_margctrl.models.loading import load_model, load_processor
 from hf_margctrl.models.networks import networks_of
 from hf_margctrl.models.padding import fit_padding
@@ -144,24 +143,18 @@ class Network:
                 "the shape that it was trained on."
             ) from error
         with self._reading(task):
-            return self._outputs(rows, with_features)
+            answerer = vars(self)["_answerer"] = Answerer(model, rows)  # anew, since its owner may change the model
+            logits, features = answerer.answers(rows, with_features)
+        return Outputs(per_class(logits), features)
 
     def edited(self, task: Task, split: str, rows: np.ndarray, inputs: list[Inputs]) -> Outputs:
+        edited = rows_from(task.modality, inputs, self.processor, self.max_length)
         with self._reading(task):
-            return Outputs(self._outputs(rows_from(task.modality, inputs, self.processor, self.max_length)).logits)
+            answerer = vars(self)["_answerer"] = vars(self).get("_answerer") or Answerer(self.model, edited)
+            return Outputs(per_class(answerer.answers(edited)[0]))
 
     def _reading(self, task: Task) -> AbstractContextManager[None]:
         return comparing(self.model) if task.is_pairs else nullcontext()
-
-    def _outputs(self, rows: Rows, with_features: bool = False) -> Outputs:
-        model, features = self.model, None
-        if "reads_features" not in vars(self):
-            vars(self)["reads_features"] = head_reads_features(model, rows)
-        if vars(self)["reads_features"]:
-            features = features_if_cached(model, rows)
-            features = predict_features(model, rows) if features is None and with_features else features
-        logits = predict_logits(model, rows) if features is None else logits_from(model, features)
-        return Outputs(per_class(logits), features)
 
 
 def run_behind(name: str, revision: str | None) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class Materials:
     rows_of: Callable[[list[Inputs], Sequence[Cue]], Rows] | None = None
     can_remove: Callable[[Cue], bool] = lambda cue: False
     cached_features: Callable[[Rows], np.ndarray] | None = None  # the initial model's
+    is_rounded: bool = False  # those features, to bf16
     most_tokens: int | None = None  # of a text
     named: Sequence[Cue] | None = None
     spared: Sequence[Cue] = ()

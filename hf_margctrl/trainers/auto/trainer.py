@@ -19,6 +19,7 @@ from hf_margctrl.data.row_cache import gathered, in_blocks
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.models.heads import trains_features
+from hf_margctrl.models.rechecking import Recheck
 from hf_margctrl.models.vector import VectorClassifier
 from hf_margctrl.results.predictions import SplitPredictions
 from hf_margctrl.results.records import Verdict
@@ -111,7 +112,8 @@ class AutoTrainer(RefitsHead):
         ours, theirs = decide or [lambda logits: logits.argmax(axis=1)] * 2
         other = scored
         if best is not reference:
-            other = replace(scored, logits=(logits := self.logits_by(reference, rows)), predictions=theirs(logits))
+            logits = self._rechecked(self.logits_by(reference, rows), reference, sample.inputs, Recheck())
+            other = replace(scored, logits=logits, predictions=theirs(logits))
         if split == "validation":  # by heads that had not seen these rows
             scored, other = (
                 replace(scored, predictions=self._on_validation(trial), logits=None) for trial in (best, reference)
@@ -267,10 +269,23 @@ class AutoTrainer(RefitsHead):
         assert self._materials.rows_of
         return self._features(self._materials.rows_of(inputs, removed))
 
+    def _logits_of(self, trial: Trial, inputs: list[Inputs]) -> np.ndarray:
+        assert self._materials.rows_of
+        return self.logits_by(trial, self._materials.rows_of(inputs, trial.pool.removed))
+
+    def _rechecked(
+        self, logits: np.ndarray, trial: Trial, inputs_of: Callable[[np.ndarray], list[Inputs]], recheck: Recheck
+    ) -> np.ndarray:
+        if not self._materials.is_rounded:
+            return logits
+        return recheck(logits, lambda near: self._logits_of(trial, inputs_of(near)))
+
     def _predictor(self, trial: Trial, scored: SplitPredictions, decide: Decide, can_edit: bool) -> Predictor:
+        recheck = Recheck()
+
         def classify(_: np.ndarray, inputs: list[Inputs]) -> Predicted:
-            assert self._materials.rows_of
-            logits = self.logits_by(trial, self._materials.rows_of(inputs, trial.pool.removed))
+            logits = self._logits_of(trial, inputs)
+            logits = self._rechecked(logits, trial, lambda near: [inputs[row] for row in near], recheck)
             return Predicted.of(logits, decide(logits))
 
         said = None if scored.logits is None else Predicted.of(scored.logits, scored.predictions)
