@@ -68,7 +68,7 @@ def test_a_pages_commands_and_code_run(page, tmp_path, monkeypatch, hub, logged_
         "accelerate launch --config_file recipes/absent.yaml recipes/train.py",
         "hf-margctrl sweep --config recipes/configs/frozen_waterbirds.yaml --trails 3",
         "python recipes/absent.py",
-        "python recipes/benchmark_reading.py --absent",
+        "python recipes/benchmark_speed.py --absent",
         "pip install -e .[absent]",
         "make docs",
     ],

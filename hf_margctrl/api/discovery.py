@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from hf_margctrl.api.scoring import Audited
+from hf_margctrl.data.progress import progress
 from hf_margctrl.metrics.logits import per_class
 from hf_margctrl.metrics.thresholds import is_flagged
 from hf_margctrl.models.classifiers.base import Inputs
@@ -27,7 +27,7 @@ def discover_in(audited: Audited, scope: Scope, edits: bool = True) -> Discovery
         return discover(audited.sample, predictor, scope, audited.split)
     parts = audited.rows.by_label()
     searches = [discover(audited.sample, predictor, replace(scope, searches=False), audited.split)] if predictor else []
-    for name, (cells, scored) in tqdm(parts.items(), "Searching", unit="label", leave=False, delay=2, disable=None):
+    for name, (cells, scored) in progress("Searching", "label", parts.items()):
         sample, of_label = _of_label(audited, name, cells, scored, edits)
         named = [cue for cue in scope.named if _harms(cue, sample, of_label, len(parts))]
         found = discover(

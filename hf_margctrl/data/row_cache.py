@@ -23,7 +23,9 @@ import xxhash
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from hf_margctrl.data.processes import is_main_process, n_processes
+from hf_margctrl.data.cache_limit import Use
+from hf_margctrl.data.processes import n_processes
+from hf_margctrl.data.progress import progress
 from hf_margctrl.files import atomic_path, cache_folder
 
 logger = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ SHARE_OF_FREE_MEMORY, MOST_BYTES_IN_MEMORY = 0.2, 400_000_000
 ROWS_AT_ONCE = 8192
 BLOCK_BYTES = 1 << 20
 SMALLEST_SHARD = 512
-MOST_NEW_SHARDS = 128  # each mapped shard holds a file descriptor
+MOST_NEW_SHARDS, MOST_MAPPED = 128, 256  # each mapped shard holds a file descriptor
 SHARDS_OF_A_PROCESS, WHOLE_BATCHES = 8, 16
 
 
@@ -73,10 +75,12 @@ def in_blocks(work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.
 class CachedRows:
     """Memory-mapped rows, indexed like an array."""
 
-    def __init__(self, paths: list[Path], shard_of_row: np.ndarray, offset_of_row: np.ndarray) -> None:
-        self._paths, self._shard_of_row, self._offset_of_row = paths, shard_of_row, offset_of_row
-        self._shards = [np.load(path, mmap_mode="r") for path in paths]
-        self.shape = (len(shard_of_row), *self._shards[0].shape[1:])
+    def __init__(
+        self, paths: list[Path], shard_of_row: np.ndarray, offset_of_row: np.ndarray, use: Use | None = None
+    ) -> None:
+        self._paths, self._shard_of_row, self._offset_of_row, self._use = paths, shard_of_row, offset_of_row, use
+        self._shard = lru_cache(MOST_MAPPED)(lambda number: np.load(paths[number], mmap_mode="r"))
+        self.shape = (len(shard_of_row), *self._shard(0).shape[1:])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned loader process maps the files again; pickling a memory map would copy all of it.
@@ -86,9 +90,10 @@ class CachedRows:
         return self.copy(rows, np.empty)
 
     def copy(self, rows: np.ndarray, allocate: Callable[..., np.ndarray] = room_for) -> np.ndarray:
-        gathered = allocate((len(rows), *self.shape[1:]), self._shards[0].dtype)
-        for position, row in enumerate(rows):
-            gathered[position] = self._shards[self._shard_of_row[row]][self._offset_of_row[row]]
+        gathered, shards = allocate((len(rows), *self.shape[1:]), self._shard(0).dtype), self._shard_of_row[rows]
+        for number in np.unique(shards).tolist():
+            places = np.flatnonzero(shards == number)
+            gathered[places] = self._shard(number)[self._offset_of_row[rows[places]]]
         return gathered
 
 
@@ -108,16 +113,15 @@ def cached_rows(
     missing = np.array(sorted({key: row for row, key in enumerate(keys) if key not in places}.values()), dtype=int)
     size = _shard_size(len(keys))
     parts = [missing[start : start + size] for start in range(0, len(missing), size)]
-    quiet = not parts or not is_main_process()
-    with tqdm(total=len(missing), desc=f"Caching {kind}", unit="row", leave=False, delay=2, disable=quiet) as progress:
+    with progress(f"Caching {kind}", "row", total=len(missing), quiet=not parts) as bar:
         for waits in (False, True):
             for rows in parts:
                 if keys[rows[0]] not in places or (waits and any(keys[row] not in places for row in rows)):
                     with suppress(Timeout):
-                        shards.fill([keys[row] for row in rows], rows, compute, waits, progress)
+                        shards.fill([keys[row] for row in rows], rows, compute, waits, bar)
     shard_numbers: dict[Path, int] = {}
     shard_of_row = np.array([shard_numbers.setdefault(places[key][0], len(shard_numbers)) for key in keys])
-    return CachedRows(list(shard_numbers), shard_of_row, np.array([places[key][1] for key in keys]))
+    return CachedRows(list(shard_numbers), shard_of_row, np.array([places[key][1] for key in keys]), shards.use)
 
 
 def n_missing(kind: str, recipe: Any, keys: Iterable[bytes]) -> int:
@@ -169,7 +173,7 @@ class _Shards:
     """One folder of the cache, and where the `wanted` rows are in it."""
 
     def __init__(self, folder: Path, wanted: set[bytes]) -> None:
-        self._folder, self._wanted = folder, wanted
+        self._folder, self._wanted, self.use = folder, wanted, Use()
         self._places: dict[bytes, tuple[Path, int]] = {}
         self._seen: set[str] = set()
         (folder / "claims").mkdir(parents=True, exist_ok=True)
@@ -190,21 +194,24 @@ class _Shards:
         rows: np.ndarray,
         compute: Callable[[np.ndarray], Iterable[np.ndarray]],
         waits: bool,
-        progress: tqdm,
+        bar: tqdm,
     ) -> None:
         claim = self._folder / "claims" / keys[0].hex()
         with FileLock(claim, blocking=waits):
             n_known = len(self._places)
             self.look()
-            progress.update(len(self._places) - n_known)
+            bar.update(len(self._places) - n_known)
             if new := [number for number, key in enumerate(keys) if key not in self._places]:
-                self._write([keys[number] for number in new], compute(rows[new]), claim.with_suffix(".draft"), progress)
+                self._write([keys[number] for number in new], compute(rows[new]), claim.with_suffix(".draft"), bar)
 
     def _take_in(self, key_file: Path) -> None:
         joined, shard = key_file.read_bytes(), key_file.with_suffix(".npy")
         keys = enumerate(_keys_in(joined))
         useful = {key: (shard, offset) for offset, key in keys if key in self._wanted and key not in self._places}
         if not useful or (shard.exists() and _checksum(joined, shard) == shard.stem):
+            if useful:
+                with suppress(PermissionError):  # another user's
+                    os.utime(shard)
             self._places.update(useful)
             self._seen.add(key_file.name)
         else:
@@ -212,7 +219,7 @@ class _Shards:
             key_file.unlink()
             shard.unlink(missing_ok=True)
 
-    def _write(self, keys: list[bytes], batches: Iterable[np.ndarray], draft: Path, progress: tqdm) -> None:
+    def _write(self, keys: list[bytes], batches: Iterable[np.ndarray], draft: Path, bar: tqdm) -> None:
         joined = b"".join(keys)
         try:
             with draft.open("wb") as file:
@@ -222,7 +229,7 @@ class _Shards:
                         header = {"descr": batch.dtype.str, "fortran_order": False, "shape": shape}
                         np.lib.format.write_array_header_1_0(file, header)
                     file.write(batch.tobytes())
-                    progress.update(len(batch))
+                    bar.update(len(batch))
             shard = draft.replace(self._folder / f"{_checksum(joined, draft)}.npy")
         finally:
             draft.unlink(missing_ok=True)
@@ -231,6 +238,7 @@ class _Shards:
         self._seen.add(name := shard.with_suffix(".keys").name)
         _key_starts(self._folder)[name] = _starts_of(joined)
         self._places.update({key: (shard, offset) for offset, key in enumerate(keys)})
+        self.use.has_written(shard)
 
 
 def _checksum(joined_keys: bytes, shard: Path) -> str:

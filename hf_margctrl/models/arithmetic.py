@@ -19,9 +19,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from hf_margctrl.compat import onednn_linear, packed_for_onednn
 from hf_margctrl.hardware import hardware
 from hf_margctrl.models.heads import THRESHOLDS
-from hf_margctrl.models.pooling import layers_for_first_token
+from hf_margctrl.models.pooling import LAYOUTS, layers_for_first_token
 
-SMALLEST_WEIGHT = 2**15  # under this many numbers, a product is too quick to repay its casts
+SMALLEST_WEIGHT, SMALLEST_MODEL = 2**15, 2**20  # with fewer numbers, the products are too quick to repay their casts
 MOST_KEYS = 2048  # from there on, the scores of all pairs of tokens take too much memory
 _halved = WeakIdKeyDictionary()  # by weight: some of its numbers, and all of it in bf16
 _halving = threading.Lock()
@@ -30,7 +30,7 @@ _halving = threading.Lock()
 def is_large(model: nn.Module) -> bool:
     """Whether its pass costs more than looking its answers up, or than casting."""
     layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d))
-    return sum(_repays(layer.weight) for layer in layers) > 1
+    return sum(layer.weight.numel() for layer in layers if _repays(layer.weight)) >= SMALLEST_MODEL
 
 
 def may_round(model: nn.Module) -> bool:
@@ -43,31 +43,58 @@ def arithmetic_for(model: nn.Module, device: torch.device, is_rounded: bool) -> 
     """Makes contexts, each for one thread, in which no gradients are computed."""
     if device.type != "cpu" or not (_has_onednn() and is_large(model)):
         return nullcontext
-    return partial(_Products, is_rounded, {id(layer.weight) for layer in layers_for_first_token(model)})
+    for_first_token = {id(layer.weight) for layer in layers_for_first_token(model)}
+    return partial(_Products, is_rounded, for_first_token, _weights_before_activations(model))
+
+
+def _weights_before_activations(model: nn.Module) -> set[int]:
+    """In these architectures only an activation and one more linear layer read their output, which can stay bf16."""
+    if getattr(getattr(model, "config", None), "model_type", None) not in (*LAYOUTS, "vit", "dinov2", "whisper"):
+        return set()
+    widening = ("intermediate.dense", "ffn.lin1", ".fc1")
+    return {
+        id(layer.weight)
+        for name, layer in model.named_modules()
+        if name.endswith(widening) and type(layer) is nn.Linear
+    }
 
 
 class _Products(TorchFunctionMode):
-    """Every result is float32 again, so any architecture runs as it is written."""
+    """The model sees float32, so any architecture runs as it is written."""
 
-    def __init__(self, is_rounded: bool, for_first_token: set[int]) -> None:
+    def __init__(self, is_rounded: bool, for_first_token: set[int], before_activation: set[int]) -> None:
         super().__init__()
-        self._is_rounded, self._for_first_token = is_rounded, for_first_token
+        self._is_rounded, self._for_first_token, self._before_activation = (
+            is_rounded,
+            for_first_token,
+            before_activation,
+        )
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         # Without an axis of tokens or places, it is a layer of the head, whose small differences count.
         if func in (F.linear, F.conv1d, F.conv2d) and len(args) > 2 and args[0].ndim > 2 and _repays(args[1]):
-            inputs, weight, bias, *options = args
-            inputs = inputs[:, :1] if id(weight) in self._for_first_token else inputs
-            if func is F.linear and not self._is_rounded:
-                return onednn_linear(inputs, weight, bias)
             if func is F.linear:
-                return onednn_linear(inputs.bfloat16(), _in_bf16(weight, packed_for_onednn), bias).float()
-            if self._is_rounded:
-                halved = inputs.bfloat16(), _in_bf16(weight, _channels_last), None if bias is None else bias.bfloat16()
-                return func(*halved, *options, **kwargs or {}).float()
-        if func is F.scaled_dot_product_attention and self._is_rounded and _suits_products(*args, **kwargs or {}):
-            return _attention(*args, **kwargs or {})
-        return func(*args, **kwargs or {})
+                return self._linear(*args)
+            if self._is_rounded and not kwargs:
+                return _convolution(func, *args)
+        if func is F.scaled_dot_product_attention and self._is_rounded and _suits_products(*args, **kwargs):
+            return _attention(*args, **kwargs)
+        return func(*args, **kwargs)
+
+    def _linear(self, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        inputs = inputs[:, :1] if id(weight) in self._for_first_token else inputs
+        if not self._is_rounded:
+            return onednn_linear(inputs, weight, bias)
+        outputs = onednn_linear(inputs.bfloat16(), _in_bf16(weight, packed_for_onednn), bias)
+        return outputs if id(weight) in self._before_activation else outputs.float()
+
+
+def _convolution(
+    convolve: Callable[..., torch.Tensor], inputs: torch.Tensor, weight: torch.Tensor, bias: Any, *options: Any
+) -> torch.Tensor:
+    bias = None if bias is None else bias.bfloat16()
+    return convolve(inputs.bfloat16(), _in_bf16(weight, _channels_last), bias, *options).float()
 
 
 def _suits_products(query: torch.Tensor, key: torch.Tensor, *others: Any, **options: Any) -> bool:

@@ -8,10 +8,10 @@ from itertools import chain, starmap
 import numpy as np
 import torch
 from torch import nn
-from tqdm.auto import tqdm
 
 from hf_margctrl.data.batches import Rows, Tensors, VectorInputs, in_batches, in_threads
 from hf_margctrl.data.processes import local_rank, n_processes
+from hf_margctrl.data.progress import progress
 from hf_margctrl.data.row_cache import cached_rows, room_for
 from hf_margctrl.errors import InputError
 from hf_margctrl.hardware import hardware
@@ -68,10 +68,10 @@ class ByRow:
             column[numbers] = column_values
 
     def fill(self, batches: Iterable[Sequence[torch.Tensor]], quiet: bool = False) -> list[np.ndarray]:
-        with tqdm(total=self.n_rows, desc="Predicting", unit="row", leave=False, delay=1, disable=quiet) as progress:
+        with progress("Predicting", "row", total=self.n_rows, quiet=quiet) as bar:
             for batch in batches:
                 self.put(batch)
-                progress.update(len(batch[0]))
+                bar.update(len(batch[0]))
         return self.columns
 
 

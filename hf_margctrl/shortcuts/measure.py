@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from hf_margctrl.data.progress import progress
 from hf_margctrl.results.records import Liking
 from hf_margctrl.shortcuts.availability import Availability
 from hf_margctrl.shortcuts.cues.base import Cue, cue_classes
@@ -95,10 +96,10 @@ def measure_cues(sample: Sample, predictor: Predictor | None, scope: Scope) -> t
         if not _is_spared(found.cue, found.has_cue, sample, scope) and is_wanted(found.cue)
     ]
     n_tests = scope.n_audits * (len(checks) + len(candidates))
-    for check in checks:
+    for check in progress("Checking", "cue", checks):
         _check(check, sample, predictor, scope, n_tests)
     measured = list(checks)
-    for candidate in candidates:
+    for candidate in progress("Searching", "cue", candidates):
         if not (wider := _wider_finding(candidate.cue, checks, sample)):
             measured.append(_try(candidate, sample, predictor, scope, n_tests))
         elif _is_all_of(candidate.cue, wider, sample):

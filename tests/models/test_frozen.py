@@ -5,7 +5,8 @@ from datasets import Dataset
 from hf_margctrl.data.batches import Rows
 from hf_margctrl.data.modalities.text_batches import TextInputs
 from hf_margctrl.models.frozen import FrozenBackbone
-from hf_margctrl.models.inference import predict_features, predict_logits
+from hf_margctrl.models.heads import headless
+from hf_margctrl.models.inference import predict_logits
 from tests import tiny
 
 
@@ -17,7 +18,9 @@ def texts(n_rows, seed):
 def test_the_models_own_head_gives_its_logits_on_the_features_of_further_rows(n_logits, has_bias):
     model, further = tiny.text_model(n_logits), texts(12, seed=1).select(np.array([7, 2, 2, 9]))
     model.classifier.bias = model.classifier.bias if has_bias else None
-    logits, features = predict_logits(model, further), predict_features(model, further)
+    logits = predict_logits(model, further)
+    with headless(model):
+        features = predict_logits(model, further)
     backbone = FrozenBackbone(model, [], {"train": texts(20, seed=0)})
     backbone.with_head(backbone.new_head())
     rows = backbone.rows(further)

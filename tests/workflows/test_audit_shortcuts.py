@@ -167,8 +167,7 @@ def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypat
     dataset = request.getfixturevalue(flags)
     train(*dataset, "--freeze_backbone", "--max_steps", 2)
     monkeypatch.setattr("hf_margctrl.data.row_cache._Shards.fill", None)
-    monkeypatch.setattr("hf_margctrl.models.classifiers.networks.predict_logits", None)
-    monkeypatch.setattr("hf_margctrl.models.classifiers.networks.predict_features", None)
+    monkeypatch.setattr("hf_margctrl.models.answering.predict_logits", None)
     audit(*dataset[:2], "--model", "model", "--confirm", "false")
     trained, audited = read_predictions(Path("model"))["test"], read_predictions(Path("runs/audit"))["all"]
     rows = [audited.row_ids.to_pylist().index(row_id) for row_id in trained.row_ids.to_pylist()]

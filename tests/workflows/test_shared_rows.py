@@ -22,14 +22,14 @@ from hf_margctrl.models import inference
 
 folder, passes = Path(sys.argv[1]), inference.logit_batches
 for number, flags in enumerate(json.loads(sys.argv[2])):
-    def counted(model, rows, order):
+    def counted(model, rows, order, *precision):
         if len(order) > 1 and len(rows) >= 100:
             with (folder / f"rows-{number}-{os.environ['RANK']}").open("a") as file:
                 file.writelines(f"{len(rows)} {row}\\n" for row in order)
             deadline = time.monotonic() + 120
             while len(list(folder.glob(f"rows-{number}-*"))) < 2 and time.monotonic() < deadline:
                 time.sleep(0.01)
-        return passes(model, rows, order)
+        return passes(model, rows, order, *precision)
     inference.logit_batches = counted
     os.environ["HF_MARGCTRL_CACHE"] = str(folder / f"cache-{number}")
     assert main(flags) == 0

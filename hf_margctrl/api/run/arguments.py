@@ -99,11 +99,11 @@ def make_arguments(values: Mapping[str, Any], *, quietly: bool = True) -> Traini
 
 
 def hardware_for(settings: TrainingSettings, given: Mapping[str, Any]) -> Hardware:
-    """A repair keeps the given model's answers, as the audit before it did."""
+    """Answers are kept where the backbone is one that other runs meet too."""
     has_threshold = any(getattr(settings, name, False) for name in ("sets_threshold", "tune_threshold"))
     return Hardware(
         bool(given.get("use_cpu")),
         given.get("per_device_eval_batch_size"),
         may_round=settings.fast_path and not has_threshold,
-        keeps_answers=isinstance(settings, RepairSettings),
+        keeps_answers=isinstance(settings, RepairSettings) or settings.freeze_backbone,
     )

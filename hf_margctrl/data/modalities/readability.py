@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 import pyarrow.compute as pc
 import xxhash
-from tqdm.auto import tqdm
 
+from hf_margctrl.data.progress import progress
 from hf_margctrl.data.source import Source
 from hf_margctrl.data.values import Column, is_blank
 from hf_margctrl.errors import InputError
@@ -55,9 +55,7 @@ def check_files(
     pool = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1))
     try:
         results = chain.from_iterable(pool.map(examine, batches))
-        with tqdm(
-            results, f"Checking {kind.noun}s", len(unknown), unit="file", delay=2, leave=False, disable=None
-        ) as bar:
+        with progress(f"Checking {kind.noun}s", "file", results, len(unknown)) as bar:
             for row, result in zip(unknown, bar, strict=True):
                 if isinstance(result, str):
                     faults[row] = f"{paths[row] or f'the {kind.noun} in data row {row + 1}'}: {result}"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import xxhash
 from scipy.special import logit
-from tqdm.auto import tqdm
 
 from hf_margctrl.data.columns import ORDER, PROMPT
+from hf_margctrl.data.progress import progress
 from hf_margctrl.data.task import Task
 from hf_margctrl.errors import InputError
 from hf_margctrl.files import cache_folder
@@ -65,9 +65,7 @@ class Judge:
     def _probabilities(self, questions: Sequence[Question]) -> np.ndarray:
         keys = [xxhash.xxh3_128_hexdigest(json.dumps(question).encode()) for question in questions]
         new = list({key: asked for key, asked in zip(keys, questions, strict=True) if key not in self._answers}.items())
-        for start in tqdm(
-            range(0, len(new), PAIRS_AT_ONCE), "Judging", unit="call", leave=False, delay=2, disable=None
-        ):
+        for start in progress("Judging", "call", range(0, len(new), PAIRS_AT_ONCE)):
             self._ask(dict(new[start : start + PAIRS_AT_ONCE]))
         return np.array([self._answers[key] for key in keys])
 

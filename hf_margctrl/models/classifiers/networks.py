@@ -143,14 +143,14 @@ class Network:
                 "the shape that it was trained on."
             ) from error
         with self._reading(task):
-            answerer = vars(self)["_answerer"] = Answerer(model, rows)  # anew, since its owner may change the model
+            answerer = vars(self)["answerer"] = Answerer(model, rows)  # anew, since its owner may change the model
             logits, features = answerer.answers(rows, with_features)
         return Outputs(per_class(logits), features)
 
     def edited(self, task: Task, split: str, rows: np.ndarray, inputs: list[Inputs]) -> Outputs:
         edited = rows_from(task.modality, inputs, self.processor, self.max_length)
         with self._reading(task):
-            answerer = vars(self)["_answerer"] = vars(self).get("_answerer") or Answerer(self.model, edited)
+            answerer = vars(self)["answerer"] = vars(self).get("answerer") or Answerer(self.model, edited)
             return Outputs(per_class(answerer.answers(edited)[0]))
 
     def _reading(self, task: Task) -> AbstractContextManager[None]:

@@ -11,6 +11,7 @@ import numpy as np
 from hf_margctrl.data.tables.encoding import utf8_content
 from hf_margctrl.data.values import folded, tidy
 from hf_margctrl.errors import InputError, unknown
+from hf_margctrl.hardware import in_float32
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.shortcuts.cues.base import Change, Cue, Edit, Replacement
 from hf_margctrl.shortcuts.cues.spans import Occurrence, TextCue
@@ -200,7 +201,9 @@ class FamilyCue(TextCue, stored_as="family"):
         """By the sentence alone, so that no row takes part in the choice. Also which of the two opposes each row."""
         assert predictor.classify
         blank = dict.fromkeys(sample.input_columns, "")
-        said = predictor.classify(np.zeros(len(words), dtype=int), [self._with_sentence(blank, word) for word in words])
+        sentences = [self._with_sentence(blank, word) for word in words]
+        with in_float32():  # rounding could put them in another order
+            said = predictor.classify(np.zeros(len(words), dtype=int), sentences)
         scores = said.scores - said.scores.mean(axis=1, keepdims=True)
         second = int(np.square(scores - np.median(scores, axis=0)).sum(axis=1).argmax())
         distances = np.square(scores - scores[second]).sum(axis=1)

@@ -11,10 +11,10 @@ from typing import Any, cast
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
-from tqdm.auto import tqdm
 from transformers.trainer_utils import TrainOutput
 
 from hf_margctrl.data.batches import Rows, VectorInputs
+from hf_margctrl.data.progress import progress
 from hf_margctrl.data.row_cache import gathered, in_blocks
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.classifiers.base import Inputs
@@ -238,11 +238,11 @@ class AutoTrainer(RefitsHead):
             seed=self.args.seed,
             device=self.args.device,
         )
-        config, is_quiet = self.method_config, self.args.disable_tqdm or not self.is_world_process_zero()
+        config = self.method_config
         rounds = ROUNDS if trains_features(self.model) else min(config.rounds or ROUNDS, ROUNDS)
         # NumPy's threads spin between its small products, and would slow torch's by a third.
         numpys_threads = ThreadpoolController().select(prefix="libscipy_openblas")
-        with tqdm(desc="Fitting heads", leave=False, delay=2, disable=is_quiet) as bar, numpys_threads.limit(limits=1):
+        with progress("Fitting", "head", quiet=self.args.disable_tqdm) as bar, numpys_threads.limit(limits=1):
             (search := Search(problem, Budget(rounds, config.minutes, agreed), bar.update)).run()
         return search
 
