@@ -16,6 +16,7 @@ from hf_margctrl.data.modalities import Modality
 from hf_margctrl.data.row_cache import cached_rows, content_key
 from hf_margctrl.data.rows import rows_from
 from hf_margctrl.errors import InputError
+from hf_margctrl.models.arithmetic import arithmetic_for
 from hf_margctrl.models.identity import remembered_identity
 from hf_margctrl.models.inference import best_device, outputs_on_demand
 from hf_margctrl.models.pooling import pooling_of
@@ -94,5 +95,6 @@ class Encoder:
         length = model.config.text_config.max_position_embeddings
         with self._tokenizing:  # a tokenizer changes its own settings as it is called
             tokens = tokenizer(descriptions, padding="max_length", max_length=length, truncation=True)
-        vectors = model.get_text_features(**tokens.convert_to_tensors("pt").to(model.device)).pooler_output
+        with arithmetic_for(model, model.device, is_rounded=False)():
+            vectors = model.get_text_features(**tokens.convert_to_tensors("pt").to(model.device)).pooler_output
         return nn.functional.normalize(vectors).cpu().numpy()

@@ -5,18 +5,22 @@ import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import starmap
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from hf_margctrl.data.modalities.decoding import open_reduced
+from hf_margctrl.data.row_cache import cached_rows, content_key
 from hf_margctrl.errors import InputError
 from hf_margctrl.models.classifiers.base import Inputs
 from hf_margctrl.shortcuts.sample import Sample
 
 logger = logging.getLogger(__name__)
 
+MEASURES_VERSION = 1  # raise it when `_measured` would give other values
 SIDE = 48  # images are measured at this size
 HUES = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink")
 HUE_ENDS = np.array([15, 42, 70, 165, 195, 255, 290, 345]) / 360
@@ -42,17 +46,24 @@ class ImageMeasures:
 
 
 def measures_of(sample: Sample) -> ImageMeasures:
-    parts, readable = [], []
-    for pixels, sizes in small_images(sample):
-        parts.append(_measured(pixels, sizes))
-        readable.append(np.isfinite(sizes[:, 0]))
-    if (is_lost := ~np.concatenate(readable)).any():
-        logger.warning("%d of %d images cannot be read, and are not searched for cues.", is_lost.sum(), sample.size)
-    colours = np.concatenate([colours for colours, _ in parts])
-    quantities = {name: np.concatenate([measures[name] for _, measures in parts]) for name in UNITS}
-    for values in (colours, *quantities.values()):
-        values[is_lost] = np.nan
-    return ImageMeasures(np.asfortranarray(colours), quantities)  # a cue reads one value of every row
+    def measured(rows: np.ndarray) -> Iterator[np.ndarray]:
+        return starmap(_measured, small_images(sample.select(rows)))
+
+    batches = np.array_split(sample.every_row, sample.size // IMAGES_AT_ONCE + 1)
+    keys = [_key_of(row["image"]) for rows in batches for row in sample.inputs(rows)]
+    values = cached_rows("measures", [MEASURES_VERSION, SIDE], keys, measured)[sample.every_row]
+    quantities, colours = np.split(values, [len(UNITS)], axis=1)
+    if n_lost := np.isnan(values[:, 0]).sum():
+        logger.warning("%d of %d images cannot be read, and are not searched for cues.", n_lost, sample.size)
+    colours = colours.reshape(-1, len(REGIONS), len(COLOURS)).astype(np.float32, order="F")  # a cue reads a column
+    return ImageMeasures(colours, dict(zip(UNITS, quantities.T, strict=True)))
+
+
+def _key_of(file: dict[str, Any]) -> bytes:
+    try:
+        return content_key(file["bytes"] or Path(file["path"] or "").read_bytes())
+    except (OSError, ValueError):
+        return content_key(b"")
 
 
 def small_images(sample: Sample) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -84,8 +95,8 @@ def cell_of_pixel(height: int, width: int) -> np.ndarray:
     return (3 * np.arange(height) // height * 3)[:, None] + 3 * np.arange(width) // width
 
 
-def _measured(pixels: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """From rows x SIDE x SIDE x RGB and each image's own width and height."""
+def _measured(pixels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """From rows x SIDE x SIDE x RGB and each image's own width and height: the `UNITS`, and then the colours."""
     n_cells = len(REGIONS) - 1
     cells = np.arange(len(pixels))[:, None, None] * n_cells + cell_of_pixel(SIDE, SIDE)
     counts = np.bincount(
@@ -97,7 +108,7 @@ def _measured(pixels: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, dict[s
     luma = pixels.reshape(len(pixels), -1, 3) @ np.array([0.299, 0.587, 0.114], dtype=np.float32) / 2.55
     width, height = sizes.T.astype(float)
     measures = (luma.mean(axis=1), luma.std(axis=1), width, height, width / height)
-    return colours.astype(np.float32), dict(zip(UNITS, measures, strict=True))
+    return np.where(np.isfinite(sizes[:, :1]), np.column_stack([*measures, colours.reshape(len(pixels), -1)]), np.nan)
 
 
 def _shades_of(pixels: np.ndarray) -> np.ndarray:

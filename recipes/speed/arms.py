@@ -114,6 +114,27 @@ def plain_loop(job: Any) -> list[dict]:
     return clock.result()
 
 
+def steps_alone(job: Any) -> list[dict]:
+    """What no trainer can beat: compiled steps on one batch that is on the device already."""
+    examples, clock = Examples(job, padding=False), Clock(job)
+    torch.backends.cudnn.benchmark = True
+    batch = default_data_collator([examples[index] for index in range(job.batch_size)])
+    pixels, labels = batch["pixel_values"].to(DEVICE, memory_format=torch.channels_last), batch["labels"].to(DEVICE)
+    model = examples.model.to(DEVICE, memory_format=torch.channels_last).train()
+    compiled, optimiser = (
+        torch.compile(model, mode="reduce-overhead"),
+        torch.optim.AdamW(model.parameters(), fused=True),
+    )
+    while True:
+        with torch.autocast(DEVICE.type, torch.bfloat16):
+            loss = torch.nn.functional.cross_entropy(compiled(pixels).logits, labels)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        if clock.tick():
+            return clock.result()
+
+
 def stock_options(job: Any, examples: Examples) -> dict[str, Any]:
     arguments = TrainingArguments(
         job.folder,

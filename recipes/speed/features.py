@@ -68,16 +68,19 @@ def from_python(name: str, flags: Flags) -> Cost:
     return python("-c", f"import hf_margctrl as mc; mc.{name}(**{flags!r})")
 
 
+INTERFACES = {"command": by_command, "python": from_python}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data_root", type=Path, default=Path("data"))
     parser.add_argument("--only", nargs="+", choices=FEATURES, metavar="FEATURE", default=list(FEATURES))
     parser.add_argument("--times", type=int, default=1, help="multiplies both sizes")
-    parser.add_argument("--commands_only", action="store_true")
+    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=list(INTERFACES))
     parser.add_argument("--work_dir", type=Path, help="where the inputs stay (default: nowhere)")
     options, grew_too_much = parser.parse_args(), False
-    interfaces = [by_command] if options.commands_only else [by_command, from_python]
-    print("|feature|rows|seconds by command|from Python|GB|\n|-|-:|-:|-:|-:|")
+    interfaces = [INTERFACES[name] for name in options.interfaces]
+    print("|feature|rows", *(f"seconds, {name}" for name in options.interfaces), "GB|", sep="|")
     with tempfile.TemporaryDirectory() as temporary:
         data = Inputs(options.data_root.resolve(), (options.work_dir or Path(temporary)).resolve())
         for feature in options.only:

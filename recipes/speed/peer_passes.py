@@ -1,35 +1,45 @@
 """The arms of peers.py that wait for a backbone. Each yields its name, its seconds and a note, the baseline first."""
 
 import argparse
-import os
-import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-import transformers
-from datasets import Dataset
+from processes import DINOV2, MINILM, SST2, command, python
 
 import hf_margctrl as mc
-from hf_margctrl.api.preparing import prepare
-from hf_margctrl.data.loading import load_task
-from hf_margctrl.data.rows import rows_from
-from hf_margctrl.models.inference import predict_features
-from hf_margctrl.results.stored import read_results
-from hf_margctrl.settings.train import TrainSettings
 
 Arms = Iterator[tuple[str, float, str]]
 
-MINILM, MOST_TOKENS = "sentence-transformers/all-MiniLM-L6-v2", 128
-INT8_WEIGHTS = {"AVX2": "QUInt8", "AVX-512 VNNI": "QInt8"}
-ROUNDS, SEEDS = 3, (0, 1, 2)
+MOST_TOKENS, N_REVIEWS, N_WORDS, N_IMAGES = 128, 800, 100, 2000
+PIPELINE = """
+import sys, pandas as pd, transformers
+classify = transformers.pipeline("text-classification", sys.argv[1])
+print(*(answer["label"] for answer in classify(pd.read_csv(sys.argv[2]).text.tolist(), batch_size=32, truncation=True)))
+"""
+README = """
+import sys, time, hf_margctrl as mc
+started = time.monotonic()
+found, audited = mc.audit(sys.argv[1], sys.argv[2]), time.monotonic()
+mc.repair(found, sys.argv[2], shortcuts=["family:countries"])
+print(audited - started, time.monotonic() - audited)
+"""
+SENTENCE_TRANSFORMERS = """
+import sys, pandas as pd, sentence_transformers
+sentence_transformers.SentenceTransformer(sys.argv[1]).encode(pd.read_csv(sys.argv[2]).text.tolist())
+"""
+PLAIN_LOOP = """
+import sys, pandas as pd, torch, transformers
+from PIL import Image
+model = transformers.AutoModel.from_pretrained(sys.argv[1])
+processor = transformers.AutoImageProcessor.from_pretrained(sys.argv[1])
+files = pd.read_csv(sys.argv[2]).image.tolist()
+with torch.inference_mode():
+    for start in range(0, len(files), 32):
+        model(**processor([Image.open(file).convert("RGB") for file in files[start : start + 32]], return_tensors="pt"))
+"""
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -38,90 +48,83 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.monotonic() - started, done
 
 
-def verdict(options: argparse.Namespace) -> Arms:
-    flags = "--dataset waterbirds --model facebook/dinov2-small --freeze_backbone --loss auto --select label-balanced"
-    common = [
-        *flags.split(),
-        "--validation_from_train",
-        "0.2",
-        "--data_dir",
-        options.data_root.resolve() / "waterbirds",
-    ]
-
-    def run(name: str, cache: str, *more: str, checkout: Path = Path(__file__).parents[2]) -> tuple[str, float, str]:
-        folder, environment = options.work_dir / name, os.environ | {"HF_MARGCTRL_CACHE": str(options.work_dir / cache)}
-        command = [sys.executable, "-m", "hf_margctrl", "train", *common, *more, "--output_dir", folder]
-        seconds, _ = timed(
-            partial(subprocess.run, command, cwd=checkout, env=environment, stdout=sys.stderr, check=True)
-        )
-        results = read_results(folder)
-        ours, erm = (
-            100 * own["worst_group_accuracy"] for own in (results["splits"]["test"], results["verdict"]["erm"])
-        )
-        return name, seconds, f"worst group {ours:.1f}, its ERM {erm:.1f}"
-
-    for speed in ("exact", "fast"):
-        yield run(f"{speed}, cold", speed, "--speed", speed, "--seed", "0")
-    for seed in map(str, SEEDS[1:]):
-        for speed in ("exact", "fast"):
-            yield run(f"{speed}, warm, seed {seed}", speed, "--speed", speed, "--seed", seed)
-        if options.release:
-            yield run(f"the other version, warm, seed {seed}", "exact", "--seed", seed, checkout=options.release)
+def reviews(options: argparse.Namespace) -> str:
+    rows = pd.read_csv(options.data_root / "counterfactual_imdb/paired.csv").query("version == 'orig'")
+    words = rows["text"].str.split()
+    texts = words[words.str.len() >= N_WORDS].sample(N_REVIEWS, random_state=0).str[:N_WORDS].str.join(" ")
+    texts.to_csv(path := options.work_dir / "reviews.csv", index=False)
+    return str(path)
 
 
-def posts(options: argparse.Namespace, n_rows: int) -> pd.DataFrame:
-    task = load_task("hatexplain", data_dir=options.data_root / "hatexplain")
-    return task.splits["train"].select_columns(["text", "label"]).to_pandas().sample(n_rows, random_state=0)
+def pipeline(options: argparse.Namespace) -> Arms:
+    flags, folder = {"model": SST2, "dataset": reviews(options)}, options.work_dir
+    theirs = python("-c", PIPELINE, *flags.values())
+    yield "pipeline()", theirs.seconds, ""
+    for fast in ("true", "false"):
+        ours = command("predict", flags | {"fast_path": fast, "output_file": folder / f"{fast}.csv"})
+        n_same = (pd.read_csv(folder / f"{fast}.csv")["prediction"] == theirs.printed.split()).sum()
+        yield f"predict --fast_path {fast}", ours.seconds, f"the same class in {n_same} rows"
+    moved = np.abs(np.subtract(*(pd.read_csv(folder / f"{fast}.csv").iloc[:, -1] for fast in ("true", "false"))))
+    print(f"Rounding moves a probability by {moved.mean():.4f} on average, and at most by {moved.max():.3f}.")
+    ours = command("audit", flags | {"output_dir": folder / "audit"})
+    trials = [check.trial for check in mc.load_result(folder / "audit").record.shortcuts.checks if check.trial]
+    yield "audit", ours.seconds, f"{len(trials)} flip rates, to ±{50 * max(np.ptp(t['interval']) for t in trials):.1f}"
+
+
+def repair(options: argparse.Namespace) -> Arms:
+    for name, seconds in zip(
+        ("audit", "repair"), python("-c", README, SST2, reviews(options)).printed.split(), strict=True
+    ):
+        yield name, float(seconds), ""
+
+
+def frozen_runs(model: str, table: Any) -> Arms:
+    """Ours also trains a head, scores it, and saves the model and its report."""
+    flags = {"model": model, "dataset": table, "freeze_backbone": True, "discover": False}
+    for flag, value in (("speed", "exact"), ("fast_path", "false"), ("speed", "fast")):
+        yield f"train --freeze_backbone --{flag} {value}", command("train", flags | {flag: value}).seconds, ""
+
+
+def posts(options: argparse.Namespace) -> pd.DataFrame:
+    rows = pd.read_csv(options.data_root / "hatexplain/final_hateXplain.csv").drop_duplicates("comment")
+    return pd.DataFrame({"text": rows["comment"], "label": (rows["label"] != "normal").astype(int)})
 
 
 def text(options: argparse.Namespace) -> Arms:
-    """Tokenising is timed, and loading is not. The median of rounds that take turns."""
-    from sentence_transformers import SentenceTransformer
-
-    rows = posts(options, 2000)
-    texts, encoder = rows["text"].tolist(), SentenceTransformer(MINILM, device="cpu")
-    encoder.max_seq_length = MOST_TOKENS
-    arms = {"sentence-transformers": partial(encoder.encode, texts)}
-    for processors, weight_type in INT8_WEIGHTS.items():
-        session = _int8_session(weight_type, options.work_dir)
-        arms[f"ONNX Runtime, dynamic int8 for {processors}"] = partial(_encoded_in_int8, session, encoder, texts)
-    for speed, loss in (("exact", "erm"), ("fast", "erm"), ("fast", "auto")):
-        settings = TrainSettings(model=MINILM, freeze_backbone=True, max_length=MOST_TOKENS, speed=speed, loss=loss)
-        prepared = prepare(settings, torch.device("cpu"), load_task(rows.head(50)))
-        as_rows = partial(
-            rows_from, prepared.task.modality, [{"text": one} for one in texts], prepared.blueprint.processor
-        )
-        arms[f"{speed}, for {loss}"] = partial(
-            lambda model, rows: predict_features(model, rows()), prepared.frozen.model, as_rows
-        )
-    rounds = [{name: timed(arm)[0] for name, arm in arms.items()} for _ in range(ROUNDS)]
-    for name in arms:
-        seconds = statistics.median(own[name] for own in rounds)
-        yield name, seconds, f"{len(texts) / seconds:.0f} rows a second"
+    (rows := posts(options)).to_csv(table := options.work_dir / "posts.csv", index=False)
+    yield "sentence-transformers", python("-c", SENTENCE_TRANSFORMERS, MINILM, table).seconds, f"{len(rows):,} posts"
+    yield from frozen_runs(MINILM, table)
 
 
-def _int8_session(weight_type: str, folder: Path) -> Any:
-    """What the library's ONNX back end runs. That back end itself needs an older transformers."""
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-
-    folder.mkdir(exist_ok=True)
-    exported = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    quantize_dynamic(exported, folder / "int8.onnx", per_channel=True, weight_type=QuantType[weight_type])
-    return onnxruntime.InferenceSession(folder / "int8.onnx")
+def images(options: argparse.Namespace) -> Arms:
+    """The classes are equally large, so that `fast` leaves out no row."""
+    folder, table = options.data_root / "waterbirds", options.work_dir / "images.csv"
+    rows = pd.read_csv(folder / "metadata.csv").groupby("y").sample(N_IMAGES // 2, random_state=0)
+    pd.DataFrame({"image": f"{folder}/" + rows["img_filename"], "label": rows["y"]}).to_csv(table, index=False)
+    yield "a plain loop", python("-c", PLAIN_LOOP, DINOV2, table).seconds, f"{len(rows):,} images"
+    yield from frozen_runs(DINOV2, table)
 
 
-def _encoded_in_int8(session: Any, encoder: Any, texts: list[str]) -> None:
-    texts = sorted(texts, key=len)
-    for start in range(0, len(texts), 32):
-        tokens = encoder.tokenizer(texts[start : start + 32], padding=True, truncation=True, max_length=MOST_TOKENS)
-        session.run(None, {name: np.array(values) for name, values in tokens.items()})[0].mean(axis=1)
+def warm(options: argparse.Namespace) -> Arms:
+    flags = {"dataset": "waterbirds", "data_dir": options.data_root / "waterbirds", "model": DINOV2}
+    flags |= {"freeze_backbone": True, "loss": "auto", "select": "label-balanced", "validation_from_train": 0.2}
+    versions = ({"other": {"checkout": options.release.resolve()}} if options.release else {}) | {"this": {}}
+    for version, where in versions.items():
+        for number, (state, seed) in enumerate([("first", 0), ("again", 0), ("another seed", 1), ("another seed", 2)]):
+            folder = options.work_dir / f"{version}-{number}"
+            cost = command(
+                "train", flags | {"seed": seed, "output_dir": folder}, cache=options.work_dir / version, **where
+            )
+            worst = mc.load_result(folder).splits["test"].worst_group_accuracy
+            yield f"{version} version, {state}", cost.seconds, f"worst group {100 * worst:.1f}"
 
 
 def layers(options: argparse.Namespace) -> Arms:
     """Five epochs of 1,600 posts at a batch size of 32, and one scoring of 400 more."""
-    rows = posts(options, 2000).assign(split=["train"] * 1600 + ["validation", "test"] * 200)
+    import transformers
+    from datasets import Dataset
+
+    rows = posts(options).sample(2000, random_state=0).assign(split=["train"] * 1600 + ["validation", "test"] * 200)
     training = {"num_train_epochs": 5, "per_device_train_batch_size": 32, "learning_rate": 1e-4, "save_strategy": "no"}
 
     def stock() -> float:

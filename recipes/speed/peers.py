@@ -1,15 +1,20 @@
 """Each of the product's waits, beside the fastest alternative that runs here. Use a machine that is otherwise idle.
 
-    python recipes/speed/peers.py verdict --data_root DATA
+    python recipes/speed/peers.py pipeline --data_root DATA
 
-- `verdict`: --speed fast against exact on Waterbirds, from empty caches and then warm. With `--release FOLDER`, a
-  checkout of another version, it also times that one's warm runs.
-- `text`: features, against sentence-transformers' `encode` and ONNX Runtime's int8. It needs both libraries.
+These time whole processes, from empty caches:
+
+- `pipeline`: `predict` and `audit` of SST-2's DistilBERT on 800 reviews of 100 words, against `pipeline()`.
+- `repair`: the README's audit of those reviews, and the repair after it.
+- `text`: a frozen run on 20,000 posts, against sentence-transformers' `encode`, which it needs.
+- `images`: a frozen run on 2,000 photos, against a plain loop over DINOv2.
+- `warm`: `auto` on Waterbirds, and then again. `--release FOLDER` adds a checkout of another version.
+
+These leave out imports:
+
 - `layers`: --train_layers 2, against the same layers in a stock Trainer.
 - `intervals`: 100,000 stored predictions, against fairlearn's MetricFrame with 1,000 resamples.
 - `embedded`: an audit of 10,000 embedded rows, beside cleanlab's Datalab, which it needs.
-
-Times leave out imports, except those of `verdict`.
 """
 
 import argparse
@@ -23,8 +28,11 @@ import peer_passes
 from hf_margctrl.cli.memory import keep_freed_memory
 
 BENCHMARKS = {
-    "verdict": peer_passes.verdict,
+    "pipeline": peer_passes.pipeline,
+    "repair": peer_passes.repair,
     "text": peer_passes.text,
+    "images": peer_passes.images,
+    "warm": peer_passes.warm,
     "layers": peer_passes.layers,
     "intervals": peer_audits.intervals,
     "embedded": peer_audits.embedded,
@@ -41,6 +49,8 @@ def main() -> None:
     keep_freed_memory()  # for every arm alike
     with tempfile.TemporaryDirectory() as temporary:
         options.work_dir = (options.work_dir or Path(temporary)).resolve()
+        options.data_root = options.data_root.resolve()
+        options.work_dir.mkdir(parents=True, exist_ok=True)
         os.environ["HF_MARGCTRL_CACHE"] = str(options.work_dir / "cache")
         first = None
         for arm, seconds, note in BENCHMARKS[options.benchmark](options):
