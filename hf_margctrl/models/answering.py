@@ -30,7 +30,7 @@ class Answerer:
 
     def answers(self, rows: Rows, with_features: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
         """The logits and, if they are wanted or at hand, what enters the head."""
-        if not (self._is_rounded and hardware().may_round and len(rows)):
+        if not (self._is_rounded and hardware().may_round and len(rows) > self._recheck.n_owed):
             return self._pass(rows, with_features, is_rounded=False)
         # Rounding depends on the batch, and equal inputs must get equal answers.
         keys = np.array(rows.inputs.content_keys())[rows.positions]

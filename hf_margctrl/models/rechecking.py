@@ -17,13 +17,18 @@ class Recheck:
     def __init__(self, is_multi_label: bool = False) -> None:
         self._is_multi_label, self._n_rechecked, self._largest_error = is_multi_label, 0, 0.0
 
+    @property
+    def n_owed(self) -> int:
+        """Rows that it will compute again wherever they lie."""
+        return max(FEWEST_RECHECKED - self._n_rechecked, 0)
+
     def __call__(self, rounded: np.ndarray, logits_for: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The logits, where every row that could be decided otherwise has had `logits_for` asked in float32."""
         logits, leads = rounded.copy(), np.nan_to_num(self._leads(rounded), posinf=0.0)
         nearest, n_done = np.argsort(leads, kind="stable"), 0
         while True:
             n_near = int((leads <= SAFETY * self._largest_error).sum())
-            if not len(rows := nearest[n_done : max(n_near, n_done + FEWEST_RECHECKED - self._n_rechecked)]):
+            if not len(rows := nearest[n_done : max(n_near, n_done + self.n_owed)]):
                 return logits
             with in_float32():
                 logits[rows] = logits_for(rows)

@@ -177,11 +177,6 @@ def ours_in_a_long_run(job: Any) -> list[dict]:
     return ours(job, LONG_RUN_EXAMPLES // job.batch_size)
 
 
-def ours_with_cuda_graphs(job: Any) -> list[dict]:
-    job.settings.training_flags += ["--torch_compile_mode", "reduce-overhead"]
-    return ours_in_a_long_run(job)
-
-
 class TakesTurns(TrainerCallback):
     """Trainers in threads of their own step one at a time, in a ring, so that all meet the same machine noise."""
 

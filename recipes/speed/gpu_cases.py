@@ -17,6 +17,7 @@ from speed import gpu_inputs
 
 import hf_margctrl as mc
 from hf_margctrl.api.preparing import prepare
+from hf_margctrl.api.run import fast_path
 from hf_margctrl.api.run.fast_path import lacking_to_compile
 from hf_margctrl.cli import main, parse_settings
 from hf_margctrl.data.loading import load_task
@@ -107,6 +108,16 @@ def compiled(case: Case, model: str, flags: str) -> None:
     trains(case, model, f"{flags} --torch_compile_backend {'eager' if case.small else 'inductor'}")
 
 
+def long_run(case: Case) -> None:
+    """Compiled by default, as CUDA graphs."""
+    needs_gpus()
+    fast_path.IMAGES_THAT_REPAY_COMPILING = 0
+    run = trains(case, flags="--loss sd --max_steps 36")
+    assert mc.load_result(run).record["settings"]["torch_compile_mode"] == "reduce-overhead"
+    swept = case.command("sweep", *case.flags("resnet", "--loss erm sd --trials 2 --seeds 0"))
+    assert len(pd.read_csv(swept / "table.csv")) >= 2
+
+
 def resident_cache(case: Case) -> None:
     needs_gpus()
     settings = parse_settings("train", case.flags("resnet"))
@@ -181,6 +192,7 @@ def method_flags(name: str) -> tuple[str, str]:
 # The slowest come first.
 CHECKS: dict[str, Callable[[Case], Any]] = {
     "compile": partial(compiled, model="resnet", flags="--loss sd"),
+    "long-run": long_run,
     "compile-with-features": partial(compiled, model="resnet", flags="--loss cnc"),
     "compile-top-layers": partial(compiled, model="vit", flags="--loss sd --train_layers 1"),
     "two-gpus": on_two_gpus,

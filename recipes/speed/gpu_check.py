@@ -34,7 +34,7 @@ PROCESSES = multiprocessing.get_context("forkserver" if sys.platform == "linux" 
 # Imported once for all checks. None of these starts CUDA, which a forked process could not then use.
 PRELOADED = ["transformers.trainer", "timm", "peft", "matplotlib.figure", "hf_margctrl.api.training"]
 ARMS = ["stock_trainer", "ours"]
-COMPILED_ARMS = ["ours_in_a_long_run", "ours_with_cuda_graphs", "steps_alone"]
+COMPILED_ARMS = ["ours_in_a_long_run", "steps_alone"]
 TIMED = {"batch_size": 128, "steps": 100, "warm_up": 20}
 TIMED_WHEN_SMALL = {"batch_size": 16, "steps": 6, "warm_up": 2}
 

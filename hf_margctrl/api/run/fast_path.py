@@ -6,13 +6,16 @@ import os
 import shutil
 import sys
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from hf_margctrl.api.run.preparation import Prepared
+from hf_margctrl.data.processes import n_processes
 from hf_margctrl.data.rows import needs_loader_processes
+from hf_margctrl.methods.choice import Choice
 
 # An estimate, from a minute to compile an image model and up to a third saved on each step.
 IMAGES_THAT_REPAY_COMPILING = 750_000
@@ -36,6 +39,12 @@ def fast_arguments(prepared: Prepared, rows_to_train: float) -> dict[str, Any]:
         if repays and not lacking_to_compile():
             arguments["torch_compile"] = True
     return arguments
+
+
+def replays_steps(choice: Choice, arguments: Mapping[str, Any]) -> bool:
+    """Whether a compiled step can be a CUDA graph, which overwrites its outputs: it must be one pass of one model."""
+    is_one_pass = choice.method.loss_function and arguments.get("gradient_accumulation_steps", 1) == 1
+    return bool(is_one_pass) and n_processes() == 1 and "torch_compile_backend" not in arguments
 
 
 def lacking_to_compile() -> str | None:

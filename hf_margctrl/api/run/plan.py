@@ -10,7 +10,7 @@ import torch
 from transformers import PrinterCallback, ProgressCallback
 
 from hf_margctrl.api.run.arguments import make_arguments
-from hf_margctrl.api.run.fast_path import fast_arguments, loader_processes
+from hf_margctrl.api.run.fast_path import fast_arguments, loader_processes, replays_steps
 from hf_margctrl.api.run.half_precision import FrozenWeightsInBf16
 from hf_margctrl.api.run.preparation import Prepared
 from hf_margctrl.api.run.presets import preset_for
@@ -70,6 +70,8 @@ def plan_run(
             prepared, max(by_steps, 0) or values["num_train_epochs"] * len(prepared.raw_splits["train"])
         )
         values = fast | ({"bf16": False} if values.get("fp16") else {}) | values
+        if fast.get("torch_compile") and values["torch_compile"] and replays_steps(choice, values):
+            values = {"torch_compile_mode": "reduce-overhead"} | values
     hyperparameters = {name: values.pop(name) for name in choice.hyperparameters if name in values}
     balance, augment = values.pop("balance"), values.pop("augment", False)
     has_groups = prepared.raw_splits["validation"].attributes is not None

@@ -17,7 +17,7 @@ from hf_margctrl.settings.sweep import SweepSettings
 from hf_margctrl.settings.training import TrainingSettings
 
 # The fast path sets these by the hardware, which workers of one study need not share.
-HARDWARE_ARGUMENTS = ("accelerator_config", "bf16", "torch_compile")
+HARDWARE_ARGUMENTS = ("accelerator_config", "bf16", "torch_compile", "torch_compile_mode")
 
 
 class Outcome(TypedDict):
