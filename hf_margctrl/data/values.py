@@ -134,11 +134,12 @@ def _without_unit(cells: Column, name: str) -> tuple[Column, bool]:
     if parts.null_count > cells.null_count:
         return cells, False
     sign, before, amount, after = (pc.struct_field(parts, part) for part in ("sign", "before", "amount", "after"))
-    joined = pc.utf8_trim_whitespace(pc.binary_join_element_wise(before, after, ""))
+    nothing = pa.scalar("", amount.type)  # pandas and polars give large strings, which join only with their like
+    joined = pc.utf8_trim_whitespace(pc.binary_join_element_wise(before, after, nothing))
     units = sorted(set(pc.unique(joined).drop_null().to_pylist()) - {""})
     if len(units) > 1:
         raise InputError(f"The column {name!r} mixes the units {units[0]} and {units[1]}. Convert it to one.")
-    amount = pc.binary_join_element_wise(pc.replace_substring(sign, "(", "-"), amount, "")
+    amount = pc.binary_join_element_wise(pc.replace_substring(sign, "(", "-"), amount, nothing)
     return amount, any(unicodedata.category(mark) == "Sc" for unit in units for mark in unit)
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars
+import pyarrow as pa
 import pytest
 import soundfile
+from datasets import Dataset
 
 import hf_margctrl as mc
 from hf_margctrl.cli import main
@@ -46,6 +48,13 @@ def test_case_76_a_written_amount_is_a_number(written):
         "t.csv", index=False
     )
     assert mc.train("t.csv", max_steps=150, **QUICK).splits["test"].accuracy >= 0.9
+
+
+def test_amounts_in_large_strings_are_numbers_too():
+    amounts = pa.array(["$5.00", "$1,200.00", "$7.50", "$3,000.00"] * 10, pa.large_string())
+    rows = Dataset(pa.table({"amount": amounts, "label": [0, 1, 1, 0] * 10, "prediction": [0, 0, 1, 1] * 10}))
+    run = mc.audit(predictions=rows, group_columns=["amount"], group_bins=["amount=100.0"], discover=False)
+    assert sorted((group.accuracy, group.n) for group in run.splits["all"].groups) == [(0, 10)] * 2 + [(1, 10)] * 2
 
 
 def test_a_column_that_gives_no_input_is_not_listed_as_read(caplog):
