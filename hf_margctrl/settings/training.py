@@ -42,7 +42,7 @@ class TrainingSettings:
     patience: int | None = flag(None, "stop after this many evaluations without a better validation score")
     speed: Literal["exact", "fast"] = flag(
         "exact",
-        "fast takes a third to a half of the time, with smaller, closer crops and fewer training images of common "
+        "fast takes about half of the time, with smaller, closer crops and fewer training images of common "
         "classes, or some of a text encoder's blocks, in which auto may miss a topic",
     )
     fast_path: bool = flag(True, "false turns off the image cache, batching by length, bf16 and compiling")
