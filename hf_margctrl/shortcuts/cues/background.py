@@ -1,6 +1,7 @@
 """What surrounds an image's subject."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image
@@ -52,11 +53,9 @@ class BackgroundCue(Cue, stored_as="background"):
     def moved(self, rows: list[Inputs], donors: list[Inputs], sample: Sample) -> list[Inputs]:
         finder = sample.advisers.subject_finder()
         assert finder
-        pairs = zip(map(pixels_of, rows, donors), finder.attention(rows), finder.attention(donors), strict=True)
-        return [
-            as_image_row(np.where(_subject(ours, pixels)[..., None], pixels, _surroundings(theirs, given)))
-            for (pixels, given), ours, theirs in pairs
-        ]
+        attention = finder.attention(rows), finder.attention(donors)
+        with ThreadPoolExecutor(4) as pool:
+            return list(pool.map(_on_other_background, rows, donors, *attention))
 
     def is_spurious(self, sample: Sample) -> bool:
         return True
@@ -67,6 +66,13 @@ class BackgroundCue(Cue, stored_as="background"):
     @property
     def spec(self) -> str:
         return "background"
+
+
+def _on_other_background(row: Inputs, donor: Inputs, ours: np.ndarray, theirs: np.ndarray) -> Inputs:
+    pixels, given = pixels_of(row, donor)
+    edited, is_subject = _surroundings(theirs, given), _subject(ours, pixels)
+    np.copyto(edited, pixels, where=is_subject[..., None])
+    return as_image_row(edited)
 
 
 def _subject(attention: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -80,6 +86,11 @@ def _surroundings(attention: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     from scipy.ndimage import distance_transform_edt
 
     is_subject = _subject(attention, pixels)
-    edge = distance_transform_edt(is_subject, return_distances=False, return_indices=True)
-    mirrored = (2 * edge - np.indices(is_subject.shape)).clip(0, np.array(is_subject.shape)[:, None, None] - 1)
-    return pixels[tuple(np.where(is_subject[tuple(mirrored)], edge, mirrored))]
+    nearest = distance_transform_edt(is_subject, return_distances=False, return_indices=True)
+    places = np.flatnonzero(is_subject)
+    edge = nearest.reshape(2, -1).take(places, axis=1)
+    mirrored = np.ravel_multi_index(2 * edge - np.unravel_index(places, is_subject.shape), is_subject.shape, "clip")
+    sources = np.where(is_subject.take(mirrored), np.ravel_multi_index(edge, is_subject.shape), mirrored)
+    flat = pixels.reshape(-1, 3).copy()
+    flat[places] = flat.take(sources, axis=0)
+    return flat.reshape(pixels.shape)
