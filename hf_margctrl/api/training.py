@@ -44,7 +44,7 @@ from hf_margctrl.results.folder import NewFolderIn, RunFolder
 from hf_margctrl.results.wording import printable
 from hf_margctrl.settings.repair import RepairSettings
 from hf_margctrl.settings.thresholds import ThresholdSettings
-from hf_margctrl.shortcuts.sample import sample_of
+from hf_margctrl.shortcuts.sample import Sample, sample_of
 from hf_margctrl.trainers.auto.materials import COUNTER_EXAMPLES
 from hf_margctrl.trainers.support.checkpoints import last_whole_checkpoint
 from hf_margctrl.trainers.support.pushing import destination_of
@@ -80,19 +80,11 @@ def _run(
     if given.get("push_to_hub") and not isinstance(request.output_dir, Path) and not given.get("hub_model_id"):
         raise InputError("Without --output_dir, --push_to_hub needs the repository's name. Give --hub_model_id.")
     repaired, match = _given_classifier(request) if isinstance(settings, RepairSettings) else (None, None)
-    task, added = request.task, request.added
-    samples = samples_of(task, request.advisers, repaired, settings.trust_remote_code)
-    if added:  # a repair numbers the classes as its model does
-        sample, numbers = (
-            sample_of(added, next(iter(added.splits))),
-            list(map(task.label_names.index, added.label_names)),
-        )
-        samples[COUNTER_EXAMPLES] = replace(
-            sample, labels=np.array(numbers)[sample.labels], label_names=task.label_names
-        )
+    task = request.task
     if not searches_itself:
         named, cures = request.named or (), trains_on_cured_rows(settings.choice)
-        add_groups(task, [cue for cue in named if not (cures and cue.is_lossy)], samples, are_needed=True)
+        grouping = [cue for cue in named if not (cures and cue.is_lossy)]
+        add_groups(task, grouping, _samples(request, repaired), are_needed=True)
     prepared = prepare(settings, processes.device, task, backbone, repaired)
     if replaces_head := prepared.blueprint.had_head and not repaired:
         logger.warning(
@@ -122,7 +114,7 @@ def _run(
     options = RunOptions(
         named=request.named,
         spared=request.spared,
-        samples=samples,
+        samples=_samples(request, repaired),  # of the rows that `prepare` has kept
         deciding=ThresholdSettings(
             positive_label=settings.positive_label, threshold=settings.threshold, target_fpr=settings.target_fpr
         ),
@@ -157,6 +149,16 @@ def _run(
     elif "report_to" in given:
         send_to_trackers(given["report_to"], results, options.events_folder or folder.path)
     return folder.path, destination, network
+
+
+def _samples(request: Request, repaired: Network | None) -> dict[str, Sample]:
+    task, added = request.task, request.added
+    samples = samples_of(task, request.advisers, repaired, request.settings.trust_remote_code)
+    if added:  # a repair numbers the classes as its model does
+        numbers = np.array([task.label_names.index(name) for name in added.label_names])
+        sample = sample_of(added, next(iter(added.splits)))
+        samples[COUNTER_EXAMPLES] = replace(sample, labels=numbers[sample.labels], label_names=task.label_names)
+    return samples
 
 
 def _given_classifier(request: Request) -> tuple[Network, LabelMatch]:

@@ -115,6 +115,15 @@ def test_only_training_rows_of_common_classes_are_left_out(tmp_path, monkeypatch
     assert [sum(group["n"] for group in split["groups"]) for split in run.record["splits"].values()] == [20, 20]
 
 
+def test_auto_searches_the_rows_that_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(thinning, "FEWEST_ROWS_KEPT", 5)
+    rows = pictures(tmp_path, (150, 50)).assign(split=["train", "train", "train", "validation", "test"] * 40)
+    flags = {"freeze_backbone": True, "concept_model": "none", "subject_model": "none", "heat_maps": False}
+    run = mc.train(rows, loss="auto", model=tiny.save_image_backbone(tmp_path / "resnet"), speed="fast", **flags)
+    assert run.record["dataset"]["skipped_rows"]["--speed fast"] == 60  # of 90, beside 30
+    assert run.splits["test"].worst_accuracy > 0.9  # brightness tells the classes apart
+
+
 def test_a_long_pass_is_announced_until_it_is_cached(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("HF_MARGCTRL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(waiting, "LONG_SECONDS", 0)
