@@ -62,7 +62,8 @@ def suite_table(records: pd.DataFrame) -> list[list[str]]:
 def auto_table(records: pd.DataFrame) -> list[list[str]]:
     lines = [["task", "ERM", "`auto`", "minutes"]]
     for task, runs in records[records["method"] == "auto"].groupby("task", sort=False):
-        scores = (f"{100 * runs[key].mean():.1f} ± {100 * runs[key].std():.1f}" for key in ("erm_worst", "worst"))
+        percents = 100 * runs[["erm_worst", "worst"]]
+        scores = map("{:.1f} ± {:.1f}".format, percents.mean(), percents.std().fillna(0))
         lines.append([task, *scores, f"{runs['seconds'].max() / 60:.0f}"])
     return lines
 
