@@ -1,4 +1,5 @@
 import os
+import sys
 import time
 
 import numpy as np
@@ -71,6 +72,7 @@ def test_rows_are_gathered_from_more_shards_than_may_be_open(cache, monkeypatch)
 
 
 def test_long_work_shows_its_time_left_and_quick_work_nothing(cache, monkeypatch, capsys):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # a notebook has another pace
     use(cache, 1)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LOGGED", 0.01)

@@ -159,7 +159,7 @@ def test_an_abusive_example_is_hidden_until_clicked():
 
 
 def test_the_readmes_example_finds_countries_in_the_real_model(tmp_path, original_environment):
-    name = re.search(r'mc\.audit\("(distilbert/[^"]+)"\)', README.read_text(encoding="utf-8"))[1]
+    name = re.search(r'mc\.audit\("(distilbert/[^"]+)"', README.read_text(encoding="utf-8"))[1]
     command = [sys.executable, "-m", "hf_margctrl", "audit", "--model", name, "--gate", "flip_rate=0.05"]
     done = subprocess.run(command, cwd=tmp_path, env=original_environment, capture_output=True, text=True)
     if done.returncode == 2 and name in done.stderr:

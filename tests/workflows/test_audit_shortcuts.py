@@ -163,12 +163,14 @@ def test_bad_flags_get_one_message(capsys, flags, message):
 
 
 @pytest.mark.parametrize("flags", ["text_flags", "image_flags"])
-def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypatch, flags):
+def test_an_audit_reads_the_features_that_a_frozen_run_cached(request, monkeypatch, tmp_path, flags):
+    monkeypatch.setenv("HF_MARGCTRL_CACHE", str(tmp_path / "cache"))
     dataset = request.getfixturevalue(flags)
     train(*dataset, "--freeze_backbone", "--max_steps", 2)
-    monkeypatch.setattr("hf_margctrl.data.row_cache._Shards.fill", None)
+    cached = set(tmp_path.glob("cache/features/*/*.npy"))
     monkeypatch.setattr("hf_margctrl.models.answering.predict_logits", None)
     audit(*dataset[:2], "--model", "model", "--confirm", "false")
+    assert cached and set(tmp_path.glob("cache/features/*/*.npy")) == cached
     trained, audited = read_predictions(Path("model"))["test"], read_predictions(Path("runs/audit"))["all"]
     rows = [audited.row_ids.to_pylist().index(row_id) for row_id in trained.row_ids.to_pylist()]
     torch.testing.assert_close(audited.logits[rows], trained.logits.copy(), atol=1e-3, rtol=1e-3)
